@@ -1,0 +1,1 @@
+"""Ready-made benchmarks, one file for each model. Installed as `perfbot.models`."""

@@ -1,0 +1,23 @@
+"""The one error that users are meant to read, and the exit statuses."""
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class PerfbotError(Exception):
+    """A command cannot do its job. The message gives the cause and the next step."""
+
+
+class Exit(IntEnum):
+    OK = 0
+    REGRESSION = 1
+    CANNOT_RUN = 2
+    FAILURE = 3
+    INTERRUPTED = 130
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the known word nearest to a mistyped one."""
+    nearest = difflib.get_close_matches(word.lower(), sorted(known), n=1, cutoff=0)
+    return f"Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""The controller: checkouts, workers, rounds and the budget. Never imports user code."""

@@ -1,0 +1,274 @@
+"""The frozen records that the rest of perfbot speaks in. Their fields are the JSON formats."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from perfbot.errors import Exit, PerfbotError
+
+FORMAT = 1
+# A run of 2,000 cases with raw samples is about a tenth of this.
+MAX_FILE_BYTES = 512 * 2**20
+
+CommitId = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
+# Other tools often kept only a prefix of the commit id.
+CommitPrefix = Annotated[str, Meta(pattern=r"\A[0-9a-f]{4,64}\Z")]
+# A run's id is its file name.
+RunId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,199}\Z")]
+
+Verdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
+Outcome = Literal[
+    "regressed",
+    "improved",
+    "unchanged",
+    "inconclusive",
+    "failed",
+    "wrong_output",
+    "new",
+    "removed",
+    "skipped",
+]
+RunOutcome = Literal["ok", "failed", "wrong_output", "skipped"]
+Source = Literal["local", "push", "backfill", "pull_request", "merge_group", "dispatch", "import"]
+SideName = Literal["base", "head"]
+FAILURES = ("failed", "wrong_output")
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    name: str
+    cpu: str | None = None
+    cores: int | None = None
+    memory: int | None = None
+    accelerators: tuple[str, ...] = ()
+    os: str | None = None
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """head / base - 1, from a paired comparison."""
+
+    change: float
+    interval: tuple[float, float] | None
+    verdict: Verdict
+
+
+class Metric(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One metric of one case at one commit. `value` is the median of the samples."""
+
+    unit: str
+    value: float
+    higher_is_better: bool = False
+    count: int | None = None
+    total: float | None = None
+    mean: float | None = None
+    min: float | None = None
+    max: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    stdev: float | None = None
+    stdev_pct: float | None = None
+    # One tuple for each round. Only run files hold them.
+    samples: tuple[tuple[float, ...], ...] = ()
+    # What each round contributed to a comparison: enough to redo its statistics.
+    levels: tuple[float, ...] = ()
+    # Against the run's `base`, when this is the head of a comparison.
+    paired: Change | None = None
+
+
+class AgainstEager(Struct, frozen=True, kw_only=True):
+    """A variant beside the eager case with the same parameters. A speed-up of 2 is twice as fast."""
+
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    # The largest relative difference between the outputs.
+    output_distance: float | None = None
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    """What a case's results have in common, at one commit or between two."""
+
+    id: str
+    benchmark: str
+    variant: str | None = None
+    params: dict[str, Any] = {}
+    reason: str | None = None
+    # What showed that the variant really ran.
+    proof: dict[str, Any] = {}
+    warnings: tuple[str, ...] = ()
+    rounds: int = 0
+    against_eager: AgainstEager | None = None
+
+
+class CaseResult(Case, frozen=True, kw_only=True):
+    """Only an `ok` case has metrics."""
+
+    outcome: RunOutcome
+    # A digest of the benchmark's source: history is marked where it changes.
+    definition: str | None = None
+    metrics: dict[str, Metric] = {}
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """Every case measured at one commit on one machine. Times are ISO 8601, in UTC."""
+
+    format: int = FORMAT
+    id: RunId
+    commit: CommitPrefix
+    committed_at: str | None = None
+    created_at: str
+    source: Source = "local"
+    branch: str | None = None
+    # The tree had uncommitted changes on top of `commit`.
+    dirty: bool = False
+    # Parameters changed from the command line.
+    overrides: dict[str, Any] = {}
+    machine: Machine
+    # Python's version and the libraries', by name.
+    libraries: dict[str, str] = {}
+    # For the head of a comparison, the commit that it was paired with.
+    base: CommitId | None = None
+    # For the base of a comparison, the commit whose benchmark files drove it.
+    head: CommitId | None = None
+    interrupted: bool = False
+    warnings: tuple[str, ...] = ()
+    cases: tuple[CaseResult, ...] = ()
+
+
+class MetricComparison(Struct, frozen=True, kw_only=True):
+    """A side that did not run has no value. Too few rounds give no interval, and a lone sample no verdict."""
+
+    unit: str
+    base: float | None = None
+    head: float | None = None
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+    verdict: Verdict | None = None
+    higher_is_better: bool = False
+    # Whether a regression in this metric makes the case `regressed`.
+    decides: bool = False
+    # In percent.
+    threshold: float | None = None
+
+
+class Cause(Struct, frozen=True, kw_only=True):
+    """Something that accounts for part of a slowdown."""
+
+    name: str
+    # From the repository's root for the project's own code, and from the package's for a library's.
+    file: str | None = None
+    line: int | None = None
+    # Its part of the added time, from 0 to 1.
+    share: float
+    kind: Literal["function", "operator", "kernel", "graph_break", "recompile"] = "function"
+    in_repository: bool = False
+    # The diff changed it.
+    touched: bool = False
+    # For each call of the benchmark.
+    base_calls: float | None = None
+    head_calls: float | None = None
+    # A few words more, such as the changed caller that now calls it more often.
+    detail: str | None = None
+
+
+class CaseComparison(Case, frozen=True, kw_only=True):
+    outcome: Outcome
+    metrics: dict[str, MetricComparison] = {}
+    # Where a failure or a wrong output arose.
+    side: Literal["base", "head", "both"] | None = None
+    base_proof: dict[str, Any] = {}
+    # For an inconclusive case, about how many more seconds of budget would settle it.
+    budget_needed: float | None = None
+    # For a regression, largest first.
+    causes: tuple[Cause, ...] = ()
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    base: CommitId
+    head: CommitId
+    # Head is the working tree, with uncommitted changes on top of `head`.
+    dirty: bool = False
+    machine: Machine
+    created_at: str | None = None
+    # Head's libraries, and those of base that differ from them.
+    libraries: dict[str, str] = {}
+    base_libraries: dict[str, str] = {}
+    # The chance that all the intervals of deciding metrics hold their true change at once.
+    confidence: float = 0.99
+    # In percent.
+    threshold: float = 2.0
+    # In seconds.
+    budget: float | None = None
+    duration: float | None = None
+    # (I, N) of `--shard I/N`, counted from 1.
+    shard: tuple[int, int] | None = None
+    overrides: dict[str, Any] = {}
+    edited_benchmarks: tuple[str, ...] = ()
+    interrupted: bool = False
+    # The budget did not cover the least number of rounds for some case: this many seconds would.
+    least_budget: float | None = None
+    # The ids of the stored runs: base's, then head's.
+    runs: tuple[RunId, ...] = ()
+    warnings: tuple[str, ...] = ()
+    cases: tuple[CaseComparison, ...] = ()
+
+
+def exit_status(result: Run | Comparison) -> Exit:
+    outcomes = {case.outcome for case in result.cases}
+    if result.interrupted:
+        return Exit.INTERRUPTED
+    if outcomes.intersection(FAILURES):
+        return Exit.FAILURE
+    if "regressed" in outcomes:
+        return Exit.REGRESSION
+    if isinstance(result, Comparison) and result.least_budget is not None:
+        return Exit.CANNOT_RUN
+    return Exit.OK
+
+
+def to_json(record: Any, *, indent: int = 2) -> str:
+    encoded = msgspec.json.encode(record)
+    return (msgspec.json.format(encoded, indent=indent) if indent else encoded).decode()
+
+
+Record = TypeVar("Record", Run, Comparison)
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def from_json(data: bytes, kind: type[Record], origin: str) -> Record:
+    """Validates every field. `origin` names the data in the error."""
+    writer = "perfbot run" if kind is Run else "perfbot compare"
+    try:
+        # Redirection in Windows shells writes a byte order mark, and often UTF-16.
+        if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+            data = data.decode("utf-16").encode()
+        data = data.removeprefix(b"\xef\xbb\xbf")
+        version = msgspec.json.decode(data, type=_Versioned).format
+        if version != FORMAT:
+            raise PerfbotError(
+                f"{origin} has format {version}, and this perfbot reads format {FORMAT}. Upgrade perfbot."
+            )
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise PerfbotError(
+            f"{origin} is not a result of `{writer}`: {error}. Write one with `{writer} --format json`."
+        ) from None
+
+
+def read(path: Path, kind: type[Record]) -> Record:
+    try:
+        with path.open("rb") as file:
+            data = b"" if path.stat().st_size > MAX_FILE_BYTES else file.read(MAX_FILE_BYTES + 1)
+        if max(len(data), path.stat().st_size) > MAX_FILE_BYTES:
+            raise PerfbotError(
+                f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB. Split it with --shard."
+            )
+    except OSError as error:
+        raise PerfbotError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return from_json(data, kind, str(path))

@@ -1,0 +1,110 @@
+"""Settings from `perfbot.toml`, or from `[tool.perfbot]` in `pyproject.toml`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from perfbot.errors import PerfbotError, suggest
+from perfbot.github.settings import GitHubSettings
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_SECONDS = 30 * 24 * 3600
+Seconds = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
+Percent = Annotated[float, Meta(gt=0, le=10_000)]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """docs/settings.md explains each key. A field whose type is a Struct is a table."""
+
+    benchmarks: tuple[str, ...] = ("benchmarks",)
+    paths: tuple[str, ...] | None = None
+    python: str | None = None
+    threshold: Percent = 2.0
+    thresholds: dict[str, Percent] = {}
+    deciding_metrics: tuple[str, ...] = ()
+    memory_threshold_mb: Annotated[float, Meta(ge=0, le=2**30)] = 16.0
+    budget: Seconds = 600.0
+    timeout: Seconds = 600.0
+    template: str | None = None
+    renames: dict[str, str] = {}
+    github: GitHubSettings = GitHubSettings()
+
+
+# Paths that are looked up inside each side's checkout.
+CHECKOUT_PATHS = ("benchmarks", "paths")
+
+
+def load(root: Path) -> Settings:
+    """The settings in a folder; the defaults where it has none."""
+
+    def read(name: str) -> bytes | None:
+        try:
+            return (root / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise PerfbotError(f"Cannot read {name}: {error.strerror}. Check its permissions.") from None
+
+    return parse(read)
+
+
+def parse(read: Callable[[str], bytes | None]) -> Settings:
+    """The settings among the files that `read` gives by name, so that a commit's can be read too."""
+    origin = "perfbot.toml"
+    if (data := read(origin)) is not None:
+        table = _parse_toml(data, origin)
+        if list(table) == ["tool"]:
+            raise PerfbotError(f"{origin} takes its keys at the top. Remove the [tool.perfbot] line.")
+    else:
+        origin = "pyproject.toml"
+        tools = _parse_toml(read(origin) or b"", origin).get("tool", {})
+        table = tools.get("perfbot", {}) if isinstance(tools, dict) else {}
+    try:
+        settings = msgspec.convert(_check(table, msgspec.inspect.type_info(Settings), origin), Settings)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("$.", "").replace(" - at", " for")
+        raise PerfbotError(f"{origin}: {problem}. Correct that value.") from None
+    for key in CHECKOUT_PATHS:
+        for path in getattr(settings, key) or ():
+            if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts or "\0" in path:
+                raise PerfbotError(
+                    f"{origin}: `{key}` holds {path!r}, which is outside the repository. "
+                    "Give a path from the repository's root."
+                )
+    return settings
+
+
+def _parse_toml(data: bytes, origin: str) -> dict[str, Any]:
+    try:
+        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n"))
+    except UnicodeError:
+        raise PerfbotError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise PerfbotError(f"{origin} is not valid TOML: {error}. Correct that line.") from None
+
+
+def _check(value: Any, kind: msgspec.inspect.Type, origin: str, prefix: str = "") -> Any:
+    """Refuses unknown keys at any depth, and reads a lone string as a list of one."""
+    inspect = msgspec.inspect
+    if isinstance(kind, inspect.UnionType):
+        kinds = [one for one in kind.types if not isinstance(one, inspect.NoneType)]
+        return _check(value, kinds[0], origin, prefix) if len(kinds) == 1 else value
+    if isinstance(kind, inspect.VarTupleType) and isinstance(value, str):
+        return [value]
+    if isinstance(kind, inspect.DictType) and isinstance(value, dict):
+        return {key: _check(item, kind.value_type, origin, f"{prefix}{key}.") for key, item in value.items()}
+    if isinstance(kind, inspect.StructType) and isinstance(value, dict):
+        fields = {field.encode_name: field.type for field in kind.fields}
+        for key in value.keys() - fields.keys():
+            raise PerfbotError(f"{origin}: unknown setting {prefix + key!r}. {suggest(key, fields)}")
+        return {key: _check(item, fields[key], origin, f"{prefix}{key}.") for key, item in value.items()}
+    return value

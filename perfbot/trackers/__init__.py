@@ -1,0 +1,1 @@
+"""Clocks, devices and memory. Runs inside the worker."""

@@ -1,0 +1,1 @@
+"""Loads one side's code and obeys the controller. Imports only the standard library."""
