@@ -1,0 +1,105 @@
+"""A branch's first-parent chain, and where commits, tags and dates fall on it."""
+
+import bisect
+import contextlib
+import itertools
+import re
+from collections.abc import Sequence
+from datetime import date, datetime, time, timezone
+
+from perfbot.clock import timestamp
+from perfbot.errors import PerfbotError
+from perfbot.git import Repository
+
+USUAL_DEFAULTS = ("main", "master", "trunk")
+
+
+class Branch:
+    """Positions count from 0, the oldest commit. A repository with no commits has an empty chain."""
+
+    def __init__(self, repository: Repository, name: str | None, tip: str | None) -> None:
+        self.repository, self.name, self.tip = repository, name, tip
+        listing = repository.git("rev-list", "--first-parent", "--timestamp", tip, "--") if tip else ""
+        words = listing.split()
+        self.commits = words[1::2][::-1]
+        self.positions = {commit: position for position, commit in enumerate(self.commits)}
+        # Clocks go wrong. A commit is at least as old as its descendants, which keeps the times in order.
+        self._seconds = list(itertools.accumulate(map(int, words[0::2]), min))[::-1]
+
+    @classmethod
+    def named(cls, repository: Repository, name: str) -> "Branch":
+        tip = _newest(repository, name)
+        if not tip:
+            raise PerfbotError(
+                f"Unknown branch or revision {name!r}. Check it with `git branch --all`, or fetch it first."
+            )
+        return cls(repository, name.removeprefix("origin/"), tip)
+
+    @classmethod
+    def default(cls, repository: Repository) -> "Branch":
+        name, tip = default_tip(repository)
+        return cls(repository, name, tip or repository.lookup("HEAD"))
+
+    @classmethod
+    def current(cls, repository: Repository) -> "Branch":
+        """The branch that is checked out. A detached HEAD inside the default branch stands for that branch."""
+        if name := repository.branch():
+            return cls(repository, name, _newest(repository, name, "HEAD"))
+        head, default = repository.lookup("HEAD"), cls.default(repository)
+        return default if head in default.positions else cls(repository, None, head)
+
+    def position_at(self, moment: str) -> int:
+        """The position of the last commit made by then, or -1."""
+        if not self._seconds:
+            return -1
+        try:
+            seconds = datetime.fromisoformat(moment.replace("Z", "+00:00")).timestamp()
+        except (ValueError, OverflowError):
+            return len(self.commits) - 1
+        return bisect.bisect_right(self._seconds, seconds) - 1
+
+    def position_of(self, commit: str) -> int:
+        """The position of a commit, or of its newest ancestor on the chain, or -1."""
+        if commit in self.positions or not self.tip:
+            return self.positions.get(commit, -1)
+        later = self.repository.git("rev-list", "--first-parent", "--count", self.tip, f"^{commit}", "--")
+        return len(self.commits) - int(later) - 1
+
+
+def default_tip(repository: Repository) -> tuple[str | None, str | None]:
+    """The default branch's name and newest commit."""
+    declared = repository.call("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD").stdout
+    first = declared.decode(errors="replace").strip().removeprefix("refs/remotes/origin/")
+    for name in filter(None, (first, *USUAL_DEFAULTS)):
+        if tip := _newest(repository, name):
+            return name, tip
+    return repository.branch(), None
+
+
+def _newest(repository: Repository, name: str, local_name: str | None = None) -> str | None:
+    """A local branch that is merely behind `origin` would hide the newest results."""
+    local = repository.lookup(local_name or name)
+    remote = repository.lookup(f"refs/remotes/origin/{name}") if name != "HEAD" else None
+    if local and remote and repository.call("merge-base", "--is-ancestor", local, remote).returncode == 0:
+        return remote
+    return local or remote
+
+
+def expand(prefix: str, ordered: Sequence[str]) -> str | None:
+    """The only id among sorted ids that starts with the prefix."""
+    start = bisect.bisect_left(ordered, prefix)
+    found = [commit for commit in ordered[start : start + 2] if commit.startswith(prefix)]
+    return found[0] if len(found) == 1 else None
+
+
+def parse_moment(text: str, *, end_of_day: bool) -> str | None:
+    """An ISO 8601 date or time as a stored timestamp. Without a zone it is in UTC."""
+    if not re.match(r"\d{4}-\d\d-\d\d", text):
+        return None
+    with contextlib.suppress(ValueError, OverflowError):
+        if len(text) == len("2000-01-01"):
+            moment = datetime.combine(date.fromisoformat(text), time.max if end_of_day else time.min)
+        else:
+            moment = datetime.fromisoformat(text.upper().replace("Z", "+00:00"))
+        return timestamp(moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).zfill(20)
+    return None

@@ -1,0 +1,176 @@
+"""The questions that can be asked of history."""
+
+import bisect
+import json
+import logging
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from perfbot import settings
+from perfbot.errors import PerfbotError, suggest
+from perfbot.git import Repository
+from perfbot.history import blame, catalog, conditions, points, timeline
+from perfbot.history.branch import Branch
+from perfbot.history.catalog import Entry, SeriesKey
+from perfbot.history.points import Reading
+from perfbot.history.records import ChangePoint, Mark, Series, Trend
+from perfbot.history.window import Window
+from perfbot.metrics import METRICS
+from perfbot.records import Comparison
+from perfbot.stats.changepoints import find_steps
+from perfbot.store import Store
+
+log = logging.getLogger(__name__)
+
+RECENT_POINTS = 20
+# Slow creep is made of steps too small for a comparison to report, and history has the points to see them.
+SHARE_OF_THRESHOLD = 0.25
+
+
+def trend(
+    root: str | os.PathLike[str] = ".",
+    *,
+    keyword: str | None = None,
+    metric: str | None = None,
+    machine: str | None = None,
+    branch: str | None = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    include: Collection[str] = (),
+    threshold: float | None = None,
+) -> Trend:
+    """The history of the repository that holds `root`, with its change points. It creates nothing.
+
+    `keyword` keeps the cases whose id holds it; `metric` and `machine` are whole names. `branch` defaults to
+    the one checked out. `since` and `until` are dates, tags or commits, and are both included. `include` names
+    the runs to add: dirty, overridden, pull_request, merge_group, dispatch, other_branch or all. `threshold`
+    is the smallest change to list, in percent. Raises PerfbotError for a question that cannot be answered.
+    """
+    if not Path(root).is_dir():
+        raise PerfbotError(f"{root} is not a folder. Give a folder inside your project's clone.")
+    if threshold is not None and not 0 <= threshold < math.inf:
+        raise PerfbotError(f"The threshold is {threshold}. Give a percentage of 0 or more.")
+    include = _included(include)
+    repository = Repository.find(Path(root))
+    config, store = settings.load(repository.root), Store(repository.root)
+    line = Branch.named(repository, branch) if branch else Branch.current(repository)
+    entries = catalog.matching(catalog.entries(store, config.renames), keyword, metric, machine)
+    shown, runs, left_out = _read(store, entries, line, include)
+    window = Window(since, until, line, runs)
+    spans = {key: span for key in shown if (span := window.span([one.run for one in shown[key]]))}
+
+    # Steps are sought in the whole series, so that a narrow window finds the same ones.
+    judged = {key: [one for one in shown[key] if not one.point.aside] for key in spans}
+    notes = {key: conditions.changed(readings) for key, readings in judged.items()}
+    steps = find_steps([([one.point.value for one in judged[key]], list(notes[key])) for key in spans])
+    series = []
+    for (key, span), found in zip(spans.items(), steps, strict=True):
+        limit = (_threshold(config, key.metric) if threshold is None else threshold) / 100
+        smallest = limit * SHARE_OF_THRESHOLD if threshold is None else limit
+        changes, marks = blame.attribute(
+            judged[key], found, notes[key], higher_is_better=key.higher_is_better, smallest=smallest
+        )
+        series.append(_series(key, entries[key], shown[key], span, window, changes, marks, limit))
+    return Trend(branch=line.name, series=tuple(series), left_out=left_out)
+
+
+def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, str, str], Sequence[float]]:
+    """The default branch's last values, oldest first, by machine, case id and metric. It creates nothing.
+
+    Only cases that changed are looked up. History that cannot be read costs a warning, never the report.
+    """
+    wanted = {
+        (comparison.machine.name, case.id, name, metric.unit)
+        for comparison in comparisons
+        for case in comparison.cases
+        if any(metric.verdict in ("regressed", "improved") for metric in case.metrics.values())
+        for name, metric in case.metrics.items()
+    }
+    store = Store(root)
+    if not wanted or not store.files.folder.is_dir():
+        return {}
+    try:
+        entries = catalog.entries(store, settings.load(root).renames)
+        entries = {
+            key: entries[key] for key in entries if (key.machine, key.id, key.metric, key.unit) in wanted
+        }
+        shown, _, _ = _read(store, entries, Branch.default(Repository(root)), ())
+    except PerfbotError as error:
+        log.warning("The report has no history. %s", error)
+        return {}
+    return {
+        (key.machine, key.id, key.metric): values[-RECENT_POINTS:]
+        for key, readings in shown.items()
+        if (values := [one.point.value for one in readings if not one.point.aside])
+    }
+
+
+def _included(words: Collection[str]) -> Collection[str]:
+    words = [words] if isinstance(words, str) else words
+    for word in set(words).difference(timeline.OPTIONAL, ["all"]):
+        raise PerfbotError(f"Cannot include {word!r}. {suggest(word, timeline.OPTIONAL)}")
+    return timeline.OPTIONAL if "all" in words else words
+
+
+def _threshold(config: settings.Settings, metric: str) -> float:
+    coarse = METRICS[metric].threshold if metric in METRICS else None
+    return config.thresholds.get(metric) or max(config.threshold, coarse or 0)
+
+
+def _read(
+    store: Store, entries: Mapping[SeriesKey, Entry], branch: Branch, include: Collection[str]
+) -> tuple[dict[SeriesKey, list[Reading]], dict[int, timeline.PlacedRun], dict[str, int]]:
+    if not entries:
+        return {}, {}, {}
+    measurements, stored = catalog.rows(store, entries.values())
+    runs, left_out = timeline.place(stored, branch, include)
+    shown = {}
+    for key, entry in entries.items():
+        rows = [one for series in entry.names for one in measurements.pop(series, ())]
+        shown[key] = points.readings(rows, runs, entry.names, branch)
+    return shown, runs, left_out
+
+
+def _series(
+    key: SeriesKey,
+    entry: Entry,
+    shown: list[Reading],
+    span: range,
+    window: Window,
+    changes: list[ChangePoint],
+    marks: list[Mark],
+    threshold: float,
+) -> Series:
+    """Cuts a series to its window. The changes and marks come indexed among the points that are not aside."""
+    places = [index for index, one in enumerate(shown) if not one.point.aside]
+    judged = [shown[index] for index in places]
+    first, last = bisect.bisect_left(places, span.start), bisect.bisect_left(places, span.stop) - 1
+    if 0 < first <= last and not window.starts_at(judged[first].run):
+        # The start itself was not measured: the level there is that of the point before it.
+        first -= 1
+    drift = blame.drift(
+        judged, first, last, changes, marks, higher_is_better=key.higher_is_better, threshold=threshold
+    )
+    return Series(
+        id=key.id,
+        benchmark=entry.benchmark,
+        variant=entry.variant,
+        params=json.loads(key.params),
+        metric=key.metric,
+        machine=key.machine,
+        unit=key.unit,
+        higher_is_better=key.higher_is_better,
+        points=tuple(one.point for one in shown[span.start : span.stop]),
+        changes=tuple(
+            replace(one, index=places[one.index] - span.start) for one in changes if first < one.index <= last
+        ),
+        marks=tuple(
+            replace(one, index=places[one.index] - span.start) for one in marks if first < one.index <= last
+        ),
+        drift=drift,
+    )

@@ -1,0 +1,90 @@
+"""What `perfbot.trend` returns. The fields are the JSON of `perfbot trend`."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from perfbot.records import FORMAT, Verdict
+
+MarkKind = Literal["hardware", "library", "definition", "rename", "machine"]
+
+
+class Point(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One commit. Its value is the median of its runs."""
+
+    commit: str
+    value: float
+    date: str
+    # The spread: one standard deviation of the samples around each run's value.
+    low: float | None = None
+    high: float | None = None
+    runs: int = 1
+    # The commit that took this one's place on the branch, after a rebase.
+    rewritten_as: str | None = None
+    # Why the point is shown but takes no part in finding changes.
+    aside: Literal["dirty", "other_branch", "old_base"] | None = None
+
+
+class ChangePoint(Struct, frozen=True, kw_only=True):
+    """A step that the code made. `commit` is the first at the new level, and `index` its place in the points."""
+
+    commit: str
+    # after / before - 1. A step away from zero has no ratio.
+    change: float | None
+    verdict: Literal["regressed", "improved"]
+    index: int
+    date: str
+    before: float
+    after: float
+    # The cause lies in `previous..commit`. `unmeasured` counts the commits between the two, where git knows.
+    previous: str
+    unmeasured: int | None
+    # A paired comparison with the previous commit, or the levels on either side.
+    evidence: Literal["paired", "history"]
+    # Only a paired comparison has one.
+    interval: tuple[float, float] | None = None
+
+
+class Mark(Struct, frozen=True, kw_only=True):
+    """Something other than the code changed just before this point, so no commit is blamed for a step here."""
+
+    commit: str
+    index: int
+    date: str
+    kind: MarkKind
+    detail: str
+    # The step that came with it, if any. Of several marks at one point, the first holds it.
+    change: float | None = None
+
+
+class Drift(Struct, frozen=True, kw_only=True):
+    """The total change from the commit `since` to the last point, less the steps that marks account for."""
+
+    since: str
+    change: float
+    verdict: Verdict
+
+
+class Series(Struct, frozen=True, kw_only=True):
+    """One metric of one case on one machine, oldest point first."""
+
+    id: str
+    benchmark: str
+    variant: str | None
+    params: dict[str, Any]
+    metric: str
+    machine: str
+    unit: str
+    higher_is_better: bool
+    points: tuple[Point, ...]
+    changes: tuple[ChangePoint, ...] = ()
+    marks: tuple[Mark, ...] = ()
+    drift: Drift | None = None
+
+
+class Trend(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    branch: str | None = None
+    series: tuple[Series, ...] = ()
+    # How many matching runs were left out, by the word that `include` takes for them.
+    left_out: dict[str, int] = {}

@@ -1,0 +1,97 @@
+"""Finds the commits that took the place of rebased, amended or squashed ones."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from perfbot.history.branch import Branch
+
+# Patch ids need a diff of each commit, so only this many of the newest lookalikes get one.
+MAX_CANDIDATES = 500
+
+
+class Rewrite(NamedTuple):
+    # Positions on the branch: of the new commit, and of the last one that the old commit was built on.
+    position: int
+    fork: int
+    same_code: bool
+
+
+class _Commit(NamedTuple):
+    id: str
+    tree: str
+    parent: str
+    authored: str
+    subject: str
+
+
+def find(branch: Branch, commits: Collection[str]) -> dict[str, Rewrite]:
+    """For commits that are in the repository but not on the branch."""
+    if not commits or not branch.tip:
+        return {}
+    strays = {commit.id: commit for commit in _log(branch, [*commits, f"^{branch.tip}"])}
+    forks = _forks(branch, strays)
+    old = [strays[commit] for commit in commits if commit in strays]
+    if not old:
+        return {}
+    oldest = min(forks[commit.id] for commit in old)
+    new = _log(branch, [branch.tip, *([f"^{branch.commits[oldest]}"] if oldest >= 0 else [])])
+    authors, subjects = {commit.authored for commit in old}, {commit.subject for commit in old}
+    alike = [commit for commit in new if commit.authored in authors or commit.subject in subjects]
+    authors, subjects = {commit.authored for commit in alike}, {commit.subject for commit in alike}
+    wanted = [commit for commit in old if commit.authored in authors or commit.subject in subjects]
+    patches = _patch_ids(branch, [*alike[:MAX_CANDIDATES], *wanted[:MAX_CANDIDATES]])
+
+    def signs(commit: _Commit) -> list[tuple[str | None, ...]]:
+        """Strongest first. A rebase keeps the author's name and time even where it meets a conflict."""
+        patch, label = patches.get(commit.id), (commit.authored, commit.subject)
+        return [(commit.tree, *label), (patch, *label), (patch,), (commit.tree,), label]
+
+    by_sign = defaultdict(list)
+    for commit in new:
+        for sign in signs(commit):
+            by_sign[sign].append(commit)
+    found = {}
+    for commit in old:
+        fork = forks[commit.id]
+        for sign in signs(commit):
+            twins = by_sign.get(sign, []) if sign[0] else []
+            if len(twins) == 1 and (position := branch.positions[twins[0].id]) > fork:
+                found[commit.id] = Rewrite(position, fork, twins[0].tree == commit.tree)
+                break
+    return found
+
+
+def _log(branch: Branch, revisions: Iterable[str]) -> list[_Commit]:
+    """Newest first."""
+    text = branch.repository.git(
+        *("rev-list", "--first-parent", "--format=%H%x00%T%x00%P%x00%at %ae%x00%s", "--stdin"),
+        stdin="\n".join(revisions).encode() + b"\n",
+    )
+    rows = [line.split("\0", 4) for line in text.split("\n") if "\0" in line]
+    return [_Commit(one, tree, parents.partition(" ")[0], *rest) for one, tree, parents, *rest in rows]
+
+
+def _forks(branch: Branch, strays: dict[str, _Commit]) -> dict[str, int]:
+    forks: dict[str, int] = {}
+    for commit in strays:
+        path = []
+        while commit in strays and commit not in forks:
+            path.append(commit)
+            commit = strays[commit].parent
+        forks.update(dict.fromkeys(path, forks.get(commit, branch.positions.get(commit, -1))))
+    return forks
+
+
+def _patch_ids(branch: Branch, commits: list[_Commit]) -> dict[str, str]:
+    if not commits:
+        return {}
+    ids = "".join(f"{commit.id}\n" for commit in commits).encode()
+    # With no context, a patch stays the same when the lines around it change. A partial clone fetches nothing.
+    diffs = branch.repository.call(
+        *("diff-tree", "--stdin", "--root", "--patch", "--unified=0", "--no-ext-diff", "--no-textconv"),
+        stdin=ids,
+        env={"GIT_NO_LAZY_FETCH": "1"},
+    )
+    words = branch.repository.git("patch-id", "--stable", stdin=diffs.stdout).split()
+    return dict(zip(words[1::2], words[0::2], strict=True))

@@ -1,0 +1,136 @@
+"""Puts runs in a branch's order, and leaves out those that are not its history."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from perfbot.history import rewrites
+from perfbot.history.branch import USUAL_DEFAULTS, Branch, default_tip, expand
+
+OPTIONAL_SOURCES = ("pull_request", "merge_group", "dispatch")
+OPTIONAL = ("dirty", "overridden", *OPTIONAL_SOURCES, "other_branch")
+# Shorter ids of commits that git lacks could be numbers of builds, which only look like prefixes.
+SHORTEST_PREFIX = 7
+
+RUN_COLUMNS = (
+    "id, commit_id, coalesce(committed_at, created_at), created_at, source, branch, dirty, overridden, "
+    "hardware, libraries, base_commit, head_commit"
+)
+
+
+class PlacedRun(Struct, gc=False):
+    """A row of RUN_COLUMNS, then its place."""
+
+    key: int
+    commit: str
+    date: str
+    created_at: str
+    source: str
+    branch: str | None
+    dirty: bool
+    overridden: bool
+    hardware: str
+    libraries: str
+    base: str | None
+    head: str | None
+    # Its commit's position on the branch or, where `on_chain` is false, that of the one that it follows.
+    position: int = -1
+    on_chain: bool = False
+    rewrite: rewrites.Rewrite | None = None
+    aside: Literal["dirty", "other_branch"] | None = None
+    # Runs that make one point share a rank, and ranks rise along the branch.
+    rank: int = 0
+
+
+def place(
+    runs: Sequence[PlacedRun], branch: Branch, include: Collection[str]
+) -> tuple[dict[int, PlacedRun], dict[str, int]]:
+    """The runs to show by key, and a count of the others by reason."""
+    left_out: Counter[str] = Counter()
+    wanted = []
+    for run in runs:
+        if (run.dirty or run.overridden or run.source in OPTIONAL_SOURCES) and (
+            reasons := [reason for reason in _needs(run) if reason not in include]
+        ):
+            left_out[reasons[0]] += 1
+        else:
+            wanted.append(run)
+    _place_strays([run for run in wanted if not _place_on_chain(run, branch)], branch)
+    kept = []
+    for run in wanted:
+        # Asking for pull requests' runs is asking for commits of other branches.
+        if run.aside and "other_branch" not in include and run.source not in OPTIONAL_SOURCES:
+            left_out["other_branch"] += 1
+            continue
+        if run.dirty:
+            run.aside = "dirty"
+        kept.append(run)
+    _rank(kept)
+    return {run.key: run for run in kept}, dict(left_out)
+
+
+def _needs(run: PlacedRun) -> list[str]:
+    flags = {"dirty": run.dirty, "overridden": run.overridden, run.source: run.source in OPTIONAL_SOURCES}
+    return [word for word, applies in flags.items() if applies]
+
+
+def _place_on_chain(run: PlacedRun, branch: Branch) -> bool:
+    run.position = branch.positions.get(run.commit, -1)
+    run.on_chain = run.position >= 0
+    return run.on_chain
+
+
+def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
+    if not runs:
+        return
+    git = branch.repository.git
+    # Asking git about each id in turn is slow for those that it lacks.
+    alive = set(git("rev-list", "--branches", "--remotes", "--tags").split()).union(branch.commits)
+    dropped = set(git("rev-list", "--all", "--reflog", "--not", "--branches", "--remotes", "--tags").split())
+    known = alive | dropped
+    if short := [run for run in runs if len(run.commit) < 40]:
+        ordered = sorted(known)
+        stored = sorted({run.commit for run in runs if len(run.commit) >= 40})
+        for run in short:
+            whole = expand(run.commit, ordered)
+            if not whole and stored and len(run.commit) >= SHORTEST_PREFIX:
+                whole = expand(run.commit, stored)
+            run.commit = whole or run.commit
+        runs = [run for run in runs if not _place_on_chain(run, branch)]
+
+    local = {run.commit for run in runs} & known
+    default_name, default = default_tip(branch.repository) if runs else (None, None)
+    if local and default and default != branch.tip:
+        # A cherry-pick does not replace the commit that it copies from the default branch.
+        local -= set(git("rev-list", default, "--").split())
+    rewritten = rewrites.find(branch, local)
+    own_names = {None, branch.name, *(USUAL_DEFAULTS if branch.name == default_name else [default_name])}
+    dates: dict[str, tuple[str, int]] = {}
+    # Every run of a commit takes one date, so that they stay together.
+    for run in sorted(runs, key=lambda run: run.date):
+        if run.commit not in dates:
+            dates[run.commit] = run.date, branch.position_at(run.date)
+        run.date, run.position = dates[run.commit]
+        run.rewrite = rewritten.get(run.commit)
+        if run.rewrite:
+            run.position = run.rewrite.position
+        elif (
+            run.commit in alive
+            or run.source in OPTIONAL_SOURCES
+            or (run.source == "local" and run.branch not in own_names)
+        ):
+            run.aside = "other_branch"
+
+
+def _rank(runs: list[PlacedRun]) -> None:
+    def order(run: PlacedRun) -> tuple[int, int, bool, str, str, int]:
+        # A rewritten commit stands just before its new self.
+        step = 1 if run.on_chain else 0 if run.rewrite else 2
+        return run.position, step, run.dirty, "" if run.on_chain else run.date, run.created_at, run.key
+
+    ranks: dict[tuple[str, object], int] = {}
+    for run in sorted(runs, key=order):
+        # Two dirty trees of one commit hold different code.
+        run.rank = ranks.setdefault((run.commit, run.key if run.dirty else run.aside), len(ranks))
