@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import click
+
+from perfbot.cli import options
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@options.output_format()
+@click.option("--template", type=click.Path(path_type=Path), help="A Jinja template for the Markdown report.")
+def command(files: tuple[Path, ...], output_format: str, template: Path | None) -> None:
+    """Renders saved results of `compare --format json`.
+
+    Several files make one report: shards are joined, and each machine gets a section.
+    The Markdown report is the pull request's comment.
+    """
+    import logging
+    import os
+    import sys
+
+    from perfbot import records, settings
+    from perfbot.errors import PerfbotError
+    from perfbot.git import Repository
+    from perfbot.report import merge, render
+
+    if template and output_format != "markdown":
+        raise PerfbotError("--template shapes the Markdown report. Add --format markdown.")
+    comparisons = [records.read(file, records.Comparison) for file in files]
+    try:
+        root = Repository.find().root
+    except PerfbotError:
+        root = Path.cwd()
+    if output_format == "markdown" and not template and (configured := settings.load(root).template):
+        template = root / configured
+    history = None
+    if output_format != "json" and (root / ".perfbot" / "runs").is_dir():
+        from perfbot.history import recent
+
+        try:
+            history = recent(root, comparisons)
+        except PerfbotError as error:
+            logging.getLogger(__name__).warning("The report shows no history. %s", error)
+    color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    click.echo(render(comparisons, output_format, template=template, history=history, color=color))
+    sys.exit(merge.exit_status(merge.merge(comparisons)))

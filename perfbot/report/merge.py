@@ -1,0 +1,125 @@
+"""Joins the files of a comparison that was measured in parts."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from msgspec.structs import replace
+
+from perfbot.errors import Exit, PerfbotError
+from perfbot.records import FAILURES, CaseComparison, Comparison
+
+# The most pressing first.
+OUTCOMES = (
+    *("wrong_output", "failed", "regressed", "improved", "inconclusive"),
+    *("unchanged", "new", "removed", "skipped"),
+)
+MAX_SHARDS = 10_000
+
+
+@dataclass(frozen=True)
+class Merged:
+    """All that one machine measured between one pair of commits."""
+
+    comparison: Comparison
+    # (I, N) of each shard that gave no file.
+    missing_shards: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        cut_short = self.comparison.interrupted or self.comparison.least_budget is not None
+        return not (self.missing_shards or cut_short)
+
+    @property
+    def missing(self) -> str:
+        """Such as "shard 2 of 3 is missing". Empty when none is."""
+        if not self.missing_shards:
+            return ""
+        names = ", ".join(f"{index} of {total}" for index, total in islice(self.missing_shards, 5))
+        if len(self.missing_shards) == 1:
+            return f"shard {names} is missing"
+        more = len(self.missing_shards) - 5
+        return f"shards {names}{f' and {more:,} more' if more > 0 else ''} are missing"
+
+
+def merge(comparisons: Iterable[Comparison]) -> list[Merged]:
+    """One result for each machine, pair of commits and set of overrides, ordered by machine.
+
+    Where a shard or a case comes twice, the later measurement stands.
+    """
+    groups: dict[tuple[str, str, str, bool, str], list[Comparison]] = {}
+    for part in comparisons:
+        if part.shard and not 1 <= part.shard[0] <= part.shard[1] <= MAX_SHARDS:
+            raise PerfbotError(
+                f"A result claims to be shard {part.shard[0]} of {part.shard[1]}. "
+                f"Measure it again with --shard I/N, where 1 <= I <= N <= {MAX_SHARDS}."
+            )
+        overrides = json.dumps(part.overrides, sort_keys=True, default=str)
+        group = groups.setdefault((part.machine.name, part.base, part.head, part.dirty, overrides), [])
+        if part not in group:
+            group.append(part)
+    return [_join(groups[key]) for key in sorted(groups, key=lambda key: key[0])]
+
+
+def exit_status(merged: Sequence[Merged]) -> Exit:
+    """A failure wins over a regression, and that over results that are incomplete."""
+    outcomes = {case.outcome for one in merged for case in one.comparison.cases}
+    if outcomes.intersection(FAILURES):
+        return Exit.FAILURE
+    if "regressed" in outcomes:
+        return Exit.REGRESSION
+    return Exit.OK if merged and all(one.complete for one in merged) else Exit.CANNOT_RUN
+
+
+def _join(parts: list[Comparison]) -> Merged:
+    shards = {part.shard for part in parts if part.shard}
+    totals = sorted({total for _, total in shards})
+    missing = tuple((i, total) for total in totals for i in range(1, total + 1) if (i, total) not in shards)
+    if len(parts) == 1:
+        return Merged(parts[0], missing)
+
+    latest: dict[str, tuple[tuple[str, int], CaseComparison]] = {}
+    disputed: dict[str, None] = {}
+    parts = sorted(parts, key=lambda part: part.shard or (0, 0))
+    for part in parts:
+        for case in part.cases:
+            # Where the times do not settle it, the worse outcome stands, whatever the order of the files.
+            rank = (part.created_at or "", -OUTCOMES.index(case.outcome))
+            if case.id in latest and latest[case.id][1].outcome != case.outcome:
+                disputed[case.id] = None
+            if case.id not in latest or rank > latest[case.id][0]:
+                latest[case.id] = (rank, case)
+    # A shard that was run again is no longer cut short.
+    standing = [
+        part
+        for part in parts
+        if not part.shard
+        or all((part.created_at or "") >= (p.created_at or "") for p in parts if p.shard == part.shard)
+    ]
+    warnings = [warning for part in standing for warning in part.warnings]
+    warnings += [
+        f"{case} was measured twice, with different outcomes. The later stands." for case in disputed
+    ]
+    joined = replace(
+        parts[0],
+        shard=None,
+        created_at=max(part.created_at or "" for part in parts) or None,
+        libraries={name: version for part in parts for name, version in part.libraries.items()},
+        base_libraries={name: version for part in parts for name, version in part.base_libraries.items()},
+        confidence=min(part.confidence for part in parts),
+        threshold=max(part.threshold for part in parts),
+        budget=_largest(part.budget for part in standing),
+        duration=_largest(part.duration for part in standing),
+        least_budget=_largest(part.least_budget for part in standing),
+        interrupted=any(part.interrupted for part in standing),
+        edited_benchmarks=tuple(dict.fromkeys(path for part in parts for path in part.edited_benchmarks)),
+        runs=tuple(dict.fromkeys(run for part in parts for run in part.runs)),
+        warnings=tuple(dict.fromkeys(warnings)),
+        cases=tuple(case for _, case in latest.values()),
+    )
+    return Merged(joined, missing)
+
+
+def _largest(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)

@@ -1,0 +1,186 @@
+"""What the comment's template is given for one machine. Every string here is escaped Markdown."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from perfbot.records import FAILURES, CaseComparison, CaseResult, Cause, Comparison
+from perfbot.report import History, escape, numbers, tables, views, wording
+from perfbot.report.merge import Merged
+from perfbot.report.ranking import CHANGED, telling_metrics, worst_first
+
+CELL_LENGTH = 200
+CAUSES_SHOWN = 3
+
+
+@dataclass
+class Listing:
+    """Entries, worst first. A template loops over `shown`, which shrinks until the comment fits."""
+
+    title: str
+    entries: list[str]
+    # For a table, its first two lines.
+    header: str = ""
+    shown: list[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.shown = self.entries
+
+    @property
+    def left_out(self) -> int:
+        return len(self.entries) - len(self.shown)
+
+    def __bool__(self) -> bool:
+        return bool(self.entries)
+
+
+@dataclass(frozen=True)
+class Section:
+    # The record itself, whose text is not escaped.
+    comparison: Comparison
+    machine: str
+    counts: str
+    gaps: list[str]
+    failures: Listing
+    changed: Listing
+    inconclusive: Listing
+    notes: Listing
+    folded: list[Listing]
+    reproduce: str
+    can_accept: bool
+    footer: str
+
+    @property
+    def visible(self) -> list[Listing]:
+        return [self.failures, self.changed, self.inconclusive, self.notes]
+
+
+def section(merged: Merged, history: History, repository_url: str | None, reason_length: int) -> Section:
+    result = merged.comparison
+    cases = result.cases
+
+    def rows(title: str, *outcomes: str) -> Listing:
+        return _cases(title, worst_first(cases, *outcomes), result, history, repository_url)
+
+    command = wording.reproduce(result)
+    tabled = (views.variants(cases), views.batch_sizes(cases), *views.details(cases))
+    folded = [
+        rows("Unchanged", "unchanged"),
+        Listing("Skipped", [with_reason(case) for case in worst_first(cases, "skipped")]),
+        *map(listing, tabled),
+    ]
+    return Section(
+        comparison=result,
+        machine=escape.code(result.machine.name),
+        counts=wording.counts(cases),
+        gaps=[escape.prose(gap) for gap in wording.gaps(merged)],
+        failures=Listing("Failures", [failure(c, reason_length) for c in worst_first(cases, *FAILURES)]),
+        changed=rows("Changed", *CHANGED),
+        inconclusive=rows("Inconclusive", "inconclusive"),
+        notes=Listing("Notes", _notes(result)),
+        folded=[one for one in folded if one],
+        reproduce=escape.fence(command, "sh", None) if command else "",
+        can_accept=any(case.outcome in ("regressed", "removed") for case in cases),
+        footer=_footer(result, repository_url),
+    )
+
+
+def listing(table: views.Table) -> Listing:
+    lines = tables.markdown_lines(table.headers, table.rows, CELL_LENGTH)
+    return Listing(escape.prose(table.title), lines[2:], "\n".join(lines[:2]))
+
+
+def failure(case: CaseComparison | CaseResult, reason_length: int) -> str:
+    title = f"**{wording.outcome(case).capitalize()}:** {escape.code(case.id)}"
+    return f"{title}\n{escape.fence(case.reason, limit=reason_length)}" if case.reason else title
+
+
+def with_reason(case: CaseComparison | CaseResult) -> str:
+    return f"{escape.code(case.id)}: {escape.prose(case.reason or 'no reason was given')}"
+
+
+def warnings(cases: Iterable[CaseComparison | CaseResult]) -> list[str]:
+    """A warning that many cases share is said once."""
+    subjects: dict[str, list[str]] = {}
+    for case in cases:
+        for warning in case.warnings:
+            subjects.setdefault(warning, []).append(case.id)
+    return [
+        f"**Warning** for {escape.code(ids[0])}{f' and {len(ids) - 1:,} more' if ids[1:] else ''}: "
+        + escape.prose(warning)
+        for warning, ids in subjects.items()
+    ]
+
+
+def link(text: str, url: str | None) -> str:
+    return f"[{text}]({quote(url, safe=':/#?=&%', errors='replace')})" if url else text
+
+
+def _cases(
+    title: str, cases: Sequence[CaseComparison], result: Comparison, history: History, url: str | None
+) -> Listing:
+    """A table with one entry for each case, which has a row for each metric that speaks for it."""
+    grid: list[list[list[str]]] = []
+    for case in cases:
+        rows = []
+        for name, metric in telling_metrics(case)[:8]:
+            spark = views.recent(history, result.machine.name, case, name) if case.outcome in CHANGED else ""
+            texts = (*views.compared(name, metric), wording.settle(case), spark)
+            rows.append(["", *(tables.markdown_cell(text, CELL_LENGTH) for text in texts)])
+        rows = rows or [[""] * 7]
+        causes = (_cause(cause, result, url) for cause in case.causes[:CAUSES_SHOWN])
+        rows[0][0] = "<br>↳ ".join([escape.cell(case.id), *map(escape.in_table, causes)])
+        for row in rows:
+            row[4] = row[4] or case.outcome
+            if case.outcome == "regressed":
+                row[4] = f"**{row[4]}**"
+        grid.append(rows)
+    headers = ("Case", "Metric", "Base", "Head", "Change", "To settle it", "History")
+    used = [i for i in range(len(headers)) if any(row[i] for rows in grid for row in rows)]
+    rule = ("--:" if headers[i] in ("Base", "Head") else "---" for i in used)
+    header = f"{tables.markdown_row(headers[i] for i in used)}\n{tables.markdown_row(rule)}"
+    entries = ["\n".join(tables.markdown_row(row[i] for i in used) for row in rows) for rows in grid]
+    return Listing(title, entries, header)
+
+
+def _cause(cause: Cause, result: Comparison, repository_url: str | None) -> str:
+    text = f"{numbers.percent(cause.share, 0)} in {escape.code(cause.name)}"
+    if cause.file:
+        # A path that climbs out of the tree would link to someone else's page.
+        inside = cause.in_repository and ".." not in cause.file.split("/") and len(cause.file) < 500
+        url = None
+        if repository_url and inside and not result.dirty:
+            url = f"{repository_url}/blob/{result.head}/{quote(cause.file, errors='replace')}"
+            url += f"#L{cause.line}" if cause.line else ""
+        text += f" at {link(escape.code(wording.cause_place(cause)), url)}"
+    details = wording.cause_details(cause)
+    return f"{text}: {escape.prose(details, CELL_LENGTH)}" if details else text
+
+
+def _notes(result: Comparison) -> list[str]:
+    notes = [f"**Removed:** {with_reason(case)}" for case in worst_first(result.cases, "removed")]
+    notes += [escape.prose(note, 1500) for note in wording.notes(result)]
+    notes += [f"**Warning:** {escape.prose(warning)}" for warning in result.warnings]
+    notes += warnings(result.cases)
+    for case in result.cases:
+        if case.outcome not in FAILURES and (effects := wording.side_effects(case)):
+            notes.append(f"**Also worse** in {escape.code(case.id)}: {escape.prose('; '.join(effects))}")
+    for case in worst_first(result.cases, "new"):
+        now = [numbers.quantity(metric.head, metric.unit) for _, metric in telling_metrics(case)]
+        notes.append(f"**New{f' ({escape.prose(now[0], 40)})' if any(now) else ''}:** {with_reason(case)}")
+    return notes + [with_reason(case) for case in worst_first(result.cases, "inconclusive") if case.reason]
+
+
+def _footer(result: Comparison, repository_url: str | None) -> str:
+    base, head = (
+        link(f"`{commit[:10]}`", repository_url and f"{repository_url}/commit/{commit}")
+        for commit in (result.base, result.head)
+    )
+    parts = (
+        f"{base} → {head}{' with uncommitted changes' if result.dirty else ''}",
+        escape.code(result.machine.name),
+        escape.prose(wording.hardware(result.machine), 300),
+        escape.prose(wording.libraries(result.libraries), 500),
+        wording.method(result),
+    )
+    return " · ".join(filter(None, parts))

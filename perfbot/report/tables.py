@@ -1,0 +1,115 @@
+"""Writes rows as aligned text, Markdown, CSV or JSON."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from perfbot.report import escape
+
+_QUANTITY = re.compile(r"[-+±]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?[%×]?( [^\s()]+)?")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?%?")
+# One long cell must not push every other row's columns out of sight.
+WIDEST_COLUMN = 80
+
+
+class Code(str):
+    """A cell that Markdown shows as code, such as a case's id."""
+
+
+def render(headers: Sequence[str], rows: Iterable[Sequence[object]], output_format: str) -> str:
+    """The table as `text`, `markdown`, `csv` or `json`, without a final newline. None is an empty cell."""
+    if output_format == "json":
+        return as_json(headers, rows)
+    if output_format == "csv":
+        return as_csv(headers, rows)
+    write = markdown_lines if output_format == "markdown" else text_lines
+    return "\n".join(write(headers, rows))
+
+
+def text_lines(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """The header, then one line for each row. Numbers align to the right."""
+    cells = [[escape.plain(_text(value)) for value in row] for row in (headers, *rows)]
+    columns = []
+    for column in zip(*cells, strict=True):
+        width = max((size for size in map(_width, column) if size <= WIDEST_COLUMN), default=0)
+        right = _is_numeric(column[1:])
+        gaps = (" " * (width - _width(text)) for text in column)
+        columns.append([gap + text if right else text + gap for gap, text in zip(gaps, column, strict=True)])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def markdown_lines(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], limit: int | None = None
+) -> list[str]:
+    """Two lines of header, then one for each row. `limit` clips each cell."""
+    rows = list(rows)
+    rule = markdown_row("--:" if right else "---" for right in numeric_columns(len(headers), rows))
+    head, *body = (markdown_row(markdown_cell(value, limit) for value in row) for row in (headers, *rows))
+    return [head, rule, *body]
+
+
+def markdown_cell(value: object, limit: int | None = None) -> str:
+    write = escape.code if isinstance(value, Code) and value else escape.prose
+    return escape.in_table(write(_text(value), limit))
+
+
+def markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def numeric_columns(count: int, rows: Sequence[Sequence[object]]) -> list[bool]:
+    return [_is_numeric([_text(row[index]) for row in rows]) for index in range(count)]
+
+
+def as_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = []
+    for row in (headers, *rows):
+        line = io.StringIO()
+        # With this terminator the writer quotes both kinds of line break.
+        csv.writer(line, lineterminator="\r\n").writerow(map(_not_a_formula, row))
+        lines.append(line.getvalue().removesuffix("\r\n"))
+    return "\n".join(lines)
+
+
+def as_json(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A list of objects. A repeated column name gets a number, and what JSON lacks becomes a string."""
+    keys: list[str] = []
+    for header in headers:
+        key, number = header, 1
+        while key in keys or (number > 1 and key in headers):
+            number += 1
+            key = f"{header}_{number}"
+        keys.append(key)
+    return json.dumps([dict(zip(keys, map(_json_value, row), strict=True)) for row in rows], indent=2)
+
+
+def _json_value(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    return value.hex() if isinstance(value, bytes) else value
+
+
+def _not_a_formula(value: object) -> str:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    text = _text(value).replace("\0", "\\x00")
+    risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if risky and isinstance(value, str) and not _NUMBER.fullmatch(text) else text
+
+
+def _text(value: object) -> str:
+    return "" if value is None else value.hex() if isinstance(value, bytes) else str(value)
+
+
+def _is_numeric(column: Sequence[str]) -> bool:
+    return any(column) and all(_QUANTITY.fullmatch(text) for text in column if text)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

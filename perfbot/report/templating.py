@@ -1,0 +1,87 @@
+"""Loads Jinja templates. A user's runs in a sandbox, since the job that renders it can write to GitHub."""
+
+import traceback
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from perfbot.errors import PerfbotError
+from perfbot.report import escape
+
+BUILT_IN = ("comment.md.j2", "run.md.j2")
+MAX_TEMPLATE_BYTES = 2**20
+# The file name that Jinja gives, in a traceback, to a template made from a string.
+FROM_STRING = "<template>"
+
+
+def built_in(name: str) -> Callable[..., str]:
+    return _environment().get_template(name).render
+
+
+def custom(path: Path) -> Callable[..., str]:
+    """A function that renders the user's template. Its errors name the line."""
+    try:
+        template = _environment().from_string(_read(path))
+    except (jinja2.TemplateSyntaxError, RecursionError, SyntaxError) as error:
+        raise _explain(path, error) from None
+
+    def render(**context: object) -> str:
+        try:
+            return template.render(context)
+        # An expression in a template can raise anything.
+        except Exception as error:
+            raise _explain(path, error) from None
+
+    return render
+
+
+def _environment() -> jinja2.Environment:
+    environment = ImmutableSandboxedEnvironment(
+        loader=jinja2.FunctionLoader(_source),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for function in (escape.code, escape.cell, escape.prose, escape.fence):
+        environment.filters[function.__name__] = _on_any_value(function)
+    return environment
+
+
+def _on_any_value(function: Callable[[str], str]) -> Callable[[object], str]:
+    return lambda value: "" if value is None else function(str(value))
+
+
+def _source(name: str) -> tuple[str, str, None] | None:
+    if name not in BUILT_IN:
+        return None
+    return files("perfbot.templates").joinpath(name).read_text("utf-8"), name, None
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEMPLATE_BYTES + 1)
+    except OSError as error:
+        raise PerfbotError(
+            f"Cannot read the template {path}: {error.strerror}. Check --template and the `template` setting."
+        ) from None
+    if len(data) > MAX_TEMPLATE_BYTES:
+        raise PerfbotError(f"The template {path} is over the limit of 1 MB. Shorten it.")
+    try:
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeError:
+        raise PerfbotError(f"The template {path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _explain(path: Path, error: Exception) -> PerfbotError:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == FROM_STRING]
+    line = getattr(error, "lineno", None) or (frames[-1].lineno if frames else None)
+    if isinstance(error, jinja2.TemplateNotFound):
+        cause = f"there is no template {error.name!r}; the default is 'comment.md.j2'"
+    else:
+        cause = str(getattr(error, "message", None) or error).rstrip(".")
+    where = f"{path}, line {line}" if line else str(path)
+    return PerfbotError(f"The template {where}: {escape.plain(cause, 300)}. Correct it, or use the default.")
