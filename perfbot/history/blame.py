@@ -11,7 +11,7 @@ from perfbot.history.conditions import Notes
 from perfbot.history.points import Reading
 from perfbot.history.records import ChangePoint, Drift, Mark
 from perfbot.records import Change, Verdict
-from perfbot.stats.changepoints import Step, noise
+from perfbot.stats.changepoints import Step, relative_noise
 
 # Noise can move a step this many points away from the commit whose paired comparison found it.
 NEARBY = 2
@@ -41,7 +41,7 @@ def attribute(
     for index, pair in confirmed.items():
         after = readings[index].point.value
         if abs(pair.change) >= smallest and pair.change > -1:
-            step = Step(index, after / (1 + pair.change), after)
+            step = Step(index, after / (1 + pair.change), after, index, index)
             changes.append(_change(readings, step, higher_is_better, pair))
 
     notes, shifts = dict(conditions), {}
@@ -150,7 +150,7 @@ def drift(
     if len(values) > END_POINTS:
         # The standard error of a median is about 1.25 times that of a mean.
         terms = 1 / len(start) + 1 / len(end) + 2 * len(crossed) / END_POINTS
-        margin = DRIFT_ERRORS * 1.25 * noise(values) * math.sqrt(terms)
+        margin = DRIFT_ERRORS * 1.25 * relative_noise(values) * math.sqrt(terms)
         if abs(change) >= threshold and abs(math.log1p(change) if change > -1 else change) > margin:
             verdict = _direction(change, higher_is_better)
         elif abs(change) + margin < threshold:

@@ -1,35 +1,220 @@
-"""Finds the steps in series of measurements. The time taken is linear in their length."""
+"""Finds the steps in series of measurements, in time that is linear in their length.
 
+A hidden Markov model (levels.py) gives the chance of a jump at each point. It runs several times, and each
+pass learns the noise (noise.py) and how often the series jumps from the pass before.
+"""
+
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-Array = NDArray[np.float64]
+from perfbot.stats import levels, noise
+from perfbot.stats.noise import Array
+
+# Long series are cut into overlapping stretches, each with noise of its own.
+STRETCH = 320
+OVERLAP = 24
+# Stretches fitted at once: more would no longer fit the processor's cache.
+BATCH_POINTS = 24_000
+# Candidate levels for a stretch, and the least distance between them in standard deviations.
+LEVELS = 40
+SPACING = 0.35
+PASSES = 3
+# Before looking: this many jumps in this many points.
+PRIOR_JUMPS = 0.5
+PRIOR_POINTS = 100
+# The prior chance of a jump where the conditions of measurement changed.
+JUMP_AT_BREAK = 0.5
+# A step is reported if it is LIKELY within NEAR points of its place, or CERTAIN within FAR.
+NEAR, LIKELY = 2, 0.6
+FAR, CERTAIN = 8, 0.95
+# The most points on each side of a step that give its size.
+SIDE_POINTS = 30
+# Creep is looked for among this many steps and points on each side. It must stand out by LEAN_ERRORS standard
+# errors, and then a step on top of it by STEP_ERRORS.
+CREEP_STEPS, CREEP_POINTS = 4, 100
+LEAN_ERRORS, STEP_ERRORS = 2.5, 4.5
 
 
-class Step(NamedTuple):
-    """`index` is the first point at the new level."""
+@dataclass(frozen=True)
+class Step:
+    """`index` is the first point at the new level. Noise leaves room for any from `earliest` to `latest`."""
 
-    index: int  # type: ignore[assignment]
+    index: int
     before: float
     after: float
-
-
-def noise(values: Array) -> float:
-    return float(np.median(np.abs(np.diff(values))) / 0.954 / (np.median(np.abs(values)) or 1))
+    earliest: int
+    latest: int
 
 
 def find_steps(series: Sequence[tuple[ArrayLike, Sequence[int]]]) -> list[list[Step]]:
-    found = []
-    for values, _ in series:
-        x = np.asarray(values, float)
-        steps: list[Step] = []
-        limit = 4 * noise(x) * np.median(np.abs(x)) if len(x) > 5 else 0
-        for i in range(3, len(x) - 2):
-            a, b = x[i - 3 : i], x[i : i + 3]
-            if max(b.min() - a.max(), a.min() - b.max()) > limit:
-                steps.append(Step(i, float(np.median(a)), float(np.median(b))))
-        found.append(steps)
-    return found
+    """The steps of each series, which is its finite values and its breaks.
+
+    A break is the index of a point measured under new conditions, where a step is no surprise. Many series
+    in one call take much less time than one call for each.
+    """
+    values = [np.asarray(one, dtype=float) for one, _ in series]
+    scaled = [_relative(one) for one in values]
+    breaks = [np.isin(np.arange(len(one)), at) for one, (_, at) in zip(values, series, strict=True)]
+    chances = [np.zeros(len(one)) for one in values]
+    by_length = defaultdict(list)
+    for number, one in enumerate(scaled):
+        if len(one) > 1 and np.ptp(one) > 0:
+            for seen, kept in _stretches(len(one)):
+                by_length[(seen.stop - seen.start).bit_length()].append((number, seen, kept))
+    for bits, stretches in by_length.items():
+        size = BATCH_POINTS // min(2**bits, STRETCH)
+        for start in range(0, len(stretches), size):
+            batch = stretches[start : start + size]
+            jumps = _fit([scaled[n][seen] for n, seen, _ in batch], [breaks[n][seen] for n, seen, _ in batch])
+            for (number, seen, kept), row in zip(batch, jumps, strict=True):
+                chances[number][kept] = row[kept.start - seen.start : kept.stop - seen.start]
+    return [_steps(*one) for one in zip(values, scaled, breaks, chances, strict=True)]
+
+
+def relative_noise(values: Array) -> float:
+    """The standard deviation between neighbouring points, as a fraction of their level."""
+    return float(noise.scale_of_differences(np.diff(_relative(values))[None])[0])
+
+
+def _relative(values: Array) -> Array:
+    """A scale on which 0.01 is about one percent."""
+    if (values > 0).all():
+        return np.log(values)
+    sizes = np.abs(values[values != 0])
+    with np.errstate(over="ignore"):
+        return np.clip(values / (np.sort(sizes)[len(sizes) // 2] if len(sizes) else 1), -1e9, 1e9)
+
+
+def _stretches(length: int) -> list[tuple[slice, slice]]:
+    """What each stretch sees, and the middle part of it whose result is kept."""
+    count = 1 if length <= STRETCH else -(-length // (STRETCH - 2 * OVERLAP))
+    edges = [length * part // count for part in range(count + 1)]
+    return [
+        (slice(max(start - OVERLAP, 0), min(stop + OVERLAP, length)), slice(start, stop))
+        for start, stop in itertools.pairwise(edges)
+    ]
+
+
+def _fit(stretches: list[Array], breaks: list[NDArray[np.bool_]]) -> levels.Floats:
+    """The chance of a jump at each point of each stretch."""
+    lengths = np.array([len(one) for one in stretches])
+    present = np.arange(lengths.max()) < lengths[:, None]
+    rows, broken = np.full(present.shape, np.nan), np.zeros_like(present)
+    rows[present], broken[present] = np.concatenate(stretches), np.concatenate(breaks)
+    rows -= noise.quantile(rows, 0.5)[:, None]
+    differences = np.diff(rows)
+    # Where nearly every point is a break, only the differences across breaks can show the noise.
+    sparse = (broken.sum(1) <= lengths / 2)[:, None]
+    scale = noise.scale_of_differences(np.where(broken[:, 1:] & sparse, np.nan, differences))
+
+    grid, widths = np.zeros((2, len(rows), LEVELS))
+    for row, length in enumerate(lengths):
+        found, spacing = _candidates(rows[row, :length], broken[row, :length], SPACING * scale[row])
+        grid[row, : len(found)], widths[row, : len(found)] = found, spacing
+    used = (widths > 0).sum(1).max()
+    grid, widths = grid[:, :used], widths[:, :used]
+    # Noise finer than the candidates would make every level look wrong.
+    scale = np.maximum(scale, widths[:, 0] * 0.7)
+
+    model, jumps = noise.assumed(scale), np.full(len(rows), 2 * PRIOR_JUMPS) * (1 + lengths / PRIOR_POINTS)
+    for _ in range(PASSES):
+        rate = ((jumps + PRIOR_JUMPS) / (lengths + PRIOR_POINTS))[:, None]
+        rates = np.where(broken, JUMP_AT_BREAK, rate) * present
+        chance, level = levels.infer(rows, grid, widths, model, rates)
+        model, jumps = noise.learned(rows - level, scale), (chance * ~broken).sum(1)
+    return chance
+
+
+def _candidates(values: Array, breaks: NDArray[np.bool_], spacing: float) -> tuple[Array, float]:
+    """Levels that the values dwell near, about `spacing` apart or as close as LEVELS allows."""
+    padded = np.concatenate([values[:1], values, values[-1:]])
+    smooth = np.sort(sliding_window_view(padded, 3))[:, 1]
+    smooth = np.sort(np.concatenate([smooth, (smooth[1:] + smooth[:-1])[::4] / 2, values[breaks]]))
+    while True:
+        starts = np.flatnonzero(np.diff(np.floor(smooth / spacing), prepend=-np.inf))
+        if len(starts) <= LEVELS:
+            return np.add.reduceat(smooth, starts) / np.diff(starts, append=len(smooth)), spacing
+        spacing *= 1.2
+
+
+def _steps(values: Array, scaled: Array, breaks: NDArray[np.bool_], chances: Array) -> list[Step]:
+    places = _places(chances, breaks)
+    edges = [0, *sorted(places), len(values)]
+    steps = []
+    for number, index in enumerate(edges[1:-1], 1):
+        start, stop = edges[number - 1], edges[number + 1]
+        before = _median(values[max(start, index - SIDE_POINTS) : index])
+        after = _median(values[index : min(stop, index + SIDE_POINTS)])
+        around = edges[max(number - CREEP_STEPS, 0) : number + CREEP_STEPS + 1]
+        if before != after and (breaks[index] or not _is_creep(scaled, index, around)):
+            earliest, latest = places[index]
+            steps.append(Step(index, before, after, max(earliest, start + 1), min(latest, stop - 1)))
+    return steps
+
+
+def _places(chances: Array, breaks: NDArray[np.bool_]) -> dict[int, tuple[int, int]]:
+    """Where steps are, each with the first and last index that it could have."""
+    if chances.sum() < LIKELY:
+        return {}
+    left = chances.copy()
+    near = np.convolve(left, np.ones(2 * NEAR + 1))[NEAR:-NEAR]
+    # The likeliest single point, unless the chance is spread to one side of it.
+    score = near + 0.5 * left
+    places = {}
+    hopeful = np.flatnonzero(near > 0.25)
+    for index in hopeful[np.argsort(-score[hopeful], kind="stable")].tolist():
+        close, wide = (slice(max(index - reach, 0), index + reach + 1) for reach in (NEAR, FAR))
+        if not left[index]:
+            continue
+        if left[index] >= CERTAIN:
+            around = slice(index, index + 1)
+        elif left[close].sum() >= LIKELY:
+            around = close
+        elif left[wide].sum() >= CERTAIN:
+            around = wide
+        else:
+            continue
+        share = np.cumsum(left[around]) / left[around].sum()
+        earliest, latest = (around.start + np.searchsorted(share, [0.05, 0.95])).tolist()
+        left[around] = 0
+        # One point at a new level is a spike until another follows, unless new conditions explain it.
+        if breaks[index] or 1 < index < len(chances) - 1:
+            places[index] = min(earliest, index), max(latest, index)
+    return places
+
+
+def _is_creep(scaled: Array, index: int, edges: list[int]) -> bool:
+    """Whether a step is only a stair that the model cut into a slope. Creep is no one commit's doing.
+
+    It is if the levels nearby lean the way that it goes, and little is left of it once that is taken out.
+    """
+    edges = sorted({min(max(edge, index - CREEP_POINTS), index + CREEP_POINTS) for edge in edges})
+    parts = [scaled[start:stop] for start, stop in itertools.pairwise(edges)]
+    medians = [_median(part) for part in parts]
+    residuals = np.concatenate([part - middle for part, middle in zip(parts, medians, strict=True)])
+    offsets = np.concatenate([np.arange(len(part)) - (len(part) - 1) / 2 for part in parts])
+    sigma, leverage = 1.4826 * _median(np.abs(residuals)), offsets @ offsets
+    if not sigma or not leverage:
+        return False
+    residuals = np.clip(residuals, -2.5 * sigma, 2.5 * sigma)
+    slope = residuals @ offsets / leverage
+    sigma = (residuals - slope * offsets).std()
+    after = edges.index(index)
+    size, sides = medians[after] - medians[after - 1], np.array([len(parts[after - 1]), len(parts[after])])
+    distance = sides.sum() / 2
+    rest = (size - slope * distance) * np.sign(size)
+    error = sigma * np.sqrt((1 / sides).sum() + distance**2 / leverage)
+    leans = slope * np.sign(size) * np.sqrt(leverage) > LEAN_ERRORS * sigma
+    return bool(leans and rest < max(STEP_ERRORS * error, abs(size) / 4))
+
+
+def _median(values: Array) -> float:
+    """numpy's own takes ten times as long on a few values."""
+    ordered = np.sort(values)
+    return float(ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2)
