@@ -1,0 +1,81 @@
+"""Other tools' units, as perfbot's."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+from msgspec import Struct
+
+
+class Unit(Struct, frozen=True, gc=False):
+    metric: str
+    name: str
+    higher_is_better: bool = False
+    # A fraction, because 12.3 / 1000 is nearer to 0.0123 than 12.3 * 0.001 is.
+    times: float = 1
+    over: float = 1
+    signed: bool = False
+
+    def convert(self, value: float) -> float:
+        return value * self.times / self.over
+
+
+def _spellings(table: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+    return {name: fraction for names, fraction in table.items() for name in names.split()}
+
+
+TIMES = _spellings(
+    {
+        "ps psec picosecond picoseconds": (1, 1e12),
+        "ns nsec nsecs nanos nanosecond nanoseconds": (1, 1e9),
+        "us μs usec μsec usecs micros microsecond microseconds": (1, 1e6),
+        "ms msec msecs millis millisecond milliseconds": (1, 1e3),
+        "s sec secs second seconds": (1, 1),
+        "min mins minute minutes": (60, 1),
+        "h hr hrs hour hours": (3600, 1),
+    }
+)
+SIZES = _spellings(
+    {
+        "b byte bytes": (1, 1),
+        "kb kbyte kbytes kilobyte kilobytes": (1e3, 1),
+        "mb mbyte mbytes megabyte megabytes": (1e6, 1),
+        "gb gbyte gbytes gigabyte gigabytes": (1e9, 1),
+        "tb terabyte terabytes": (1e12, 1),
+        "kib kibibyte kibibytes": (2**10, 1),
+        "mib mebibyte mebibytes": (2**20, 1),
+        "gib gibibyte gibibytes": (2**30, 1),
+        "tib tebibyte tebibytes": (2**40, 1),
+    }
+)
+ENERGIES = _spellings(
+    {"mj": (1, 1e3), "j joule joules": (1, 1), "kj": (1e3, 1), "wh": (3600, 1), "kwh": (3.6e6, 1)}
+)
+# Rates whose names do not show it.
+RATES = re.compile(r"[kmgt]?(hz|flops|bps|iops)|fps|qps|rps|tps|ops|tops|rpm")
+TIME_PER = {"token": "per_token_latency", "tok": "per_token_latency", "step": "step_latency"}
+
+
+@lru_cache(maxsize=1024)
+def parse_unit(text: str) -> Unit:
+    """A unit that is not known keeps its name and its values, under the metric `value`."""
+    # NFKC makes the micro sign a Greek mu.
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    top, *rest = (part.strip() for part in re.split(r"/|[ _]per[ _]", text, maxsplit=1, flags=re.IGNORECASE))
+    what, per = top.lower().rstrip("."), rest[0].lower().rstrip(".") if rest else ""
+    if per in TIMES and what not in TIMES:
+        seconds, over = TIMES[per]
+        # Letter case tells MB/s from Mb/s, but nothing in tokens/s.
+        counted = top if re.fullmatch(r"[kmgt]?i?b", what) else what
+        return Unit("throughput", f"{counted or 1}/s", True, over, seconds)
+    if what in TIMES:
+        return Unit(TIME_PER.get(per, "latency"), "s", False, *TIMES[what])
+    if what in SIZES:
+        return Unit("memory" if per else "peak_memory", "bytes", False, *SIZES[what])
+    if what in ENERGIES:
+        return Unit("energy", "J", False, *ENERGIES[what])
+    if per in ENERGIES:
+        return Unit("efficiency", text, True)
+    if not per and RATES.fullmatch(what):
+        return Unit("throughput", what, True)
+    return Unit("value", text, signed=True)
