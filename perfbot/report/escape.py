@@ -11,7 +11,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LINE_BREAK = re.compile("\r\n|[\r\u2028\u2029]")
 # A word that neither Markdown nor GitHub gives a meaning to.
-_ORDINARY = re.compile(r"""[("']*[-+±]?[^\W_]+(?:[-_./'’=,][^\W_]+)*[)"'%×]*[.,;:!?]?|[→·]""")
+_ORDINARY = re.compile(r"""(?=.*\w)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[-+±=/.,;!?()"'’%×])+:?|[→·]""")
 _LINKED = re.compile(r"www\.|gh-\d", re.IGNORECASE)
 _LIST_NUMBER = re.compile(r"\d+[.)]")
 

@@ -78,7 +78,7 @@ def _cases(result: Comparison, history: History) -> list[str]:
     rows: list[tuple[str, ...]] = []
     heights = []
     for case in result.cases:
-        own = []
+        own: list[tuple[str, ...]] = []
         # The time of a wrong answer means nothing.
         for name, metric in [] if case.outcome in FAILURES else telling_metrics(case):
             label, base, head, change = views.compared(name, metric, likes[case.benchmark, name])

@@ -188,9 +188,14 @@ def gaps(merged: Merged) -> list[str]:
     if merged.comparison.interrupted:
         found.append("The comparison was interrupted, so some cases may have no result. Run it again.")
     if (least := merged.comparison.least_budget) is not None:
-        seconds = math.ceil(min(least, 1e9))
-        found.append(f"The budget did not cover the least number of rounds. Use --budget {seconds} or more.")
+        found.append(
+            f"The budget did not cover the least number of rounds. Use --budget {_budget(least)} or more."
+        )
     return found
+
+
+def _budget(seconds: float) -> str:
+    return str(math.ceil(min(max(seconds, 1), 1e9)))
 
 
 def notes(result: Comparison | Run) -> list[str]:
@@ -253,7 +258,7 @@ def _command(comparison: Comparison, case: CaseComparison, digits: int) -> str:
     if comparison.threshold != 2.0:
         words += ["--threshold", f"{comparison.threshold:g}"]
     if case.outcome == "inconclusive" and case.budget_needed and comparison.budget:
-        words += ["--budget", str(math.ceil(min(comparison.budget + case.budget_needed, 1e9)))]
+        words += ["--budget", _budget(comparison.budget + case.budget_needed)]
     return shlex.join(words)
 
 

@@ -15,7 +15,6 @@ def command(files: tuple[Path, ...], output_format: str, template: Path | None) 
     Several files make one report: shards are joined, and each machine gets a section.
     The Markdown report is the pull request's comment.
     """
-    import logging
     import os
     import sys
 
@@ -37,10 +36,7 @@ def command(files: tuple[Path, ...], output_format: str, template: Path | None) 
     if output_format != "json" and (root / ".perfbot" / "runs").is_dir():
         from perfbot.history import recent
 
-        try:
-            history = recent(root, comparisons)
-        except PerfbotError as error:
-            logging.getLogger(__name__).warning("The report shows no history. %s", error)
+        history = recent(root, comparisons)
     color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     click.echo(render(comparisons, output_format, template=template, history=history, color=color))
     sys.exit(merge.exit_status(merge.merge(comparisons)))

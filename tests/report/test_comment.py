@@ -1,0 +1,219 @@
+import shlex
+
+import pytest
+
+from perfbot.errors import PerfbotError
+from perfbot.records import AgainstEager, Cause, MetricComparison
+from perfbot.report import headline, render
+from perfbot.report.markdown import comment
+from tests.report.builders import BASE, HEAD, Page, case, comparison, metric
+
+MEMORY_ROSE = {"latency": metric("unchanged"), "peak_memory": metric("regressed", 0.3, 2**29, "bytes")}
+
+
+@pytest.mark.parametrize(
+    ("cases", "fields", "expected"),
+    [
+        ([case("a"), case("b")], {}, "No action needed: 2 cases unchanged"),
+        ([case("a"), case("b", "improved")], {}, "No action needed: b is 20% faster"),
+        (
+            [case("a", "regressed", 0.05), case("b", "regressed", 0.4), case("c", "improved", -0.9)],
+            {},
+            "Action needed: b is 40% slower (and 1 more)",
+        ),
+        ([case("a", "regressed", metrics=MEMORY_ROSE)], {}, "Action needed: a uses 30% more peak memory"),
+        (
+            [case("a", "regressed"), case("b", "wrong_output")],
+            {},
+            "Action needed: b gave wrong output; a is 12% slower",
+        ),
+        ([case("a"), case("b", "inconclusive")], {}, "Inconclusive: 1 of 2 cases could not be settled"),
+        ([case("a"), case("b", "removed")], {}, "Check that this is intended: b was removed"),
+        ([case("a", "skipped"), case("b", "new")], {}, "Nothing was compared: 1 new, 1 skipped"),
+        ([], {}, "Nothing was compared: there are no cases"),
+        ([case("a")], {"interrupted": True}, "Incomplete: the comparison was interrupted"),
+        ([case("a")], {"shard": (1, 2)}, "Incomplete: shard 2 of 2 is missing"),
+        ([case("a")], {"least_budget": 45}, "Incomplete: the budget is too small; it takes at least 45 s"),
+    ],
+)
+def test_the_headline_is_the_same_everywhere(cases, fields, expected):
+    results = [comparison(*cases, **fields)]
+    assert headline(results) == expected
+    assert render(results, "text").splitlines()[-1] == expected
+    assert Page(comment(results)).visible_lines[0].endswith(expected)
+
+
+def test_the_headline_fits_a_commit_status_and_keeps_its_numbers():
+    text = headline([comparison(case("x" * 500, "regressed"), case("y" * 500, "failed"))])
+    assert len(text) <= 140
+    assert "failed" in text and text.endswith("is 12% slower")
+
+
+def test_a_clean_comment_has_three_visible_lines():
+    page = Page(comment([comparison(*(case(f"case{n}") for n in range(30)), libraries={"torch": "2.13.0"})]))
+    assert len(page.visible_lines) == 3
+    assert len(page.rows) == 31
+    for fact in (BASE[:10], HEAD[:10], "torch 2.13.0", "8 rounds", "threshold 2%", "99% confidence"):
+        assert fact in page.visible_lines[-1]
+
+
+def test_a_problem_never_reads_as_clean():
+    for results in ([comparison(case("a"))], []):
+        lines = Page(comment(results, problems=["Job 2 crashed."], notices=["Outdated."])).visible_lines
+        assert "Incomplete" in lines[0]
+        assert lines[1:3] == ["Missing: Job 2 crashed.", "Outdated."]
+
+
+def test_changed_rows_come_worst_first_with_the_metric_that_changed():
+    results = comparison(
+        case("fast", "improved"),
+        case("slow", "regressed"),
+        case("fat", "regressed", metrics=MEMORY_ROSE),
+    )
+    history = {("box", "slow", "latency"): [1, 1, 2], ("other", "fast", "latency"): [2, 1]}
+    assert Page(comment([results], history=history)).rows[1:4] == [
+        ["fat", "peak memory", "512 MiB", "666 MiB", "30% more (28% to 32%)", ""],
+        ["slow", "latency", "100 ms", "112 ms", "12% slower (10% to 14%)", "▁▁█"],
+        ["fast", "latency", "100 ms", "80.0 ms", "20% faster (18% to 22%)", ""],
+    ]
+
+
+@pytest.mark.parametrize("output_format", ["text", "markdown"])
+def test_what_the_reader_must_know_is_not_folded(output_format):
+    results = comparison(
+        case("noisy", "inconclusive", budget_needed=90, warnings=("The load was high.",)),
+        case("boom", "failed", side="head", reason="ValueError: no"),
+        case("fresh", "new", reason="base lacks it"),
+        case("gone", "removed", reason="head deleted it"),
+        dirty=True,
+        least_budget=30.2,
+        edited_benchmarks=("benchmarks/a.py",),
+        libraries={"transformers": "4.54.1"},
+        base_libraries={"transformers": "4.54.0"},
+    )
+    report = render([results], output_format)
+    visible = Page(report).visible if output_format == "markdown" else report
+    assert "unchanged" not in report.lower()
+    for fact in (
+        *("inconclusive (0.5% faster to 3.5% slower)", "about 90 s more budget", "--budget 31"),
+        *("The load was high.", "ailed on head", "ValueError: no", "base lacks it", "head deleted it"),
+        *("uncommitted changes", "benchmarks/a.py", "transformers 4.54.0 → 4.54.1"),
+    ):
+        assert fact in visible
+
+
+def test_causes_link_to_the_projects_own_lines():
+    causes = (
+        Cause(name="pad", file="src/a b).py", line=7, share=0.8, in_repository=True, touched=True),
+        Cause(name="cat", file="torch/x.py", line=3, share=0.1),
+        Cause(name="up", file="../../../x", line=3, share=0.1, in_repository=True),
+    )
+    page = Page(comment([comparison(case("a", "regressed", causes=causes))], repository_url="https://h/o/r/"))
+    assert "80% in pad at src/a b).py:7: changed in this diff" in page.rows[1][0]
+    assert [url for url in page.links if "/commit/" not in url] == [
+        f"https://h/o/r/blob/{HEAD}/src/a%20b%29.py#L7"
+    ]
+
+
+def test_the_command_that_reproduces_it_survives_a_shell():
+    name = "f[text='$(rm x)'; a b]"
+    text = comment([comparison(case(name, "regressed"), overrides={"new_tokens": 8}, threshold=1.0)])
+    command = next(line for line in text.splitlines() if line.startswith("perfbot compare"))
+    assert shlex.split(command)[2:] == [
+        *(BASE, HEAD, "--no-merge-base", "-k", name),
+        *("--set", "new_tokens=8", "--threshold", "1"),
+    ]
+    assert "/perfbot accept" in text
+
+
+def test_variants_and_compile_time_have_folded_tables_of_their_own():
+    compile_time = MetricComparison(unit="s", base=20.0, head=30.0, change=0.5)
+    compiled = case(
+        "M[compiled]",
+        benchmark="M",
+        variant="compiled",
+        metrics={"latency": metric("unchanged", 0.0, 0.05), "compile_time": compile_time},
+        against_eager=AgainstEager(speedup=2.0, interval=(1.9, 2.1), output_distance=1e-6),
+        proof={"graph_breaks": 2},
+        base_proof={"graph_breaks": 0},
+    )
+    page = Page(comment([comparison(compiled, case("M[eager]", benchmark="M", variant="eager"))]))
+    assert [
+        "M[compiled]",
+        "50.0 ms",
+        "2.00× (1.90× to 2.10×)",
+        "30.0 s",
+        "1e-06",
+        "graph_breaks=2",
+    ] in page.rows
+    assert page.rows[-2][1:] == [
+        "compile time",
+        "20.0 s",
+        "30.0 s",
+        "no verdict (50% longer, too few samples)",
+    ]
+    assert "graph breaks: 0 → 2" in page.visible
+    assert "2.00×" not in page.visible
+
+
+def test_2000_changes_fit_with_the_worst_first():
+    cases = [case(f"日本語[n={n}]", "regressed", 0.05 + n / 1000) for n in range(2000)]
+    text = comment([comparison(*cases)], rest_url="https://h/run/1")
+    page = Page(text)
+    assert 55_000 < len(text.encode()) <= 60_000
+    names = [row[0] for row in page.rows if row[0] != "Case"]
+    assert names == [f"日本語[n={1999 - n}]" for n in range(len(names))]
+    assert f"{2000 - len(names):,} more in the full report" in page.visible
+    assert page.links == ["https://h/run/1"]
+    assert "99% confidence" in page.visible_lines[-1]
+
+
+def test_huge_errors_keep_their_ends_and_leave_room_for_regressions():
+    reason = f"Traceback\n{'`x' * 500_000}\nValueError: the cause"
+    cases = [case(f"boom{n}", "failed", reason=reason) for n in range(200)]
+    text = comment([comparison(*cases, case("slow", "regressed"), warnings=("w" * 2**20,))])
+    assert len(text) <= 60_000
+    assert "ValueError: the cause" in text
+    assert Page(text).rows[1][0] == "slow"
+
+
+@pytest.mark.parametrize("limit", [10, 80, 300, 1000, 3000])
+def test_any_limit_is_kept(limit):
+    results = [comparison(*(case(f"c{n}", "regressed") for n in range(99)), machine=name) for name in "ab"]
+    text = comment(results, limit=limit)
+    assert len(text.encode()) <= limit
+    assert "Action" in text
+
+
+def test_a_template_extends_the_default_even_under_its_name(tmp_path):
+    template = tmp_path / "comment.md.j2"
+    template.write_text(
+        '{% extends "comment.md.j2" %}'
+        "{% block footer %}Ask {{ section.comparison.machine.name | code }}.{% endblock %}"
+    )
+    lines = Page(comment([comparison(case("a"))], template=template)).visible_lines
+    assert "No action needed" in lines[0]
+    assert lines[-1] == "Ask box."
+
+
+def test_a_template_that_cannot_fit_gives_way_to_the_default(tmp_path):
+    (tmp_path / "t").write_text("{{ 'x' * 70000 }}")
+    assert "too long" in comment([comparison(case("a"))], template=tmp_path / "t")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("\n{% if %}", "line 2"),
+        ("\n\n{{ headlin }}", "line 3: 'headlin' is undefined"),
+        ("{{ 1 / 0 }}", "division by zero"),
+        ("{{ headline.__class__.__mro__ }}", "unsafe"),
+        ('{% include "../pyproject.toml" %}', "there is no template"),
+        (None, "Cannot read the template"),
+    ],
+)
+def test_a_bad_template_is_explained(tmp_path, source, message):
+    if source:
+        (tmp_path / "t").write_text(source)
+    with pytest.raises(PerfbotError, match=message):
+        comment([comparison(case("a"))], template=tmp_path / "t")
