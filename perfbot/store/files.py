@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -9,6 +11,9 @@ import msgspec
 from perfbot import records
 from perfbot.clock import timestamp
 from perfbot.records import Run
+
+# Past this many files, flushing the whole disk once is quicker than flushing each.
+FLUSHED_SINGLY = 256
 
 
 def new_run_id() -> str:
@@ -30,18 +35,35 @@ class RunFiles:
         return records.read(self.path(run_id), Run)
 
     def write(self, run: Run) -> bool:
-        """Writes the file whole or not at all. Returns False, and changes nothing, if the id is taken."""
-        path = self.path(msgspec.convert(run.id, records.RunId))
-        if path.exists():
-            return False
-        self.folder.mkdir(parents=True, exist_ok=True)
-        draft = self.folder / f".{secrets.token_hex(8)}.draft"
+        return bool(self.write_all([run]))
+
+    def write_all(self, runs: Iterable[Run]) -> list[str]:
+        """Writes each file whole or not at all, and returns the ids that were not taken.
+
+        No run appears until all are on disk. The caller holds the store's lock.
+        """
+        drafts = self.folder.with_name("drafts")
+        # A process that was killed may have left some.
+        shutil.rmtree(drafts, ignore_errors=True)
+        drafts.mkdir(parents=True)
+        written: dict[str, None] = {}
         try:
-            with draft.open("wb") as file:
-                file.write(msgspec.json.encode(run))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(path)
+            for run in runs:
+                name = f"{msgspec.convert(run.id, records.RunId)}.json"
+                if run.id in written or os.path.exists(f"{self.folder}/{name}"):
+                    continue
+                written[run.id] = None
+                with open(f"{drafts}/{name}", "wb") as file:
+                    file.write(msgspec.json.encode(run))
+                    if len(written) <= FLUSHED_SINGLY:
+                        file.flush()
+                        os.fsync(file.fileno())
+            if len(written) > FLUSHED_SINGLY:
+                os.sync()
+            if written:
+                self.folder.mkdir(exist_ok=True)
+            for run_id in written:
+                os.rename(f"{drafts}/{run_id}.json", f"{self.folder}/{run_id}.json")
         finally:
-            draft.unlink(missing_ok=True)
-        return True
+            shutil.rmtree(drafts, ignore_errors=True)
+        return list(written)

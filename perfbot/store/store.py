@@ -30,7 +30,7 @@ class Store:
     def add(self, runs: Iterable[Run]) -> list[str]:
         """Stores and indexes runs, and returns the ids of those that were not there before."""
         with self.writing():
-            added = [run.id for run in runs if self.files.write(run)]
+            added = self.files.write_all(runs)
         self.refresh()
         return added
 

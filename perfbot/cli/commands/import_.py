@@ -38,8 +38,8 @@ def command(paths: tuple[Path, ...], output_format: str, **choices: Any) -> None
     import logging
 
     from perfbot.git import Repository
+    from perfbot.report.imported import render
     from perfbot.store.importers import Options, import_paths
-    from perfbot.store.importers.summary import render
 
     summary = import_paths(Repository.find(), paths, Options(**choices))
     for warning in summary.warnings:

@@ -19,7 +19,7 @@ def import_paths(repository: Repository, paths: Iterable[Path], options: Options
     readings = [reading for path in paths for reading in sources.read_path(path, options)]
     lacking = commits.settle(repository, readings, default)
     if not any(reading.batches for reading in readings):
-        causes = "".join(f" Left out: {one.describe()}." for one in summary.left_out(readings)[:5])
+        causes = "".join(f" Left out {one.reason}: {one.count:,}." for one in summary.left_out(readings)[:5])
         raise PerfbotError(f"Found no result to import.{causes} Check that these are the right files.")
     store = Store(repository.root)
     store.add(merge.new_runs(store.files, readings))

@@ -87,6 +87,11 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     added: int = 0
 
+    @property
+    def name(self) -> str:
+        """The path, fit for a message."""
+        return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(self.path))
+
     def leave_out(self, reason: str, example: str, count: int = 1) -> None:
         """`reason` is a plural phrase, such as "rows without a value"."""
         self.left_out[reason] += count
@@ -112,6 +117,16 @@ class Reading:
             self.batches.append(batch)
         converted = _convert(statistics, unit) if statistics else None
         batch.points.append(Point(series, unit.convert(value), converted, definition, rounded_to))
+
+
+def describe(samples: list[float]) -> dict[str, Any]:
+    """The statistics of raw samples; none if any of them is not a measurement."""
+    # numpy takes longer to load than most imports take.
+    from perfbot.stats.summary import summarise
+
+    if not samples or not all(abs(sample) < MAX_VALUE for sample in samples):
+        return {}
+    return summarise(samples) if len(samples) > 1 else {"value": samples[0]}
 
 
 def _convert(statistics: dict[str, Any], unit: Unit) -> dict[str, Any]:

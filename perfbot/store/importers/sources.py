@@ -77,7 +77,7 @@ def _read(path: Path, options: Options, *, named: bool) -> Reading:
 
 
 def refusal(reading: Reading, problem: str) -> PerfbotError:
-    return PerfbotError(f"{reading.path}: {problem} Nothing was imported.")
+    return PerfbotError(f"{reading.name}: {problem} Nothing was imported.")
 
 
 def _excuse(document: Document) -> str | None:

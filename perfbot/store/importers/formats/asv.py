@@ -10,10 +10,9 @@ from typing import Any
 from msgspec import Struct
 
 from perfbot.records import Machine
-from perfbot.stats.summary import summarise
 from perfbot.store.importers.dates import from_milliseconds
 from perfbot.store.importers.document import Document, neighbour, shaped
-from perfbot.store.importers.model import MAX_VALUE, Batch, Reading, Unreadable, quote, series_of
+from perfbot.store.importers.model import Batch, Reading, Unreadable, describe, quote, series_of
 from perfbot.store.importers.units import parse_unit
 
 NAME = "asv"
@@ -156,10 +155,8 @@ def _literal(text: str) -> Any:
 
 
 def _statistics(samples: Any) -> dict[str, float] | None:
-    usable = isinstance(samples, list) and len(samples) > 1
-    if usable and all(isinstance(one, (int, float)) and abs(one) < MAX_VALUE for one in samples):
-        return summarise(samples)
-    return None
+    usable = isinstance(samples, list) and all(isinstance(one, (int, float)) for one in samples)
+    return describe(samples) if usable else None
 
 
 def _neighbour(path: Path) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from typing import Any
 from msgspec import Struct, field
 
 from perfbot.records import Machine
-from perfbot.stats.summary import summarise
 from perfbot.store.importers.dates import parse_moment
 from perfbot.store.importers.document import Document, shaped
 from perfbot.store.importers.model import (
@@ -18,6 +17,7 @@ from perfbot.store.importers.model import (
     Batch,
     Reading,
     Unreadable,
+    describe,
     quote,
     series_of,
 )
@@ -34,6 +34,7 @@ class Row(Struct):
     run_type: str | None = None
     aggregate_name: str | None = None
     real_time: float | None = None
+    cpu_time: float | None = None
     time_unit: str = "ns"
     error_occurred: bool = False
     skipped: bool = False
@@ -86,6 +87,8 @@ def read(document: Document, reading: Reading) -> None:
         if value is not None:
             series = series_of(name, parse_unit("s"), {"executable": program} if program else {})
             reading.add(batch, series, value, statistics)
+            if rows[0][1].cpu_time is not None:
+                reading.leave_out("CPU times, with any counters (the result is real_time)", name)
 
 
 def _combine(reading: Reading, rows: list[tuple[str | None, Row]]) -> tuple[float | None, dict[str, Any]]:
@@ -97,10 +100,7 @@ def _combine(reading: Reading, rows: list[tuple[str | None, Row]]) -> tuple[floa
     for aggregate, row in rows:
         if aggregate and (repetitions or aggregate not in (chosen, "mean", "stddev")):
             reading.leave_out("aggregate rows, which only summarise repetitions", row.name)
-    if len(repetitions) == 1:
-        return repetitions[0], {}
-    if repetitions:
-        statistics = summarise(repetitions)
+    if statistics := describe(repetitions):
         return statistics["value"], statistics
     return aggregates.get(chosen), {"mean": aggregates.get("mean"), "stdev": aggregates.get("stddev")}
 
