@@ -155,6 +155,9 @@ def test_a_dark_phone(visit, dashboard):
     phone = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
     page = visit(dashboard, color_scheme="dark", **phone)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    expect(page.locator("body")).to_have_css("background-color", "rgb(15, 18, 23)")
+    page.get_by_role("button", name="Light").tap()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
     page.locator("#regressions .row").first.tap()
     box = page.locator(".u-over").bounding_box()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -163,9 +166,6 @@ def test_a_dark_phone(visit, dashboard):
         points = [{"x": box["x"] + x, "y": box["y"] + 50}] if x else []
         touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
     expect(page.get_by_role("button", name="All")).to_be_enabled()
-    expect(page.locator("body")).to_have_css("background-color", "rgb(15, 18, 23)")
-    page.get_by_role("button", name="Light").tap()
-    expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
 
 
 @pytest.mark.skipif(not REAL.exists(), reason="the imported samples are absent")
