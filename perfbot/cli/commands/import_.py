@@ -35,12 +35,15 @@ def command(paths: tuple[Path, ...], output_format: str, **choices: Any) -> None
     transformers' benchmark_v2, and CSV with the columns commit,date,benchmark,value,unit. The format is
     detected. Only results that the store lacks are added, and nothing is if any file is broken.
     """
+    import gc
     import logging
 
     from perfbot.git import Repository
     from perfbot.report.imported import render
     from perfbot.store.importers import Options, import_paths
 
+    # The collector would walk a million results again and again, and they hold no cycles.
+    gc.disable()
     summary = import_paths(Repository.find(), paths, Options(**choices))
     for warning in summary.warnings:
         logging.getLogger(__name__).warning("%s", warning)

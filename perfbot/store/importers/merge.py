@@ -116,7 +116,8 @@ def _known(held: dict[Key, list[Held]], batches: list[Batch]) -> set[int]:
                 known.add(id(point))
             else:
                 rest.append((batch, point, candidates))
-    for batch, point, candidates in rest:
+    # In order of time, so that an early result's only match is not taken by a later one.
+    for batch, point, candidates in sorted(rest, key=lambda one: one[0].measured_at or 0):
         at = bisect_left(candidates, (point.value, batch.measured_at or 0))
         nearby = range(max(at - NEIGHBOURS, 0), min(at + NEIGHBOURS, len(candidates)))
         for index in sorted(nearby, key=lambda index: abs(candidates[index][0] - point.value)):

@@ -8,7 +8,7 @@ from perfbot.store.importers.model import quote
 MISSING = {"", "-", "--", "–", "—", "na", "n/a", "nan", "-nan", "null", "none", "inf", "-inf", "infinity"}
 MISSING |= {"failed", "skipped", "error", "timeout", "oom"}
 MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-TIDY = str.maketrans({"−": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "'": " ", "’": " "})
+TIDY = str.maketrans({"−": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "'": " ", "’": " ", "．": "."})
 
 
 def _pattern(decimal: str, group: str) -> re.Pattern[str]:
@@ -36,6 +36,11 @@ def mark_shown(text: str) -> str | None:
     if len(fitting) == 2 and "e" in text.lower() and ("." in text) != ("," in text):
         return "point" if "." in text else "comma"
     return fitting[0] if len(fitting) == 1 else None
+
+
+def whole_or_text(text: str) -> int | str:
+    """A parameter. Only a plain whole number becomes one, so that 3.10 stays apart from 3.1."""
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
 
 
 def parse_number(text: str, mark: str | None) -> float | None:

@@ -73,11 +73,18 @@ class Table:
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
+                last = self.header_line + reader.line_num
+                if last > line and self._swallows_rows(cells):
+                    raise csv.Error("a cell runs over the rows below it")
                 if any(cells):
                     yield line, cells
-                line = self.header_line + reader.line_num + 1
+                line = last + 1
         except csv.Error as error:
             raise Unreadable(f"line {line}: {error}. Look there for a quote that is not closed.") from None
+
+    def _swallows_rows(self, cells: list[str]) -> bool:
+        further = (line for cell in cells for line in cell.splitlines()[1:])
+        return any(line.count(self.separator) >= len(self.header) - 1 for line in further)
 
     def repeats_header(self, row: list[str]) -> bool:
         return _columns(row) == self.columns

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from perfbot.records import Machine
 from perfbot.store.importers.dates import from_milliseconds
 from perfbot.store.importers.document import Document, neighbour, shaped
 from perfbot.store.importers.model import Batch, Reading, Unreadable, describe, quote, series_of
+from perfbot.store.importers.numbers import whole_or_text
 from perfbot.store.importers.units import parse_unit
 
 NAME = "asv"
@@ -102,7 +104,7 @@ def _add(reading: Reading, batch: Batch, data: Data, name: str, row: Row, descri
     unit = parse_unit(description.unit or UNITS.get(kind, "unit"))
     # mem_ measures an object's size, not a peak.
     metric = "memory" if description.type == "memory" or kind == "mem" else None
-    axes = row.params or []
+    axes = [_labels(axis) for axis in row.params or []]
     values = row.result if isinstance(row.result, list) else [row.result]
     if row.result is None:
         axes = []
@@ -113,8 +115,7 @@ def _add(reading: Reading, batch: Batch, data: Data, name: str, row: Row, descri
         names = [f"param{number + 1}" for number in range(len(axes))]
     environment = _environment(data)
     samples = row.samples if isinstance(row.samples, list) and len(row.samples) == len(values) else None
-    for index, (combination, value) in enumerate(zip(itertools.product(*axes), values, strict=True)):
-        labels = [re.sub(r" at 0x[0-9a-fA-F]+>", ">", str(one)) for one in combination]
+    for index, (labels, value) in enumerate(zip(itertools.product(*axes), values, strict=True)):
         params = {key: _literal(label) for key, label in zip(names, labels, strict=True)}
         # The id has no parameter names, so that it stays the same with or without benchmarks.json.
         series = series_of(
@@ -146,12 +147,17 @@ def _environment(data: Data) -> str:
     return "-".join([f"py{python}", *(f"{key}{value}" for key, value in chosen if value is not None)])
 
 
+def _labels(axis: list[Any]) -> list[str]:
+    """An object's address changes from run to run. Without it, only its place tells it from the next."""
+    labels = [re.sub(r" at 0x[0-9a-fA-F]+>", ">", str(one)) for one in axis]
+    repeats = Counter(labels)
+    return [f"{label} ({place})" if repeats[label] > 1 else label for place, label in enumerate(labels)]
+
+
 def _literal(text: str) -> Any:
     """asv keeps each parameter's repr."""
-    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
-        return int(text)
     quoted = re.fullmatch(r"'([^'\\]*)'", text)
-    return quoted[1] if quoted else text
+    return quoted[1] if quoted else whole_or_text(text)
 
 
 def _statistics(samples: Any) -> dict[str, float] | None:

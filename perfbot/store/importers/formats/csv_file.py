@@ -1,8 +1,8 @@
 """CSV with the columns commit,date,benchmark,value,unit, as a script or a spreadsheet saves it."""
 
-import json
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -13,12 +13,13 @@ from perfbot.store.importers import model
 from perfbot.store.importers.dates import AmbiguousDate, order_shown, parse_date
 from perfbot.store.importers.document import Document
 from perfbot.store.importers.model import Batch, Reading, Series, Unreadable, quote, series_of
-from perfbot.store.importers.numbers import AmbiguousNumber, mark_shown, parse_number
+from perfbot.store.importers.numbers import AmbiguousNumber, mark_shown, parse_number, whole_or_text
 from perfbot.store.importers.table import BRACKETED, COLUMNS, Table, plain
 from perfbot.store.importers.units import parse_unit
 
 NAME = "csv"
 DAY = 86400
+MOST_BRACKETS = 50
 # The decimal mark that goes with a separator, where no value shows which it is.
 USUAL_MARK = {(",", "."): "point", (";", ","): "comma"}
 TRUTH = {"": None, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -26,7 +27,9 @@ SUMS = {"total", "totals", "sum", "subtotal", "grandtotal", "average", "mean"}
 
 
 def recognises(document: Document) -> bool:
-    return not document.json and Table.find(document.text) is not None
+    # A title may start with a square bracket, but what starts with a brace is JSON that was cut short.
+    is_json = document.json or (document.json_fault and not document.text.lstrip().startswith("["))
+    return not is_json and Table.find(document.text) is not None
 
 
 def read(document: Document, reading: Reading) -> None:
@@ -77,11 +80,14 @@ class _Rows:
         self.needed = max(columns[name] for name in ("commit", "benchmark", "value") if name in columns) + 1
         # A column that the file lacks reads as the empty cell that is added to each row.
         self.positions = [columns.get(name, -1) for name in COLUMNS]
-        self.order = options.date_order or self._convention("date", order_shown)
         self.mark = options.decimal or self._convention("value", mark_shown)
         self.dates: dict[str, int] = {}
         self.series: dict[tuple[str, ...], Series] = {}
         self.batches: dict[tuple[str, int | None, str, str], Batch] = {}
+
+    @cached_property
+    def order(self) -> str | None:
+        return self.reading.options.date_order or self._convention("date", order_shown)
 
     def add(self, line: int, row: list[str]) -> None:
         if len(row) < self.needed or any(row[self.width :]):
@@ -95,10 +101,12 @@ class _Rows:
         value = parse_number(text, mark)
         if value is None and name:
             return self.reading.leave_out("rows without a value", f"line {line}")
+        if not commit and "commit" in self.table.columns and plain(name) in SUMS:
+            raise ValueError("it is a total")
         key = (name, unit, metric, variant, params, higher, *[cells[at] for at in self.param_positions])
         series = self.series.get(key) or self.series.setdefault(key, self._series(*key))
         if date and date not in self.dates:
-            self.dates[date] = parse_date(date, self.order)
+            self.dates[date] = parse_date(date, None if date[:4].isdigit() else self.order)
         batch = self._batch(line, commit, self.dates.get(date), machine, branch)
         # A spreadsheet keeps five digits or more, but only three in scientific notation.
         self.reading.add(batch, series, value, rounded_to=3 if "E" in text else 5)
@@ -139,25 +147,33 @@ class _Rows:
         if not name:
             raise ValueError("it has no benchmark name")
         if not (unit or self.unit):
-            raise Unreadable("it has no unit. Fill it in, or pass --unit.")
-        if "\n" in unit or "\r" in unit:
-            raise ValueError("a quote that is not closed runs over the next lines")
+            raise ValueError("it has no unit (--unit gives one to such rows)")
+        if not unit.replace("\xa0", " ").isprintable():
+            raise ValueError(f"the unit {quote(unit)} holds a control character")
         if higher.lower() not in TRUTH:
             raise ValueError(f"higher_is_better is {quote(higher)}, not true or false")
+        if params.count("[") + params.count("{") > MOST_BRACKETS:
+            raise ValueError(f"params holds over {MOST_BRACKETS} lists and objects")
         try:
             values = msgspec.json.decode(params, type=dict[str, Any]) if params else {}
         except (msgspec.MsgspecError, RecursionError):
             raise ValueError(f'params is {quote(params)}, not JSON such as {{"batch_size": 8}}') from None
         for position, cell in zip(self.param_positions, more, strict=True):
             if cell:
-                values[self.table.header[position]] = json.loads(cell) if _is_integer(cell) else cell
+                values[self.table.header[position]] = whole_or_text(cell)
         metric = "_".join(metric.lower().split())
         direction = TRUTH[higher.lower()]
         if direction is None and metric in METRICS:
             direction = METRICS[metric].higher_is_better
+        parsed = parse_unit(unit or self.unit)
+        if direction is None and parsed.signed and not self.reading.warnings:
+            self.reading.warnings.append(
+                f"{quote(parsed.name)} is not a time, a size or a rate, so lower counts as better; "
+                "a column higher_is_better can say otherwise"
+            )
         return series_of(
             name,
-            parse_unit(unit or self.unit),
+            parsed,
             values,
             variant=variant or None,
             metric=metric,
@@ -191,11 +207,5 @@ class _Rows:
         position = self.table.columns.get(column)
         if position is None:
             return None
-        # Dates with the year first and whole numbers show nothing, and would each cost a closer look.
-        telling = re.compile(r"^(?!\d{4}-)" if column == "date" else "[.,]").search
         cells = (row[position] for _, row in self.table.rows() if len(row) > position)
-        return next((found for cell in cells if telling(cell) and (found := shown(cell))), None)
-
-
-def _is_integer(text: str) -> bool:
-    return bool(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text))
+        return next((found for cell in cells if not cell.isdigit() and (found := shown(cell))), None)
