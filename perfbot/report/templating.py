@@ -6,9 +6,10 @@ from importlib.resources import files
 from pathlib import Path
 
 import jinja2
+from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from perfbot.errors import PerfbotError
+from perfbot.errors import PerfbotError, suggest
 from perfbot.report import escape
 
 BUILT_IN = ("comment.md.j2", "run.md.j2")
@@ -23,17 +24,31 @@ def built_in(name: str) -> Callable[..., str]:
 
 def custom(path: Path) -> Callable[..., str]:
     """A function that renders the user's template. Its errors name the line."""
+    environment = _environment()
     try:
-        template = _environment().from_string(_read(path))
+        tree = environment.parse(_read(path))
+        template = environment.from_string(tree)
     except (jinja2.TemplateSyntaxError, RecursionError, SyntaxError) as error:
         raise _explain(path, error) from None
+    if tree.find(nodes.Extends):
+        # Jinja would ignore a mistyped block.
+        known = environment.get_template("comment.md.j2").blocks
+        for node in tree.body:
+            if isinstance(node, nodes.Block) and node.name not in known:
+                raise PerfbotError(
+                    f"The template {path}, line {node.lineno}: the default has no block {node.name!r}. "
+                    + suggest(node.name, known)
+                )
 
     def render(**context: object) -> str:
         try:
-            return template.render(context)
+            text = template.render(context)
         # An expression in a template can raise anything.
         except Exception as error:
             raise _explain(path, error) from None
+        if not text.strip():
+            raise PerfbotError(f"The template {path} gives an empty comment. Correct it, or use the default.")
+        return text
 
     return render
 

@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import pytest
@@ -7,6 +8,7 @@ from perfbot.records import AgainstEager, Cause, MetricComparison
 from perfbot.report import headline, render
 from perfbot.report.markdown import comment
 from tests.report.builders import BASE, HEAD, Page, case, comparison, metric
+from tests.support import ROOT
 
 MEMORY_ROSE = {"latency": metric("unchanged"), "peak_memory": metric("regressed", 0.3, 2**29, "bytes")}
 
@@ -196,6 +198,15 @@ def test_a_template_extends_the_default_even_under_its_name(tmp_path):
     assert lines[-1] == "Ask box."
 
 
+def test_the_template_in_the_docs_works(tmp_path):
+    (tmp_path / "t").write_text(
+        re.search(r"```jinja\n(.*?)```", (ROOT / "docs/reports.md").read_text(), re.S)[1]
+    )
+    lines = Page(comment([comparison(case("a", "regressed"))], template=tmp_path / "t")).visible_lines
+    assert "/perfbot accept" in lines[-3]
+    assert lines[-2] == "Profiles from box are on the team's wiki."
+
+
 def test_a_template_that_cannot_fit_gives_way_to_the_default(tmp_path):
     (tmp_path / "t").write_text("{{ 'x' * 70000 }}")
     assert "too long" in comment([comparison(case("a"))], template=tmp_path / "t")
@@ -209,6 +220,8 @@ def test_a_template_that_cannot_fit_gives_way_to_the_default(tmp_path):
         ("{{ 1 / 0 }}", "division by zero"),
         ("{{ headline.__class__.__mro__ }}", "unsafe"),
         ('{% include "../pyproject.toml" %}', "there is no template"),
+        ('{% extends "comment.md.j2" %}{% block foter %}{% endblock %}', "Did you mean 'footer'"),
+        ("\n", "empty comment"),
         (None, "Cannot read the template"),
     ],
 )
