@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from perfbot.records import FAILURES, CaseComparison, CaseResult, Cause, Comparison
-from perfbot.report import History, escape, numbers, tables, views, wording
+from perfbot.report import History, escape, numbers, reproduce, tables, views, wording
 from perfbot.report.merge import Merged
 from perfbot.report.ranking import CHANGED, telling_metrics, worst_first
 
@@ -62,7 +62,7 @@ def section(merged: Merged, history: History, repository_url: str | None, reason
     def rows(title: str, *outcomes: str) -> Listing:
         return _cases(title, worst_first(cases, *outcomes), result, history, repository_url)
 
-    command = wording.reproduce(result)
+    command = reproduce.commands(result)
     tabled = (views.variants(cases), views.batch_sizes(cases), *views.details(cases))
     folded = [
         rows("Unchanged", "unchanged"),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import click
 
 from perfbot.records import FAILURES, CaseComparison, CaseResult, Comparison, Run
-from perfbot.report import History, escape, numbers, views, wording
+from perfbot.report import History, escape, numbers, reproduce, views, wording
 from perfbot.report.merge import Merged, merge
 from perfbot.report.ranking import CHANGED, telling_metrics
 from perfbot.report.tables import text_lines
@@ -59,7 +59,7 @@ def _comparison(merged: Merged, history: History) -> list[list[str]]:
     # For a plain benchmark, memory and load time are worth a line only when they change.
     models = [case for case in result.cases if case.variant is not None]
     tables = [views.variants(result.cases), views.batch_sizes(result.cases), *views.details(models)]
-    commands = wording.reproduce(result, digits=10).splitlines()
+    commands = reproduce.commands(result, digits=10).splitlines()
     return [
         [escape.plain(context)],
         _cases(result, history),

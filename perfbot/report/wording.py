@@ -2,8 +2,6 @@
 
 import json
 import math
-import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -13,7 +11,7 @@ from perfbot.metrics import METRICS
 from perfbot.records import FAILURES, CaseComparison, CaseResult, Cause, Comparison, Machine, Run
 from perfbot.report import escape, numbers
 from perfbot.report.merge import Merged, merge
-from perfbot.report.ranking import CHANGED, rank, telling_metrics, worst_first
+from perfbot.report.ranking import CHANGED, rank, telling_metrics
 
 # GitHub's limit for the description of a commit status.
 STATUS_LENGTH = 140
@@ -148,10 +146,10 @@ def cause_place(cause: Cause) -> str:
 
 
 def pairs(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={_literal(value)}" for key, value in values.items())
+    return ", ".join(f"{key}={literal(value)}" for key, value in values.items())
 
 
-def _literal(value: Any) -> str:
+def literal(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
@@ -189,12 +187,12 @@ def gaps(merged: Merged) -> list[str]:
         found.append("The comparison was interrupted, so some cases may have no result. Run it again.")
     if (least := merged.comparison.least_budget) is not None:
         found.append(
-            f"The budget did not cover the least number of rounds. Use --budget {_budget(least)} or more."
+            f"The budget did not cover the least number of rounds. Use --budget {budget_option(least)} or more."
         )
     return found
 
 
-def _budget(seconds: float) -> str:
+def budget_option(seconds: float) -> str:
     return str(math.ceil(min(max(seconds, 1), 1e9)))
 
 
@@ -233,33 +231,6 @@ def side_effects(case: CaseComparison) -> list[str]:
     if isinstance(before, int) and isinstance(after, int) and after > before:
         found.append(f"graph breaks: {before} → {after}")
     return found
-
-
-def reproduce(comparison: Comparison, *, digits: int = 64) -> str:
-    """The shell command for the worst failure and the worst regression, or for what is unsettled."""
-    worst = [
-        *worst_first(comparison.cases, *FAILURES)[:1],
-        *worst_first(comparison.cases, "regressed")[:1],
-    ] or worst_first(comparison.cases, "inconclusive")[:1]
-    return "\n".join(_command(comparison, case, digits) for case in worst)
-
-
-def _command(comparison: Comparison, case: CaseComparison, digits: int) -> str:
-    words = ["perfbot", "compare", comparison.base[:digits]]
-    words += [] if comparison.dirty else [comparison.head[:digits]]
-    words.append("--no-merge-base")
-    # Any part of an id selects the case, so what cannot be pasted is left out. A file that could not be
-    # imported has no case to select.
-    pasteable = "".join(char if char.isprintable() else "\n" for char in case.id[:300])
-    if (keyword := max(re.split("\n|<!--", pasteable), key=len)) and not case.id.endswith(".py"):
-        words += ["-k", keyword]
-    for key, value in list(comparison.overrides.items())[:20]:
-        words += ["--set", escape.plain(f"{key}={_literal(value)}", 200)]
-    if comparison.threshold != 2.0:
-        words += ["--threshold", f"{comparison.threshold:g}"]
-    if case.outcome == "inconclusive" and case.budget_needed and comparison.budget:
-        words += ["--budget", _budget(comparison.budget + case.budget_needed)]
-    return shlex.join(words)
 
 
 def mixed_commits(merged: Sequence[Merged]) -> str:

@@ -110,7 +110,8 @@ function chartCard(group, chart, { commits, placeOf }, labels, logarithmic) {
     reset,
   );
   const meaning = [format.name, `${chart.higher_is_better ? "higher" : "lower"} is better`].filter(Boolean).join(", ");
-  const title = el("h3", {}, span("id", group.params || metricLabels.get(chart.metric)), span("muted", meaning), tools);
+  const subject = [metricLabels.get(chart.metric), group.params].filter(Boolean).join(" · ");
+  const title = el("h3", {}, span("id", subject), span("muted", meaning), tools);
   const key = el("div", { className: "legend" }, legend.map(({ control }) => control));
 
   function update(state) {

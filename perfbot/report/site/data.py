@@ -97,13 +97,12 @@ def _words(
 
 def _change(series: Series, step: ChangePoint) -> dict[str, Any]:
     like = numbers.smallest((step.before, step.after))
+    before, after = (numbers.quantity(level, series.unit, like=like) for level in (step.before, step.after))
     return {
         "commit": step.commit,
         "kind": step.verdict,
         "text": _words(series, step.change, step.verdict, step.interval) if step.change else step.verdict,
-        "levels": " → ".join(
-            numbers.quantity(one, series.unit, like=like) for one in (step.before, step.after)
-        ),
+        "levels": f"{before.split()[0]} → {after}",
         "previous": step.previous,
         "unmeasured": step.unmeasured,
         "paired": step.evidence == "paired",
