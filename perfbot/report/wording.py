@@ -186,9 +186,8 @@ def gaps(merged: Merged) -> list[str]:
     if merged.comparison.interrupted:
         found.append("The comparison was interrupted, so some cases may have no result. Run it again.")
     if (least := merged.comparison.least_budget) is not None:
-        found.append(
-            f"The budget did not cover the least number of rounds. Use --budget {budget_option(least)} or more."
-        )
+        seconds = budget_option(least)
+        found.append(f"The budget did not cover the least number of rounds. Use --budget {seconds} or more.")
     return found
 
 
