@@ -1,0 +1,225 @@
+"""The data branch: run files on an orphan branch of `origin`.
+
+Files are only ever added, each commit is built on the newest tip, and nothing is force-pushed. So a writer
+that loses a race just builds its commit again. The working tree and the index are never touched.
+"""
+
+import logging
+import random
+import re
+import time
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from perfbot import records
+from perfbot.errors import PerfbotError
+from perfbot.git import Repository
+from perfbot.records import Run
+from perfbot.store.store import Store
+from perfbot.store.trees import commit_on
+
+log = logging.getLogger(__name__)
+
+# GitHub refuses a whole push for one file over 100 MB.
+MAX_FILE_BYTES = 95 * 2**20
+BATCH_BYTES = 64 * 2**20
+# Every lost race means that another writer got through, so this outlasts dozens of them.
+ATTEMPTS = 60
+# A failure while nobody else moves the branch is no race.
+FAILURES_WITHOUT_RACE = 3
+CONTENTION = ("cannot lock ref", "failed to update ref", "failed to lock", "reference already exists")
+MARKER = ".perfbot-data"
+FIRST_FILES = {
+    MARKER: b"1\n",
+    "README.md": b"perfbot's results, one file for each run. `perfbot sync` reads and writes this branch.\n",
+}
+
+
+@dataclass(frozen=True)
+class Blob:
+    id: str
+    size: int
+
+
+def run_path(run: Run) -> str:
+    machine = re.sub(r"[^A-Za-z0-9_-]+", "-", run.machine.name).strip("-")[:80].lower() or "machine"
+    return f"results/{run.commit[:2]}/{run.commit}/{machine}/{run.id}.json"
+
+
+class DataBranch:
+    def __init__(self, repository: Repository, name: str) -> None:
+        self.repository = repository
+        self.name = name
+        self.tip: str | None = None
+        self.files: dict[str, Blob] = {}
+
+    def fetch(self) -> None:
+        """Reads the branch as `origin` has it now. A branch that does not exist yet has no files."""
+        if "origin" not in self.repository.git("remote").split():
+            raise PerfbotError("This repository has no remote `origin`. Add it: `git remote add origin URL`.")
+        tracking = f"refs/remotes/origin/{self.name}"
+        quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+        for attempt in range(FAILURES_WITHOUT_RACE + 2):
+            done = self.repository.call("fetch", *quiet, "origin", f"+refs/heads/{self.name}:{tracking}")
+            if not done.returncode or b"couldn't find remote ref" in done.stderr:
+                break
+            _pause(attempt)
+        else:
+            raise PerfbotError(
+                f"Cannot fetch {self.name} from origin: {_cause(done.stderr)} "
+                "Check the network and `git remote -v`."
+            )
+        self.tip = None if done.returncode else self.repository.lookup(tracking)
+        self.files = {}
+        listing = self.repository.git("ls-tree", "-r", "-l", "-z", self.tip) if self.tip else ""
+        for entry in filter(None, listing.split("\0")):
+            details, path = entry.split("\t", 1)
+            _, kind, blob, size = details.split()
+            if kind == "blob":
+                self.files[path] = Blob(blob, int(size))
+        if self.tip and MARKER not in self.files:
+            raise PerfbotError(
+                f"The branch {self.name} of origin is not perfbot's: it has no {MARKER} file. "
+                "Set `data_branch` under [github] to a name that is free."
+            )
+
+    def read(self, path: str) -> bytes | None:
+        return next(self._contents([path]))[1] if path in self.files else None
+
+    def receive(self, store: Store, commits: Container[str] | None = None) -> int:
+        """Stores the fetched runs that the store lacks or holds damaged, and returns how many."""
+        wanted = [
+            path
+            for name, path in self._runs().items()
+            if (commits is None or path.split("/")[2] in commits) and self._needs(store, name, path)
+        ]
+        return len(store.add(self._decode(wanted)))
+
+    def send(self, store: Store) -> int:
+        """Publishes the stored runs that the fetched branch lacks. Returns how many."""
+        files = {}
+        for name in sorted(store.files.ids() - self._runs().keys()):
+            try:
+                run = store.files.read(name)
+                if run.id != name:
+                    raise PerfbotError(f"{store.files.path(name)} holds the run {run.id}. Rename the file.")
+                files[run_path(run)] = store.files.path(name)
+            except PerfbotError as error:
+                log.warning("Not sent: %s", error)
+        return self.publish(files)
+
+    def publish(self, files: Mapping[str, bytes | Path]) -> int:
+        """Adds files to the fetched branch, except at paths that it has. Returns how many were new."""
+        blobs = {}
+        for path, content in files.items():
+            size = content.stat().st_size if isinstance(content, Path) else len(content)
+            if size > MAX_FILE_BYTES:
+                log.warning("Not sent: %s is over %d MB. Split it with --shard.", path, MAX_FILE_BYTES >> 20)
+            elif path not in self.files:
+                blobs[path] = content
+        written = self._write_blobs(blobs)
+        failures = 0
+        for attempt in range(ATTEMPTS):
+            # A push can get through and still report a failure.
+            missing = {path: blob for path, blob in written.items() if path not in self.files}
+            if not missing:
+                return len(written)
+            before, refspec = self.tip, f"{self._commit(missing)}:refs/heads/{self.name}"
+            # The project's pre-push hooks are written for its code, and this branch holds none.
+            plain = ("--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no")
+            done = self.repository.call("push", *plain, "origin", refspec)
+            if not done.returncode:
+                return len(written)
+            _pause(attempt)
+            self.fetch()
+            cause = _cause(done.stderr)
+            failures += self.tip == before and not any(sign in cause for sign in CONTENTION)
+            if failures == FAILURES_WITHOUT_RACE:
+                break
+        raise PerfbotError(
+            f"Cannot push to {self.name} of origin: {cause} Check that you may write to that branch; "
+            "in a workflow, the job needs the permission `contents: write`."
+        )
+
+    def _runs(self) -> dict[str, str]:
+        found = (re.fullmatch(r"results/[^/]+/[^/]+/[^/]+/([^/]+)\.json", path) for path in self.files)
+        return {one[1]: one[0] for one in found if one}
+
+    def _needs(self, store: Store, name: str, path: str) -> bool:
+        local, size = store.files.path(name), self.files[path].size
+        if size > MAX_FILE_BYTES:
+            log.warning("Left out %r of the data branch: it is over %d MB.", path, MAX_FILE_BYTES >> 20)
+            return False
+        if local.exists() and local.stat().st_size != size:
+            try:
+                store.files.read(name)
+            except PerfbotError:
+                local.replace(local.with_suffix(".damaged"))
+        return not local.exists()
+
+    def _decode(self, paths: Iterable[str]) -> Iterator[Run]:
+        for path, data in self._contents(paths):
+            try:
+                run = records.from_json(data, Run, repr(path))
+                if not path.endswith(f"/{run.id}.json"):
+                    raise PerfbotError(f"{path!r} holds another run, {run.id}.")
+                yield run
+            except PerfbotError as error:
+                log.warning("Left out a file of the data branch. %s", error)
+
+    def _contents(self, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        waiting = list(paths)
+        while waiting:
+            batch, size = [], 0
+            while waiting and size < BATCH_BYTES:
+                batch.append(waiting.pop())
+                size += self.files[batch[-1]].size
+            request = "".join(f"{self.files[path].id}\n" for path in batch).encode()
+            done = self.repository.call("cat-file", "--batch", stdin=request)
+            if done.returncode:
+                raise PerfbotError(f"Cannot read {self.name}: {_cause(done.stderr)} Run `git fsck`.")
+            end = -1
+            for path in batch:
+                start = done.stdout.index(b"\n", end + 1) + 1
+                end = start + self.files[path].size
+                yield path, done.stdout[start:end]
+
+    def _write_blobs(self, files: Mapping[str, bytes | Path]) -> dict[str, str]:
+        write = ("hash-object", "-w", "--no-filters")
+        on_disk = {path: content for path, content in files.items() if isinstance(content, Path)}
+        names = b"".join(bytes(content.absolute()) + b"\n" for content in on_disk.values())
+        written = self.repository.git(*write, "--stdin-paths", stdin=names).split()
+        blobs = dict(zip(on_disk, written, strict=True))
+        for path, content in files.items():
+            if isinstance(content, bytes):
+                blobs[path] = self.repository.git(*write, "--stdin", stdin=content)
+        return blobs
+
+    def _commit(self, blobs: Mapping[str, str]) -> str:
+        message = f"Add {len(blobs)} file{'' if len(blobs) == 1 else 's'} of results"
+        if not self.tip:
+            blobs = {**self._write_blobs(FIRST_FILES), **blobs}
+        entries = "".join(f"100644 blob {blob}\t{path}\0" for path, blob in blobs.items()).encode()
+        return commit_on(self.repository, self.tip, entries, message)
+
+
+def sync(repository: Repository, name: str) -> tuple[int, int]:
+    """Exchanges runs with the data branch, and leaves a sound index. Returns how many came and went."""
+    store, branch = Store(repository.root), DataBranch(repository, name)
+    branch.fetch()
+    received = branch.receive(store)
+    if store.query("pragma integrity_check")[0][0] != "ok":
+        store.refresh(rebuild=True)
+    return received, branch.send(store)
+
+
+def _pause(attempt: int) -> None:
+    # At random, or writers that collided would collide again.
+    time.sleep(random.SystemRandom().uniform(0, min(0.2 * 1.5**attempt, 5)))
+
+
+def _cause(stderr: bytes) -> str:
+    lines = [line.strip() for line in stderr.decode(errors="replace").splitlines()]
+    telling = [line for line in lines if line.startswith(("remote:", "fatal:", "error:", "!"))]
+    return " ".join(telling[:3] or lines[-1:]).rstrip(".") + "."
