@@ -1,0 +1,42 @@
+name: Measure with perfbot
+description: Measures one shard of a plan and uploads the results. A slowdown does not fail the job.
+
+inputs:
+  plan:
+    description: The plan action's output.
+    required: true
+  shard:
+    description: This job's shard, counted from 1.
+    default: "1"
+  python:
+    description: The interpreter for the benchmarks. The default is the `python` setting, or else the one on the PATH.
+    default: ""
+  token:
+    description: A token that can read the repository. It fetches the commits, and the benchmarks do not get it.
+    default: ${{ github.token }}
+
+runs:
+  using: composite
+  steps:
+    - id: install
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/../install/install.sh"
+    - shell: bash
+      env:
+        PERFBOT: ${{ steps.install.outputs.perfbot }}
+        FOLDER: ${{ steps.install.outputs.folder }}
+        PLAN: ${{ inputs.plan }}
+        SHARD: ${{ inputs.shard }}
+        WORKERS_PYTHON: ${{ inputs.python }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: |
+        exec "$PERFBOT" github measure --plan "$PLAN" --shard "$SHARD" --python "$WORKERS_PYTHON" \
+          --folder "$FOLDER/results"
+    - if: always() && steps.install.outcome == 'success'
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: perfbot-shard-${{ inputs.shard }}
+        path: ${{ steps.install.outputs.folder }}/results
+        if-no-files-found: error
+        overwrite: true
+        retention-days: 14

@@ -1,0 +1,155 @@
+"""GitHub's API through PyGithub, with one rule for retries and errors that say what to do."""
+
+import itertools
+import logging
+import os
+import re
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import github
+import msgspec
+import requests
+
+from perfbot.errors import PerfbotError
+from perfbot.github import actions
+from perfbot.github.events import Pull
+
+log = logging.getLogger(__name__)
+
+RETRIES = 5
+FIRST_BACKOFF = 0.5
+MAX_RATE_LIMIT_WAIT = 120
+# GitHub asks for at least a minute where it names no time.
+UNSTATED_RATE_LIMIT_WAIT = 60
+MAX_DESCRIPTION = 140
+
+Result = TypeVar("Result")
+
+
+class Api:
+    def __init__(self, repository: str) -> None:
+        if not re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", repository, re.ASCII) or repository.endswith("/.."):
+            raise PerfbotError(f"{repository!r} is not a repository. Write it as OWNER/NAME.")
+        token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+        if not re.fullmatch(r"[!-~]+", token):
+            raise PerfbotError(
+                "GITHUB_TOKEN does not hold a token. In a workflow, pass ${{ github.token }} through `env:`; "
+                "in a terminal, try GITHUB_TOKEN=$(gh auth token)."
+            )
+        self.url = (os.environ.get("GITHUB_API_URL") or "https://api.github.com").rstrip("/")
+        if not re.match(r"https?://[^/]", self.url):
+            raise PerfbotError(f"GITHUB_API_URL is {self.url!r}. Set it to an address that starts https://.")
+        self.name = repository
+        self.web_url = f"{actions.server_url()}/{repository}"
+        # PyGithub's own retries and pauses are off. Repeating a POST duplicates a comment, and an edit that
+        # is repeated or delayed overwrites what others wrote meanwhile: `call` starts again from the reading.
+        self.client = github.Github(
+            auth=github.Auth.Token(token),
+            base_url=self.url,
+            retry=None,
+            seconds_between_requests=None,
+            seconds_between_writes=None,
+            per_page=100,
+            timeout=30,
+            lazy=True,
+        )
+        self.repository = self.client.get_repo(repository)
+
+    def call(
+        self, action: Callable[[], Result], doing: str, permission: str, *, once: bool = False
+    ) -> Result:
+        """Runs an action again after a rate limit, and unless `once` after a server or network error."""
+        for attempt in itertools.count():
+            wait: float | None = None if once else FIRST_BACKOFF * 2**attempt
+            try:
+                return action()
+            except github.GithubException as error:
+                message = error.data.get("message") if isinstance(error.data, dict) else None
+                cause = actions.one_line(f"GitHub answered {error.status} ({message or 'no message'})")[:300]
+                remedy = "Try again later."
+                if (limited := _rate_limit_wait(error, str(message))) is not None:
+                    wait = limited if limited <= MAX_RATE_LIMIT_WAIT else None
+                    remedy = f"The rate limit is reached. Try again in {limited / 60 + 0.5:.0f} minutes."
+                elif error.status < 500:
+                    wait, remedy = None, self._remedy(error.status, permission)
+            except (requests.RequestException, ValueError) as error:
+                cause = f"no usable answer from {self.url} ({type(error).__name__})"
+                remedy = "Check the network and GITHUB_API_URL."
+            if wait is None or attempt == RETRIES:
+                break
+            log.warning("%s. Trying again in %.1f s.", cause, wait)
+            time.sleep(wait)
+        raise PerfbotError(f"Cannot {doing}: {cause}. {remedy}")
+
+    def pull(self, number: int) -> Pull:
+        return self.call(
+            lambda: _pull(self.repository.get_pull(number).raw_data),
+            f"read pull request #{number}",
+            "pull-requests: read",
+        )
+
+    def pulls_from(self, repository: str, branch: str) -> list[Pull]:
+        """The pull requests, open or not, whose head is that branch of that repository."""
+
+        def find() -> list[Pull]:
+            head = f"{repository.split('/')[0]}:{branch}"
+            found = self.repository.get_pulls(state="all", head=head)
+            return [_pull(pull.raw_data) for pull in itertools.islice(found, 20)]
+
+        pulls = self.call(find, "list the pull requests", "pull-requests: read")
+        return [pull for pull in pulls if pull.head.is_in(repository) and pull.head.ref == branch]
+
+    def pulls_of(self, commit: str) -> list[int]:
+        """The numbers of the pull requests that brought a commit."""
+        pulls = self.repository.get_commit(commit).get_pulls
+        return self.call(
+            lambda: [one.number for one in pulls()], "list the pull requests", "pull-requests: read"
+        )
+
+    def set_status(self, commit: str, context: str, state: str, description: str, url: str | None) -> None:
+        # GitHub refuses a description that holds a character of four bytes.
+        description = re.sub(r"[^\x20-\uffff]", " ", description)
+        if len(description) > MAX_DESCRIPTION:
+            description = description[: MAX_DESCRIPTION - 1] + "…"
+        details: dict[str, Any] = {"target_url": url} if url else {}
+        self.call(
+            lambda: self.repository.get_commit(commit).create_status(
+                state, context=context, description=description, **details
+            ),
+            f"set the status {context}",
+            "statuses: write",
+        )
+        log.info("%s on %s: %s.", context, commit[:8], state)
+
+    def _remedy(self, status: int, permission: str) -> str:
+        if status == 401:
+            return "Check that GITHUB_TOKEN is right and has not expired."
+        if status == 403:
+            return (
+                f"The token lacks the permission `{permission}`: add it to the job's `permissions:`, or to "
+                "the personal token. A job that a fork's pull request starts can never write."
+            )
+        if status == 404:
+            return f"Check that it is in {self.name}, and that the token has the permission `{permission}`."
+        return "Correct the request."
+
+
+def _pull(data: dict[str, Any]) -> Pull:
+    try:
+        return msgspec.convert(data, Pull)
+    except msgspec.ValidationError as error:
+        raise PerfbotError(f"The reply is not a pull request: {error}. Check GITHUB_API_URL.") from None
+
+
+def _rate_limit_wait(error: github.GithubException, message: str) -> float | None:
+    if error.status not in (403, 429):
+        return None
+    headers = {name.lower(): str(value) for name, value in (error.headers or {}).items()}
+    if headers.get("retry-after", "").isdigit():
+        return float(headers["retry-after"])
+    spent = headers.get("x-ratelimit-remaining") == "0" or message.lower().startswith("api rate limit")
+    if spent and headers.get("x-ratelimit-reset", "").isdigit():
+        return max(int(headers["x-ratelimit-reset"]) - time.time(), 0) + 1
+    return UNSTATED_RATE_LIMIT_WAIT if error.status == 429 or "rate limit" in message.lower() else None

@@ -1,0 +1,125 @@
+"""`/perfbot run` and `/perfbot accept`, in a comment on a pull request."""
+
+import itertools
+import logging
+import shlex
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, cast
+
+from perfbot.clock import timestamp
+from perfbot.errors import PerfbotError
+from perfbot.git import Repository
+from perfbot.github import actions, dispatch, events, machines
+from perfbot.github.api import Api
+from perfbot.github.comment import Comment
+from perfbot.github.document import Acceptance, Document
+from perfbot.report import escape
+
+log = logging.getLogger(__name__)
+
+USAGE = "The commands are `/perfbot run`, `/perfbot run -k TEXT` and `/perfbot accept`."
+
+
+def parse(body: str) -> tuple[str, str | None] | None:
+    """The command on a comment's first line, and its filter. None for any other comment."""
+    words = body.lstrip().partition("\n")[0].split(None, 2)
+    if not words or words[0].lower() != "/perfbot":
+        return None
+    name, rest = "".join(words[1:2]).lower().rstrip(".,:"), "".join(words[2:]).strip()
+    if name == "accept":
+        # Whatever follows is the reason, which the comment itself keeps.
+        return name, None
+    with suppress(ValueError):
+        # Phones turn quotes into curly ones.
+        options = shlex.split(rest.translate(str.maketrans("“”‘’", "\"\"''")))
+        if name == "run" and not options:
+            return name, None
+        if name == "run" and len(options) == 2 and options[0] == "-k" and options[1].strip():
+            return name, options[1]
+    raise PerfbotError(f"That is not a command. {USAGE}")
+
+
+def run() -> None:
+    event = actions.event(events.Event)
+    issue, asked = event.issue, event.comment
+    if not issue or not asked or issue.pull_request is None or event.action != "created":
+        log.info("This is not a new comment on a pull request.")
+        return
+    api = Api(event.repository.full_name)
+    thread, who = api.repository.get_issue(issue.number), asked.user.login
+    # `author_association` will not do: a member or a collaborator may have read access only.
+    level = api.call(
+        lambda: api.repository.get_collaborator_permission(who), "check access", "contents: read"
+    )
+    if level not in ("admin", "maintain", "write"):
+        log.info("%s has no write access, so the command is ignored.", who)
+        return
+    try:
+        command = parse(asked.body)
+        if not command:
+            return
+        if command[0] == "accept":
+            _accept(api, issue.number, asked)
+        else:
+            pull = api.pull(issue.number)
+            form = {
+                "revision": _head_when(api, pull, asked),
+                "pull_request": pull.number,
+                "filter": command[1],
+            }
+            for machine in machines.installed(Repository.find().root):
+                dispatch.start(api, machine, dispatch.parse_inputs(form), event.repository.default_branch)
+    except PerfbotError as error:
+        reply = escape.sentence(str(error))
+        api.call(lambda: thread.create_comment(reply), "reply", "pull-requests: write", once=True)
+        raise PerfbotError(actions.one_line(str(error))) from None
+    api.call(lambda: thread.get_comment(asked.id).create_reaction("+1"), "react", "pull-requests: write")
+
+
+def _accept(api: Api, number: int, asked: events.Comment) -> None:
+    moment = datetime.fromisoformat(asked.created_at.replace("Z", "+00:00")).timestamp()
+
+    def seen(document: Document) -> list[Acceptance]:
+        # A report that came after the command is not what they accepted. GitHub's clock has whole seconds.
+        return [
+            Acceptance(machine=one.machine, findings=one.findings, by=asked.user.login, at=asked.created_at)
+            for one in document.sections
+            if one.findings and one.head == document.head and one.written < moment + 1
+        ]
+
+    document = Comment(api, number).update(lambda document: document.with_acceptances(seen(document)))
+    if not seen(document):
+        raise PerfbotError(
+            "There is nothing to accept: no slowdown or removal had been reported for the head commit when "
+            "you asked. Wait for the report, then ask again."
+        )
+    for section in document.sections:
+        if section.kind == "check" and section.head == document.head and section.accepted_by:
+            api.set_status(
+                section.head, machines.status_context(section.machine), *section.status, section.url
+            )
+
+
+def _head_when(api: Api, pull: events.Pull, asked: events.Comment) -> str:
+    """The commit that was head when they asked, by GitHub's clock: a commit's own dates can be forged."""
+    pushed_at = pull.head.repo.pushed_at if pull.head.repo else None
+    if isinstance(pushed_at, str) and pushed_at < asked.created_at:
+        return pull.head.sha
+
+    def earlier_heads() -> list[tuple[str, str]]:
+        # PyGithub takes a branch's name too, though its annotation does not say so.
+        runs = api.repository.get_workflow_runs(event="pull_request", branch=cast(Any, pull.head.ref))
+        return [
+            (timestamp(run.created_at), run.head_sha)
+            for run in itertools.islice(runs, 300)
+            if run.head_repository and pull.head.is_in(run.head_repository.full_name)
+            if timestamp(run.created_at) < asked.created_at
+        ]
+
+    # Each push starts a run, or leaves one waiting for approval, and so is on record.
+    if heads := api.call(earlier_heads, "list the workflow runs", "actions: read"):
+        return max(heads)[1]
+    raise PerfbotError(
+        "The branch may have changed since you asked. Look at its new commits, then ask again."
+    )

@@ -1,0 +1,124 @@
+"""Keeps exactly one comment on a pull request, whoever else is writing it.
+
+GitHub has no compare-and-swap for comments. So a writer reads, changes and writes; waits until any rival who
+read before that write must have written too; and goes round again until a reading shows its change.
+"""
+
+import fcntl
+import hashlib
+import os
+import random
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import github
+from github.IssueComment import IssueComment
+from msgspec.structs import replace
+
+from perfbot.errors import PerfbotError
+from perfbot.github import document
+from perfbot.github.api import Api
+from perfbot.github.document import Document
+
+ACTIONS_LOGIN = "github-actions[bot]"
+SETTLE_SECONDS = 2.0
+MAX_ROUNDS = 12
+
+
+class Comment:
+    def __init__(self, api: Api, number: int) -> None:
+        self.api = api
+        self.number = number
+        self.url: str | None = None
+        self._issue = api.repository.get_issue(number)
+        self._authors = {ACTIONS_LOGIN}
+        self._asked_for_login = False
+        self._posted: set[str] = set()
+        self._removed: set[int] = set()
+
+    def read(self) -> Document:
+        found = self.api.call(
+            self._own_comments, f"list the comments of #{self.number}", "pull-requests: read"
+        )
+        return document.parse(found[0].body) if found else Document()
+
+    def update(self, change: Callable[[Document], Document]) -> Document:
+        """Applies a change, which must be harmless to repeat. A document with no sections is not posted."""
+        for _ in range(MAX_ROUNDS):
+            result, seconds = self.api.call(
+                lambda: self._round(change), f"comment on #{self.number}", "pull-requests: write"
+            )
+            if seconds is None:
+                return result
+            time.sleep(max(SETTLE_SECONDS, 2 * seconds) * random.SystemRandom().uniform(1, 1.5))
+        raise PerfbotError(f"The comment on #{self.number} keeps being overwritten. Run this job again.")
+
+    def _round(self, change: Callable[[Document], Document]) -> tuple[Document, float | None]:
+        """The document, and the seconds from reading to having written. None if it needed no writing."""
+        with self._local_turn():
+            head = self.api.repository.get_pull(self.number).head.sha
+            began = time.monotonic()
+            found = self._own_comments()
+            standing = document.parse(found[0].body) if found else Document()
+            joined = replace(standing, head=head)
+            for duplicate in found[1:]:
+                joined = joined.joined(document.parse(duplicate.body))
+            result = change(joined)
+            body = document.render(result)
+            self.url = found[0].html_url if found else None
+            if not result.sections or (len(found) == 1 and body == document.render(standing)):
+                return result, None
+            if found:
+                self._edit(found[0], body)
+            else:
+                self._posted.add(body)
+                self._authors.add(self._issue.create_comment(body).user.login)
+            seconds = time.monotonic() - began
+            for duplicate in found[1:]:
+                self._remove(duplicate)
+            return result, seconds
+
+    def _own_comments(self) -> list[IssueComment]:
+        """Oldest first. People quote and copy the comment, so its marker alone proves nothing."""
+        marked = [one for one in self._issue.get_comments() if (one.body or "").startswith(document.MARKER)]
+        marked = [one for one in marked if one.user and one.id not in self._removed]
+        # The reply to a POST can get lost, and with it the only word of who an app's token is.
+        if mine := next((one for one in marked if one.body in self._posted), None):
+            self._authors.add(mine.user.login)
+        if not self._asked_for_login and any(one.user.login not in self._authors for one in marked):
+            try:
+                self._authors.add(self.api.client.get_user().login)
+            except github.GithubException as error:
+                # Only a personal token may ask.
+                if error.status not in (401, 403, 404) or "rate limit" in str(error).lower():
+                    raise
+            self._asked_for_login = True
+        return sorted((one for one in marked if one.user.login in self._authors), key=lambda one: one.id)
+
+    def _edit(self, comment: IssueComment, body: str) -> None:
+        try:
+            comment.edit(body)
+        except github.UnknownObjectException:
+            # Either it was just deleted, and the next round posts anew, or the token may not write.
+            if any(one.id == comment.id for one in self._own_comments()):
+                raise
+
+    def _remove(self, duplicate: IssueComment) -> None:
+        try:
+            duplicate.delete()
+        except github.GithubException:
+            self._edit(duplicate, "This report has moved into perfbot's comment above.")
+        self._removed.add(duplicate.id)
+
+    @contextmanager
+    def _local_turn(self) -> Iterator[None]:
+        """Writers on one host can do better than racing: they take turns."""
+        name = hashlib.sha256(f"{os.getuid()} {self.api.url} {self.api.name} {self.number}".encode())
+        folder = Path(os.environ.get("PERFBOT_LOCK_DIR") or tempfile.gettempdir())
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / f"perfbot-comment-{name.hexdigest()[:16]}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield

@@ -1,0 +1,173 @@
+"""The comment as data: a section for each machine, and who accepted what. No network in here.
+
+The first line holds the state, and a marker precedes each section's report, so that a writer can keep the
+sections of machines whose results it never saw.
+"""
+
+import base64
+import re
+import time
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from perfbot.report import escape
+
+MARKER = "<!-- perfbot:comment "
+SECTION = "<!-- perfbot:section -->"
+REPORT = "<!-- perfbot:report -->"
+# GitHub's limit is 65,536 characters.
+MAX_BYTES = 60_000
+# Three machines fit whole. With more, the longest sections are cut.
+SECTION_BYTES = 18_000
+MAX_ACCEPTANCES = 40
+
+# The pull request's own check, a narrowed run that someone asked for, and its turn in the merge queue.
+Kind = Literal["check", "manual", "queue"]
+TITLES = {
+    "check": "",
+    "manual": ", a manual run that leaves the status alone,",
+    "queue": " in the merge queue",
+}
+
+
+class Section(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    machine: str
+    kind: Kind = "check"
+    head: str
+    # When the measuring began, and when it was reported.
+    started: str
+    written: float = msgspec.field(default_factory=time.time)
+    # The commit status, before any acceptance.
+    state: str
+    description: str
+    url: str | None = None
+    # The digest of its slowdowns and removals, and whether they are all that keeps it from being green.
+    findings: str | None = None
+    acceptable: bool = False
+    accepted_by: tuple[str, ...] = ()
+    report: str = ""
+
+    @property
+    def status(self) -> tuple[str, str]:
+        if self.accepted_by and self.acceptable:
+            what = self.description.split(": ", 1)[-1]
+            return "success", f"Accepted by {', '.join(self.accepted_by)}: {what}"
+        return self.state, self.description
+
+
+class Acceptance(Struct, frozen=True, kw_only=True):
+    machine: str
+    findings: str
+    by: str
+    at: str
+
+
+class Document(Struct, frozen=True, kw_only=True):
+    # The pull request's head, as the last writer saw it.
+    head: str = ""
+    sections: tuple[Section, ...] = ()
+    acceptances: tuple[Acceptance, ...] = ()
+
+    def find(self, machine: str, kind: Kind = "check") -> Section | None:
+        return next((one for one in self.sections if (one.machine, one.kind) == (machine, kind)), None)
+
+    def with_section(self, new: Section) -> "Document":
+        """Adds the section, unless the one in its place is newer."""
+        old = self.find(new.machine, new.kind)
+        if old and old.head == new.head and (old.started, old.written) >= (new.started, new.written):
+            return self
+        # Of two outdated commits, nothing says which is the newer: an old run can be started again.
+        if old and new.head not in (old.head, self.head):
+            return self
+        kept = [one for one in self.sections if one is not old]
+        if new.head == self.head:
+            # Only the check is repeated for each push, so the others would stay outdated for ever.
+            kept = [one for one in kept if one.kind == "check" or one.head == self.head]
+        return replace(self, sections=tuple(sorted([*kept, new], key=lambda one: (one.machine, one.kind))))
+
+    def with_acceptances(self, new: Iterable[Acceptance]) -> "Document":
+        acceptances = tuple(dict.fromkeys((*self.acceptances, *new)))[-MAX_ACCEPTANCES:]
+        by = {(one.machine, one.findings): (one.by,) for one in reversed(acceptances)}
+        sections = tuple(
+            replace(one, accepted_by=one.accepted_by or by.get((one.machine, one.findings or ""), ()))
+            for one in self.sections
+        )
+        return replace(self, sections=sections, acceptances=acceptances)
+
+    def joined(self, other: "Document") -> "Document":
+        document = self
+        for section in other.sections:
+            document = document.with_section(section)
+        return document.with_acceptances(other.acceptances)
+
+
+def parse(body: str) -> Document:
+    """A comment that was edited beyond reading counts as empty, and is written anew."""
+    first, _, rest = body.replace("\r\n", "\n").partition("\n")
+    reports = [part.partition(REPORT)[2].strip().removesuffix("\n\n---") for part in rest.split(SECTION)[1:]]
+    try:
+        state = base64.b64decode(first.removeprefix(MARKER).removesuffix("-->"))
+        document = msgspec.json.decode(state, type=Document)
+        sections = zip(document.sections, reports, strict=True)
+        return replace(document, sections=tuple(replace(one, report=text) for one, text in sections))
+    except (ValueError, msgspec.MsgspecError):
+        return Document()
+
+
+def render(document: Document) -> str:
+    bare = replace(document, sections=tuple(replace(one, report="") for one in document.sections))
+    state = base64.b64encode(msgspec.json.encode(bare)).decode()
+    reports = [one.report.replace("<!-- perfbot:", "<!-- perfbot ").strip() for one in document.sections]
+
+    def assemble(texts: list[str]) -> str:
+        parts = [
+            f"{SECTION}\n{_heading(section, document)}\n\n{REPORT}\n{text}"
+            for section, text in zip(document.sections, texts, strict=True)
+        ]
+        return f"{MARKER}{state} -->\n" + "\n\n---\n\n".join(parts)
+
+    room = MAX_BYTES - len(assemble([""] * len(reports)).encode())
+    shortest_first = sorted(range(len(reports)), key=lambda index: len(reports[index].encode()))
+    for done, index in enumerate(shortest_first):
+        reports[index] = shorten(reports[index], room // (len(reports) - done), document.sections[index].url)
+        room -= len(reports[index].encode())
+    return assemble(reports)
+
+
+def shorten(report: str, limit: int, url: str | None) -> str:
+    """Cuts a report between lines, outside any fence. Its worst entries come first, and so they stay."""
+    if len(report.encode()) <= limit:
+        return report
+    rest = f"[the full report]({url})" if url else "`perfbot report --format text`"
+    note = f"\n\nCut to fit the comment. The rest is in {rest}."
+    lines, best = report.split("\n"), ""
+    size, fence, folded = len(note.encode()), "", 0
+    for count, line in enumerate(lines, 1):
+        size += len(line.encode()) + 1
+        if fence:
+            fence = "" if line.strip() == fence else fence
+        elif opening := re.match(r"(`{3,})[^`]*\Z", line.strip()):
+            fence = opening[1]
+        else:
+            folded += line.startswith("<details") - line.startswith("</details")
+        closing = "\n\n</details>" * folded
+        if size + len(closing) > limit:
+            break
+        if not fence:
+            best = "\n".join(lines[:count]).rstrip() + closing + note
+    return best
+
+
+def _heading(section: Section, document: Document) -> str:
+    lines = [f"**{escape.code(section.machine, 80)}**{TITLES[section.kind]} at `{section.head[:8]}`"]
+    if section.head != document.head:
+        lines.append(f"> **Outdated:** this result is no longer for the head commit, `{document.head[:8]}`.")
+    if section.accepted_by:
+        names = ", ".join(escape.code(name) for name in section.accepted_by)
+        rest = "" if section.acceptable else " That does not cover what failed or is missing."
+        lines.append(f"> ✅ **Accepted** as intended by {names}.{rest}")
+    return "\n\n".join(lines)

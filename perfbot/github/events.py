@@ -1,0 +1,86 @@
+"""The parts of GitHub's events and replies that perfbot reads."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from perfbot.records import CommitId
+
+
+class User(Struct, frozen=True):
+    login: str
+
+
+class Repo(Struct, frozen=True):
+    full_name: str
+    default_branch: str = "main"
+    # A date in replies and most events, and a number in a push's.
+    pushed_at: str | int | None = None
+
+
+class Tip(Struct, frozen=True):
+    sha: CommitId
+    ref: str
+    # None once a fork is deleted.
+    repo: Repo | None = None
+
+    def is_in(self, repository: str) -> bool:
+        return self.repo is not None and self.repo.full_name.lower() == repository.lower()
+
+
+class Label(Struct, frozen=True):
+    name: str
+
+
+class Pull(Struct, frozen=True):
+    number: int
+    head: Tip
+    base: Tip
+    state: str = "open"
+    draft: bool = False
+    labels: tuple[Label, ...] = ()
+
+
+class MergeGroup(Struct, frozen=True):
+    head_sha: CommitId
+    head_ref: str
+    base_sha: CommitId
+
+
+class WorkflowRun(Struct, frozen=True):
+    id: int
+    event: str
+    path: str
+    head_sha: CommitId
+    run_started_at: str
+    html_url: str
+    head_branch: str | None = None
+    head_repository: Repo | None = None
+    conclusion: str | None = None
+
+
+class Issue(Struct, frozen=True):
+    number: int
+    pull_request: dict[str, Any] | None = None
+
+
+class Comment(Struct, frozen=True):
+    id: int
+    body: str
+    user: User
+    created_at: Annotated[str, Meta(pattern=r"\A\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ\Z")]
+
+
+class Event(Struct, frozen=True):
+    repository: Repo
+    action: str | None = None
+    pull_request: Pull | None = None
+    label: Label | None = None
+    merge_group: MergeGroup | None = None
+    ref: str | None = None
+    before: str | None = None
+    after: str | None = None
+    inputs: dict[str, Any] | None = None
+    workflow_run: WorkflowRun | None = None
+    issue: Issue | None = None
+    comment: Comment | None = None

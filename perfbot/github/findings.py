@@ -1,0 +1,79 @@
+"""Slowdowns and removals, in the form in which they are accepted."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from perfbot.records import Comparison, MetricComparison
+
+REMOVED = "removed"
+
+
+class Finding(Struct, frozen=True, array_like=True):
+    case: str
+    # A metric's name, or REMOVED.
+    what: str
+    # The ends of the interval, as the logarithm of how many times worse head is.
+    low: float = 0.0
+    high: float = 0.0
+    # The threshold, on the same scale.
+    margin: float = 0.0
+    # False for a slower case's other deciding metrics, which the next run may find just over the threshold.
+    confirmed: bool = True
+
+
+def of(comparisons: Iterable[Comparison]) -> list[Finding]:
+    found = []
+    for comparison in comparisons:
+        for case in comparison.cases:
+            if case.outcome == "removed":
+                found.append(Finding(case.id, REMOVED))
+            elif case.outcome == "regressed":
+                deciding = {name: metric for name, metric in case.metrics.items() if metric.decides}
+                slower = [
+                    _finding(case.id, name, metric, comparison.threshold)
+                    for name, metric in (deciding or case.metrics).items()
+                ]
+                found += slower if any(one.confirmed for one in slower) else [Finding(case.id, "regressed")]
+    return sorted(found, key=lambda finding: (finding.case, finding.what))
+
+
+def covered(findings: Sequence[Finding], accepted: Iterable[Finding]) -> bool:
+    """Whether each finding was accepted, and is not now clearly worse than it was then."""
+    allowed: dict[tuple[str, str], float] = {}
+    for one in accepted:
+        key = (one.case, one.what)
+        allowed[key] = max(allowed.get(key, -math.inf), one.high + (one.margin if one.confirmed else 0))
+    return all(one.low <= allowed.get((one.case, one.what), -math.inf) for one in findings if one.confirmed)
+
+
+def encode(findings: Sequence[Finding]) -> bytes:
+    return msgspec.json.encode(findings)
+
+
+def decode(data: bytes | None) -> list[Finding]:
+    """What cannot be read accepts nothing."""
+    try:
+        return msgspec.json.decode(data or b"[]", type=list[Finding])
+    except msgspec.MsgspecError:
+        return []
+
+
+def digest(findings: Sequence[Finding]) -> str | None:
+    return hashlib.sha256(encode(findings)).hexdigest()[:32] if findings else None
+
+
+def path(name: str) -> str:
+    """Where the data branch keeps the findings with that digest. Thousands would not fit in the comment."""
+    return f"findings/{name[:2]}/{name}.json"
+
+
+def _finding(case: str, name: str, metric: MetricComparison, threshold: float) -> Finding:
+    sign = -1 if metric.higher_is_better else 1
+    ends = metric.interval or (metric.change or 0.0,) * 2
+    low, high = sorted(sign * math.log1p(max(end, -0.999999)) for end in ends)
+    margin = math.log1p(max(metric.threshold or threshold, 0) / 100)
+    return Finding(case, name, low, high, margin, metric.verdict == "regressed")

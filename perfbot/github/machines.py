@@ -1,0 +1,44 @@
+"""A repository's machines: one for each measure workflow."""
+
+import re
+from pathlib import Path
+
+from perfbot.errors import PerfbotError, suggest
+
+WORKFLOWS = ".github/workflows"
+DISPATCH_WORKFLOW = "perfbot-dispatch.yml"
+# It becomes part of a file name, a job's id, an artifact's name and a status's context.
+NAME = r"[a-z0-9][a-z0-9-]{0,39}"
+
+
+def workflow_path(machine: str) -> str:
+    return f"{WORKFLOWS}/perfbot-measure-{machine}.yml"
+
+
+def of_workflow(path: str) -> str | None:
+    found = re.fullmatch(rf"\.github/workflows/perfbot-measure-({NAME})\.yml(@.*)?", path)
+    return found[1] if found else None
+
+
+def installed(root: Path) -> list[str]:
+    names = (of_workflow(f"{WORKFLOWS}/{path.name}") for path in (root / WORKFLOWS).glob("*.yml"))
+    return sorted(name for name in names if name)
+
+
+def require(root: Path, machine: str) -> None:
+    known = installed(root)
+    if machine not in known:
+        remedy = suggest(machine, known) or "Write one with `perfbot init`."
+        raise PerfbotError(f"There is no measure workflow for the machine {machine!r}. {remedy}")
+
+
+def repository_in(url: str) -> str | None:
+    """OWNER/NAME, from the address of a remote."""
+    host = r"(?:(?:https?|ssh|git)://[^/]+/|[^/:]+:)"
+    found = re.fullmatch(rf"{host}([\w-]+/[\w.-]+?)(?:\.git)?/?", url.strip(), re.ASCII)
+    return found[1] if found else None
+
+
+def status_context(machine: str, *, history: bool = False) -> str:
+    # A merge queue's commit is pushed as it is, and its required status must not be overwritten.
+    return f"perfbot/{machine}{' (push)' if history else ''}"

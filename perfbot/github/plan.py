@@ -1,0 +1,53 @@
+"""What a workflow run measures. It is worked out from the event and the default branch's settings alone."""
+
+import msgspec
+from msgspec import Struct
+
+from perfbot.clock import timestamp
+from perfbot.errors import PerfbotError
+from perfbot.github.settings import Event
+from perfbot.records import CommitId
+
+
+class Pair(Struct, frozen=True):
+    base: CommitId
+    head: CommitId
+
+
+class Skip(Struct, frozen=True):
+    reason: str
+    # A draft will be measured later at the same commit, and must not be mergeable until then.
+    state: str = "success"
+
+
+class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    machine: str
+    source: Event
+    # Newest first, so that a job that runs out of time has measured what matters most.
+    pairs: tuple[Pair, ...] = ()
+    branch: str | None = None
+    pull_request: int | None = None
+    skip: Skip | None = None
+    # Not the pull request's usual check, so it cannot stand in for that.
+    narrowed: bool = False
+    shards: int = 1
+    subset: str | None = None
+    keyword: str | None = None
+    model_id: str | None = None
+    variants: tuple[str, ...] = ()
+    budget: float | None = None
+    notices: tuple[str, ...] = ()
+    started: str = msgspec.field(default_factory=timestamp)
+
+    @property
+    def is_history(self) -> bool:
+        return self.source in ("push", "backfill")
+
+
+def parse(text: str) -> Plan:
+    try:
+        return msgspec.json.decode(text, type=Plan)
+    except msgspec.MsgspecError as error:
+        raise PerfbotError(
+            f"The plan is not valid: {error}. Pass the `plan` output of the plan job."
+        ) from None

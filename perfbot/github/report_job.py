@@ -1,0 +1,198 @@
+"""The report job: from artifacts to the step summary, the data branch, the comment and the status.
+
+It holds the token that can write, so it runs nothing but the default branch's code.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from perfbot import settings
+from perfbot.errors import PerfbotError
+from perfbot.git import Repository
+from perfbot.github import actions, artifact, findings, machines, trigger
+from perfbot.github.api import Api
+from perfbot.github.artifact import Refused, Result
+from perfbot.github.comment import Comment
+from perfbot.github.document import Document, Section
+from perfbot.github.events import Event, WorkflowRun
+from perfbot.github.findings import Finding
+from perfbot.github.plan import Plan, Skip
+from perfbot.github.planner import Planner
+from perfbot.github.post import recent_history
+from perfbot.github.sections import Report, with_earlier_acceptance
+from perfbot.report import escape
+from perfbot.store import Store
+from perfbot.store.branch import DataBranch, run_path
+
+log = logging.getLogger(__name__)
+
+# The sparklines need only the default branch's latest commits.
+HISTORY_COMMITS = 200
+ENDINGS = {
+    "cancelled": "the job was cancelled, or ran out of time.",
+    "timed_out": "the job timed out.",
+    "failure": "the job failed, or lost its runner.",
+    "startup_failure": "the workflow could not start.",
+    "action_required": "the run is waiting for a maintainer's approval.",
+}
+
+
+class ReportJob:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.event = actions.event(Event)
+        self.repository = Repository.find()
+        self.settings = settings.load(self.repository.root)
+        self.api = Api(self.event.repository.full_name)
+        self.branch = DataBranch(self.repository, self.settings.github.data_branch)
+        self.errors: list[str] = []
+
+    def run(self, plan: Plan | None, conclusion: str | None) -> None:
+        """A dispatch passes its plan and its measure job's result. A `workflow_run` passes neither."""
+        with actions.git_credentials():
+            if plan:
+                self._report(plan, conclusion, actions.run_url())
+            elif not self.event.workflow_run:
+                raise PerfbotError("There is nothing to report on. Start on `workflow_run`, or pass a plan.")
+            elif self.event.workflow_run.conclusion == "skipped" or artifact.is_idle(self.folder):
+                log.info("That run had nothing to do, so the last report stands.")
+            else:
+                run = self.event.workflow_run
+                self._report(self._plan_of(run), run.conclusion, run.html_url)
+        if self.errors:
+            raise PerfbotError("\nerror: ".join(map(actions.one_line, self.errors)))
+
+    def _plan_of(self, run: WorkflowRun) -> Plan:
+        # A fork can give any workflow the name of a measure workflow.
+        machine = machines.of_workflow(run.path) or run.path
+        machines.require(self.repository.root, machine)
+        planner = Planner(self.repository, self.settings, machine, self.event.repository.default_branch)
+        try:
+            try:
+                claim = next((one.plan for one in artifact.manifests(self.folder).values()), None)
+                return trigger.plan_of(run, planner, self.api, claim)
+            except Refused:
+                # Reading the artifact refuses it again, and by then the comment can say so.
+                return trigger.plan_of(run, planner, self.api, None)
+        except PerfbotError as error:
+            context = machines.status_context(machine, history=run.event == "push")
+            self.api.set_status(run.head_sha, context, "error", str(error), actions.run_url())
+            raise PerfbotError(actions.one_line(str(error))) from None
+
+    def _report(self, plan: Plan, conclusion: str | None, log_url: str | None) -> None:
+        ending = ENDINGS.get(conclusion or "", "the job uploaded nothing.")
+        try:
+            shards = artifact.manifests(self.folder)
+            if plan.skip and not shards:
+                return self._skipped(plan, plan.skip)
+            results = artifact.read(shards, plan, self.repository, ending)
+        except Refused as error:
+            self.errors.append(f"The result from {plan.machine} was refused, and nothing stored: {error}.")
+            results = [Result(pair, problems=self.errors[-1:]) for pair in plan.pairs]
+        with self._carrying_on():
+            self._store(plan, results)
+        root, url = self.repository.root, self.api.web_url
+        reports = [
+            Report(
+                plan.machine, one.pair.head, one.comparisons, root, url, one.problems, plan.notices, history
+            )
+            for one in results
+            for history in [None if plan.is_history else recent_history(root, one.comparisons)]
+        ]
+        for report in reports:
+            actions.add_summary(report.markdown(actions.MAX_SUMMARY_BYTES // len(reports) - 10))
+        for report in reports:
+            section = report.section(plan.started)
+            with self._carrying_on():
+                # With no result at all, the measure job's log says more than the summary.
+                section = section if report.comparisons else replace(section, url=log_url)
+                self._announce(plan, section, findings.of(report.comparisons), quiet=not report.comparisons)
+
+    def _skipped(self, plan: Plan, skip: Skip) -> None:
+        section = Section(
+            machine=plan.machine,
+            head=plan.pairs[0].head,
+            started=plan.started,
+            state=skip.state,
+            description=skip.reason,
+            url=actions.run_url(),
+            report=escape.prose(skip.reason),
+        )
+        actions.add_summary(section.report)
+        self._announce(plan, section, [], quiet=True, skipped=True)
+
+    def _store(self, plan: Plan, results: Sequence[Result]) -> None:
+        store = Store(self.repository.root)
+        files: dict[str, bytes | Path] = {}
+        if plan.pull_request is None or self.settings.github.store_pull_requests:
+            runs = [run for result in results for run in result.runs]
+            store.add(runs)
+            files = {run_path(run): store.files.path(run.id) for run in runs}
+        for result in results if plan.pull_request else ():
+            found = findings.of(result.comparisons)
+            if name := findings.digest(found):
+                files[findings.path(name)] = findings.encode(found)
+        self.branch.fetch()
+        if not plan.is_history and any(result.comparisons for result in results):
+            self.repository.call(
+                "fetch", "--quiet", "--no-tags", f"--deepen={HISTORY_COMMITS}", "origin", "HEAD"
+            )
+            recent = self.repository.git("rev-list", "--first-parent", f"-{HISTORY_COMMITS}", "HEAD")
+            self.branch.receive(store, commits=set(recent.split()))
+        self.branch.publish(files)
+
+    def _announce(
+        self, plan: Plan, section: Section, found: list[Finding], *, quiet: bool, skipped: bool = False
+    ) -> None:
+        """Writes the comment and the status. `quiet` news is not worth a section once it is outdated."""
+        commit = section.head
+        if plan.source == "push":
+            with self._carrying_on():
+                for number in self.api.pulls_of(commit) if found else ():
+                    section = self._accepted(section, found, Comment(self.api, number).read())
+        elif plan.pull_request:
+            with self._carrying_on():
+                section = self._comment(plan, plan.pull_request, section, found, quiet, skipped)
+        if plan.source == "push" or (plan.pull_request and not plan.narrowed):
+            context = machines.status_context(plan.machine, history=plan.is_history)
+            self.api.set_status(commit, context, *section.status, section.url)
+
+    def _comment(
+        self, plan: Plan, number: int, section: Section, found: list[Finding], quiet: bool, skipped: bool
+    ) -> Section:
+        """Returns the section that decides the commit's status, which may be a newer run's."""
+        queued = plan.source == "merge_group"
+        if queued:
+            section = replace(section, kind="queue", head=self.api.pull(number).head.sha)
+        elif plan.narrowed:
+            section = replace(section, kind="manual")
+
+        def change(document: Document) -> Document:
+            judged = self._accepted(section, found, document)
+            unremarkable = skipped or (queued and judged.status[0] == "success")
+            if unremarkable and not document.find(section.machine, section.kind):
+                return document
+            return document if quiet and section.head != document.head else document.with_section(judged)
+
+        document = Comment(self.api, number).update(change)
+        standing = document.find(section.machine, section.kind)
+        if standing and standing.head == section.head and not queued:
+            return standing
+        return self._accepted(section, found, document)
+
+    def _accepted(self, section: Section, found: list[Finding], document: Document) -> Section:
+        return with_earlier_acceptance(
+            section, found, document, lambda name: findings.decode(self.branch.read(findings.path(name)))
+        )
+
+    @contextmanager
+    def _carrying_on(self) -> Iterator[None]:
+        """One missing permission does not cost the other outputs. The job fails at its end."""
+        try:
+            yield
+        except PerfbotError as error:
+            self.errors.append(str(error))

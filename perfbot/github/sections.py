@@ -1,0 +1,87 @@
+"""Results in, a machine's section and verdict out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from perfbot import settings
+from perfbot.clock import timestamp
+from perfbot.errors import PerfbotError
+from perfbot.github import actions, findings
+from perfbot.github.document import SECTION_BYTES, Document, Section
+from perfbot.github.findings import Finding
+from perfbot.records import FAILURES, Comparison
+from perfbot.report import History, markdown
+from perfbot.report.merge import merge
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one machine has to say about one commit."""
+
+    machine: str
+    head: str
+    comparisons: Sequence[Comparison]
+    root: Path
+    repository_url: str
+    problems: Sequence[str] = ()
+    notices: Sequence[str] = ()
+    history: History | None = None
+
+    def markdown(self, limit: int, rest_url: str | None = None) -> str:
+        def render(template: Path | None, *notices: str) -> str:
+            return markdown.comment(
+                self.comparisons,
+                limit=limit,
+                template=template,
+                history=self.history,
+                repository_url=self.repository_url,
+                rest_url=rest_url,
+                problems=self.problems,
+                notices=(*self.notices, *notices),
+            )
+
+        template = settings.load(self.root).template
+        try:
+            return render(self.root / template if template else None)
+        except PerfbotError as error:
+            # A broken template must not cost the verdict.
+            return render(None, str(error))
+
+    def section(self, started: str | None = None) -> Section:
+        merged = merge(self.comparisons)
+        outcomes = {case.outcome for one in merged for case in one.comparison.cases}
+        found = findings.of(one.comparison for one in merged)
+        failed = bool(outcomes.intersection(FAILURES))
+        # A machine on which nothing can run, such as one that lost its GPU, vouches for nothing.
+        incomplete = bool(self.problems) or not all(one.complete for one in merged) or outcomes <= {"skipped"}
+        description = markdown.headline(self.comparisons, problems=self.problems)
+        times = [one.created_at for one in self.comparisons if one.created_at]
+        return Section(
+            machine=self.machine,
+            head=self.head,
+            started=started or max(times, default=timestamp()),
+            state="failure" if failed or found else "error" if incomplete else "success",
+            description=description if self.comparisons else actions.one_line(self.problems[0])[:140],
+            url=actions.run_url(),
+            findings=findings.digest(found),
+            acceptable=bool(found) and not failed and not incomplete,
+            report=self.markdown(SECTION_BYTES, actions.run_url()),
+        )
+
+
+def with_earlier_acceptance(
+    section: Section, found: Sequence[Finding], document: Document, load: Callable[[str], list[Finding]]
+) -> Section:
+    """The section, marked as accepted if it shows nothing beyond what was accepted for its machine."""
+    earlier = [one for one in document.acceptances if one.machine == section.machine]
+    accepted = {
+        one.findings: found if one.findings == section.findings else load(one.findings) for one in earlier
+    }
+    if not found or not findings.covered(found, (one for group in accepted.values() for one in group)):
+        return section
+    cases = {one.case for one in found}
+    people = [one.by for one in earlier if any(finding.case in cases for finding in accepted[one.findings])]
+    return replace(section, accepted_by=tuple(dict.fromkeys(people)))
