@@ -1,0 +1,29 @@
+# Obeys `/perfbot run` and `/perfbot accept` from people with write access. It checks out only the default branch.
+name: perfbot command
+
+# Anyone can comment. perfbot asks GitHub for their access first, and never passes the text to a shell.
+on: # zizmor: ignore[dangerous-triggers]
+  issue_comment:
+    types: [created]
+
+permissions: {}
+
+jobs:
+  command:
+    if: github.event.issue.pull_request && startsWith(github.event.comment.body, '/perfbot')
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    permissions:
+      actions: write # start perfbot-dispatch.yml
+      contents: read
+      pull-requests: write # record an acceptance, and answer
+      statuses: write # turn an accepted status green
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ github.event.repository.default_branch }}
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - run: perfbot github obey
+        env:
+          GITHUB_TOKEN: ${{ github.token }}

@@ -1,0 +1,1 @@
+"""What `perfbot init` writes."""

@@ -1,0 +1,67 @@
+"""Where the workflows take perfbot's actions from."""
+
+import json
+import re
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+from perfbot.errors import PerfbotError
+from perfbot.git import Repository
+from perfbot.github import machines
+
+# The value of --source for a repository that holds perfbot itself.
+HERE = "."
+# GitHub allows no underscore at the start of a name, so this can never be a stranger's repository.
+UNKNOWN = "_OWNER/perfbot@" + "0" * 40
+_SOURCE = r"[\w-]+/[\w.-]+@[0-9a-f]{40}"
+
+
+def check(text: str) -> str:
+    name, _, commit = text.strip().partition("@")
+    source = f"{name}@{commit.lower()}"
+    if text != HERE and not re.fullmatch(_SOURCE, source, re.ASCII):
+        raise PerfbotError(
+            f"--source {text!r} is not OWNER/REPO@SHA. Give the commit's full id of 40 digits: a tag or a "
+            "branch could be moved to other code, which would then run with your repository's token."
+        )
+    return HERE if text == HERE else source
+
+
+def action(source: str, name: str) -> str:
+    """The value of `uses:` for one of perfbot's actions."""
+    repository, at, commit = source.partition("@")
+    return f"{repository}/.github/actions/{name}{at}{commit}"
+
+
+def in_use(root: Path) -> str | None:
+    """The source of the workflows that are there already: a plan is read by the perfbot that wrote it."""
+    for machine in machines.installed(root):
+        text = (root / machines.workflow_path(machine)).read_text(errors="replace")
+        if found := re.search(r"uses: (\S+)/\.github/actions/measure(@[0-9a-f]{40}|\b)", text):
+            return found[1] + found[2]
+    return None
+
+
+def installed_from() -> str | None:
+    """From pip's record of a git address, of an archive of a commit, or of a folder that is a clone."""
+    try:
+        return from_record(metadata.distribution("perfbot").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def from_record(text: str) -> str | None:
+    record = json.loads(text)
+    url, commit = record.get("url", ""), record.get("vcs_info", {}).get("commit_id")
+    if archive := re.fullmatch(r"(.+)/archive/([0-9a-f]{40})\.(?:zip|tar\.gz)", url):
+        url, commit = archive.groups()
+    folder = Path(unquote(urlparse(url).path))
+    if url.startswith("file:") and (folder / ".git").exists():
+        clone = Repository(folder)
+        url, commit = (
+            clone.call("config", "remote.origin.url").stdout.decode(),
+            commit or clone.lookup("HEAD"),
+        )
+    name = machines.repository_in(url)
+    return f"{name}@{commit}" if name and commit else None

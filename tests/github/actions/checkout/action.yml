@@ -1,0 +1,21 @@
+name: Stand-in for actions/checkout
+description: Fetches one commit with the job's token, and keeps no credentials.
+inputs:
+  ref: { description: What to check out., default: "${{ github.sha }}" }
+  persist-credentials: { description: Must be false., default: "true" }
+  token: { description: The token., default: "${{ github.token }}" }
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      env:
+        REF: ${{ inputs.ref }}
+        PERSIST: ${{ inputs.persist-credentials }}
+        TOKEN: ${{ inputs.token }}
+      run: |
+        test "$PERSIST" = false
+        git init --quiet .
+        git remote add origin "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+        header="Authorization: basic $(printf 'x-access-token:%s' "$TOKEN" | base64)"
+        git -c "http.extraheader=$header" fetch --quiet --depth=1 origin "$REF"
+        git checkout --quiet FETCH_HEAD

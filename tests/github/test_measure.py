@@ -1,0 +1,77 @@
+"""The measure job with the real `perfbot compare`, handing over to the report job."""
+
+import json
+import sys
+
+from perfbot.github import borrow, measure_job
+from perfbot.github.plan import Pair, Plan
+
+BENCHMARK = """
+    import time, perfbot, library
+
+    @perfbot.benchmark()
+    def wait():
+        time.sleep(library.DELAY)
+"""
+
+
+def dispatch(world, **inputs):
+    world.over_http = True
+    world.plan("workflow_dispatch", {"inputs": inputs})
+    options = ("--plan", world.outputs["plan"], "--folder", world.folder / "results")
+    measured = world.job(
+        "workflow_dispatch",
+        {},
+        "measure",
+        *options,
+        "--shard",
+        1,
+        "--python",
+        sys.executable,
+        token="read-token",
+    )
+    reported = world.job("workflow_dispatch", {}, "report", *options, "--result", "success")
+    assert reported.status == 0, reported.err
+    return measured
+
+
+def test_a_backfill_measures_commits_from_before_the_first_benchmark(world):
+    fast = world.push({"benchmarks/first.py": None, "library.py": "DELAY = 0.002"})
+    slow = world.push({"library.py": "DELAY = 0.02"})
+    world.push({"benchmarks/wait.py": BENCHMARK, "perfbot.toml": "threshold = 200"})
+    # The job stays green, although it found a slowdown.
+    assert dispatch(world, backfill=f"{fast}..{slow}").status == 0
+    stored = {run["commit"]: run for run in world.stored()}
+    assert (stored[slow]["base"], stored[fast]["head"], len(stored)) == (fast, slow, 2)
+    assert stored[slow]["cases"][0]["metrics"]["latency"]["paired"]["verdict"] == "regressed"
+    assert borrow.NOTE in world.summary
+
+
+def test_deleting_every_benchmark_borrows_none(world):
+    pull = world.propose({"benchmarks/first.py": None})
+    dispatch(world, pull_request="1")
+    assert world.github.status(pull["head"]["sha"])[0] != "success"
+
+
+def test_an_error_of_the_comparison_fails_the_job_and_reaches_the_comment(world):
+    world.propose()
+    assert dispatch(world, pull_request="1", filter="--no such case").status == 2
+    (error,) = json.loads((world.folder / "results" / "manifest.json").read_text())["errors"].values()
+    assert "--no such case" in error and "such case" in world.github.comment
+    assert world.stored() == []
+
+
+def test_every_choice_of_the_plan_reaches_the_comparison():
+    choices = {
+        "subset": "quick",
+        "keyword": "a b",
+        "model_id": "org/m",
+        "variants": ("eager", "mlx"),
+        "budget": 9,
+    }
+    plan = Plan(machine="cuda", source="dispatch", shards=3, **choices)
+    words = " ".join(measure_job.arguments(plan, Pair("a" * 40, "b" * 40), 2, None))
+    assert words.endswith(
+        "--machine cuda --source dispatch --shard 2/3 --subset quick --budget 9 -k a b --set model_id=org/m "
+        "--variant eager --variant mlx"
+    )

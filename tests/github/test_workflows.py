@@ -1,0 +1,208 @@
+"""The generated workflows: linted, and run under act against the stand-in. `.ci/act` runs these."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from tests.github.standin import NAME
+from tests.github.support import SOURCE, World, invoke
+from tests.support import ROOT
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif("PERFBOT_TEST_WHEELS" not in os.environ, reason="needs the set-up that .ci/act makes"),
+]
+
+PINS = {
+    "checkout": "3d3c42e5aac5ba805825da76410c181273ba90b1",
+    "upload-artifact": "bbbca2ddaa5d8feaa63e36b76fdaad77386f024f",
+    "download-artifact": "3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c",
+}
+BENCHMARKS = """
+    import os, sys, time
+    import perfbot, library
+
+    @perfbot.benchmark()
+    def wait():
+        time.sleep(library.DELAY)
+
+    @perfbot.benchmark()
+    def surroundings():
+        assert "GITHUB_TOKEN" not in os.environ and "GIT_CONFIG_COUNT" not in os.environ
+        assert sys.prefix.endswith("team"), sys.prefix
+        time.sleep(0.002)
+"""
+SET_UP = """
+    python3 -m venv --without-pip "$RUNNER_TEMP/team"
+    echo "$RUNNER_TEMP/team/bin" >> "$GITHUB_PATH"
+"""
+# Far above any noise, and far below the planted slowdown of 900%.
+SETTINGS = "threshold = 200\nbudget = 60\n"
+
+
+def succeed(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize("where", ["generated", "this repository"])
+def test_actionlint_and_zizmor_pass(project, where):
+    runners = [word for runner in ("cuda", "cuda:h100", "mac", "hosted") for word in ("--runner", runner)]
+    invoke(project.root, "init", *runners, "--pages", "--source", SOURCE)
+    root = project.root if where == "generated" else ROOT
+    succeed("actionlint", *(root / ".github" / "workflows").glob("*.yml"), cwd=root)
+    succeed(Path(sys.executable).with_name("zizmor"), "--offline", "--strict-collection", root / ".github")
+    succeed("shellcheck", "--shell=bash", *(root / ".github").rglob("*.sh"))
+
+
+@pytest.fixture(scope="module")
+def runner(tmp_path_factory):
+    """A runner's disk, on which perfbot is installed once, with a copy of perfbot's repository."""
+    # At its start act opens a socket towards a public address.
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run act only with loopback: use .ci/act"
+    folder = tmp_path_factory.mktemp("runner")
+    for name in (".github", "perfbot", "models", "templates"):
+        shutil.copytree(ROOT / name, folder / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder / "source")
+    return folder
+
+
+class Actions(World):
+    def __init__(self, folder, github, runner, settings=""):
+        super().__init__(folder, github, runners=["cuda"])
+        self.runner, self.run_ids = runner, count(100)
+        files = {"benchmarks/first.py": BENCHMARKS, "library.py": "DELAY = 0.002"}
+        self.first = self.push(
+            {**files, ".github/perfbot-setup.sh": SET_UP, "perfbot.toml": SETTINGS + settings}
+        )
+
+    def act(self, workflow, name, event, token, sha=None):
+        """Every job must succeed. act ignores `permissions:`, so the token stands in for them."""
+        run_id, path = next(self.run_ids), self.folder / "event.json"
+        path.write_text(json.dumps({"repository": self.repository, **event}))
+        env = {
+            "GITHUB_API_URL": self.github.api_url,
+            "GITHUB_SERVER_URL": self.github.url,
+            "GITHUB_REPOSITORY": NAME,
+            "GITHUB_RUN_ID": run_id,
+            "SHA_REF": sha or self.origin.git("rev-parse", "main"),
+            "ARTIFACTS": self.folder / "artifacts",
+            "PIP_NO_INDEX": 1,
+            "PIP_FIND_LINKS": os.environ["PERFBOT_TEST_WHEELS"],
+        }
+        local = {f"actions/{one}@{pin}": Path(__file__).parent / "actions" / one for one, pin in PINS.items()}
+        options = [
+            *(f"--env={key}={value}" for key, value in env.items()),
+            *(f"--local-repository={key}={value}" for key, value in local.items()),
+            *(f"--platform={label}=-self-hosted" for label in ("self-hosted", "ubuntu-latest")),
+            f"--local-repository={SOURCE}={self.runner / 'source'}",
+            f"--workflows=.github/workflows/perfbot-{workflow}.yml",
+            f"--action-cache-path={self.runner / 'cache'}",
+            f"--secret=GITHUB_TOKEN={token}",
+            f"--eventpath={path}",
+            *("--no-skip-checkout", "--no-cache-server", "--container-daemon-socket=-"),
+        ]
+        # Nothing of this test's own environment may help the jobs: neither its perfbot nor its token.
+        bare = {name: os.environ[name] for name in ("PATH", "PERFBOT_LOCK_DIR", "GIT_CONFIG_GLOBAL")}
+        bare |= {"HOME": str(self.runner), "ACT_DISABLE_VERSION_CHECK": "1"}
+        self.log = succeed("act", name, *options, cwd=self.clone.root, env=bare)
+        return run_id
+
+    def measure_and_report(self, name, event, head, branch, sha, **fields):
+        run_id = self.act("measure-cuda", name, event, "read-token", sha)
+        self.act(
+            "report",
+            "workflow_run",
+            self.workflow_run(name, head, branch, id=run_id, **fields),
+            "write-token",
+        )
+
+    def pull_request(self, pull):
+        head = pull["head"]
+        self.clone.git("switch", "--quiet", "--detach", "main")
+        self.clone.git("merge", "--quiet", "--no-ff", "--no-edit", head["sha"])
+        self.clone.git("push", "--quiet", "--force", "origin", "HEAD:refs/pull/1/merge")
+        merge, event = (
+            self.clone.git("rev-parse", "HEAD"),
+            {"action": "opened", "number": 1, "pull_request": pull},
+        )
+        where = {"repository": head["repo"]["full_name"]}
+        self.measure_and_report("pull_request", event, head["sha"], head["ref"], merge, **where)
+        return self.github.status(head["sha"])
+
+    def comment_command(self, text):
+        comment = {**self.github.add_comment(1, text, "maintainer"), "created_at": "2999-01-01T00:00:00Z"}
+        issue = {"number": 1, "pull_request": {"url": self.github.pulls[1]["url"]}}
+        self.act(
+            "command",
+            "issue_comment",
+            {"action": "created", "issue": issue, "comment": comment},
+            "write-token",
+        )
+
+    def stored_as(self):
+        return {(run["commit"], run["source"]) for run in self.stored()}
+
+
+def test_a_pull_request_in_two_shards_and_its_acceptance(tmp_path, github, runner):
+    world = Actions(tmp_path, github, runner, "[github]\nshards = 2")
+    pull = world.propose({"library.py": "DELAY = 0.02"})
+    pull["base"]["sha"] = world.push({"later.py": ""})
+    state, description = world.pull_request(pull)
+    assert state == "failure" and "wait is" in description and "slower" in description
+    assert (
+        "1 slower" in github.comment and "surroundings" in github.comment and "failed" not in github.comment
+    )
+    assert world.stored_as() == {(world.first, "pull_request"), (pull["head"]["sha"], "pull_request")}
+    world.comment_command("/perfbot accept")
+    assert github.status(pull["head"]["sha"])[0] == "success" and "`maintainer`" in github.comment
+
+
+def test_a_forks_pull_request_that_loosens_the_threshold_and_deletes_a_benchmark(tmp_path, github, runner):
+    world = Actions(tmp_path, github, runner)
+    kept = BENCHMARKS[: BENCHMARKS.rindex("@perfbot")].rstrip() + "\n"
+    changes = {"library.py": "DELAY = 0.02", "perfbot.toml": "threshold = 9000", "benchmarks/first.py": kept}
+    # Its code would leave this mark on any job that imported it by accident.
+    trap = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    pull = world.propose({**changes, "github.py": trap}, repository="fork/models", branch="main")
+    assert world.pull_request(pull)[0] == "failure"
+    assert "1 slower" in github.comment and "1 removed" in github.comment
+    assert {(run["source"], run["branch"]) for run in world.stored()} == {("pull_request", "pull/1")}
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_push_of_two_commits(tmp_path, github, runner):
+    world = Actions(tmp_path, github, runner)
+    slow, later = world.push({"library.py": "DELAY = 0.02"}), world.push({"later.py": ""})
+    event = {"ref": "refs/heads/main", "before": world.first, "after": later}
+    world.measure_and_report("push", event, later, "main", later)
+    assert {(run["base"], run["commit"]) for run in world.stored() if run["base"]} == {
+        (world.first, slow),
+        (slow, later),
+    }
+    assert {source for _, source in world.stored_as()} == {"push"}
+    assert [github.status(one, "perfbot/cuda (push)")[0] for one in (slow, later)] == ["failure", "success"]
+    assert not github.comments
+
+
+def test_a_dispatch_that_a_comment_starts(tmp_path, github, runner):
+    world = Actions(tmp_path, github, runner)
+    pull = world.propose({"library.py": "DELAY = 0.02"})
+    pull["head"]["repo"]["pushed_at"] = "2025-01-01T00:00:00Z"
+    world.comment_command("/perfbot run")
+    (dispatch,) = github.dispatches
+    world.act(
+        "dispatch", "workflow_dispatch", {"inputs": {**dispatch["inputs"], "budget": "50"}}, "write-token"
+    )
+    assert github.status(pull["head"]["sha"])[0] == "failure"
+    assert "1 slower" in github.comment and "failed" not in github.comment
+    assert world.stored_as() == {(world.first, "dispatch"), (pull["head"]["sha"], "dispatch")}
