@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from perfbot.errors import PerfbotError, suggest
 from perfbot.github.settings import GitHubSettings
+from perfbot.metrics import METRICS
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -27,6 +28,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     benchmarks: tuple[str, ...] = ("benchmarks",)
     paths: tuple[str, ...] | None = None
     python: str | None = None
+    requirements: tuple[str, ...] = ()
+    build: str | None = None
+    environment_cache_gb: Annotated[float, Meta(ge=0, le=10**6)] = 20.0
+    explain: bool = True
+    interpreters: dict[str, str] = {}
+    required_variants: tuple[str, ...] = ()
     threshold: Percent = 2.0
     thresholds: dict[str, Percent] = {}
     deciding_metrics: tuple[str, ...] = ()
@@ -39,7 +46,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 # Paths that are looked up inside each side's checkout.
-CHECKOUT_PATHS = ("benchmarks", "paths")
+CHECKOUT_PATHS = ("benchmarks", "paths", "requirements")
 
 
 def load(root: Path) -> Settings:
@@ -72,6 +79,8 @@ def parse(read: Callable[[str], bytes | None]) -> Settings:
     except msgspec.ValidationError as error:
         problem = str(error).replace("$.", "").replace(" - at", " for")
         raise PerfbotError(f"{origin}: {problem}. Correct that value.") from None
+    for name in {*settings.thresholds, *settings.deciding_metrics} - METRICS.keys():
+        raise PerfbotError(f"{origin}: unknown metric {name!r}. {suggest(name, METRICS)}")
     for key in CHECKOUT_PATHS:
         for path in getattr(settings, key) or ():
             if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts or "\0" in path:

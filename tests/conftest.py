@@ -19,6 +19,8 @@ def isolated_environment(tmp_path_factory):
         for role in ("AUTHOR", "COMMITTER"):
             patch.setenv(f"GIT_{role}_NAME", "perfbot tests")
             patch.setenv(f"GIT_{role}_EMAIL", "tests@example.com")
+        # Thread pools that spin slow down many times over when tests share the cores.
+        patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("PERFBOT_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         yield
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from perfbot.errors import PerfbotError
 from perfbot.records import Run
-from perfbot.store import index
+from perfbot.store import index, journal
 from perfbot.store.files import RunFiles
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.folder = root / ".perfbot"
         self.files = RunFiles(self.folder / "runs")
+        self.journals = self.folder / "pending"
         self.database = self.folder / "results.db"
 
     def add(self, runs: Iterable[Run]) -> list[str]:
@@ -34,9 +35,15 @@ class Store:
         self.refresh()
         return added
 
+    def begin(self, run: Run) -> journal.Journal:
+        """A journal for a run under way. If its process dies, the next command stores what it holds."""
+        with self.writing():
+            return journal.Journal(self.journals, run)
+
     def refresh(self, *, rebuild: bool = False) -> None:
         """Indexes new run files. A missing or damaged index is rebuilt."""
         with self.writing():
+            journal.recover(self.journals, self.files)
             index.update(self.database, self.files, log.warning, rebuild=rebuild)
 
     def query(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[sqlite3.Row]:

@@ -1,0 +1,1 @@
+"""A chat service around a small Llama."""

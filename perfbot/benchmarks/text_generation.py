@@ -1,0 +1,222 @@
+"""Greedy generation from a causal language model, with the cache on."""
+
+import contextlib
+import itertools
+import random
+from pathlib import Path
+from typing import Any
+
+from perfbot.benchmarks import hub
+from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload, choice, torch_dtype
+from perfbot.benchmarks.workload import BenchmarkError, Unavailable, Workload
+from perfbot.worker.outputs import Generation
+
+SDPA_BACKENDS = {
+    "math": "MATH",
+    "flash": "FLASH_ATTENTION",
+    "efficient": "EFFICIENT_ATTENTION",
+    "cudnn": "CUDNN_ATTENTION",
+}
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
+# The length of the made-up prompt for a model that has no tokenizer.
+FALLBACK_PROMPT_TOKENS = 16
+
+
+class TextGeneration(ModelBenchmark):
+    """Set `model_id`, or write `model`. The default dtype is fp16 on a GPU and fp32 on a CPU."""
+
+    model_id: str | Path | None = None
+    revision: str | None = None
+    prompt: str = "The history of computing begins long before the first computer. It"
+    # A prompt of this many seeded random tokens, in place of `prompt`.
+    prompt_tokens: int | None = None
+    batch_size: int = 1
+    new_tokens: int = 100
+    # eager, sdpa, or sdpa held to one backend: sdpa_math, sdpa_flash, sdpa_efficient or sdpa_cudnn.
+    attention: str | None = None
+    trust_remote_code: bool = False
+
+    def model(self) -> Any:
+        """Loads `model_id`. Override it to build the model with your own code."""
+        from transformers import AutoModelForCausalLM
+
+        return self._pretrained(AutoModelForCausalLM, dtype=self._dtype())
+
+    def tokenizer(self) -> Any:
+        """The tokenizer of `model_id`, or None for a model that has none."""
+        from transformers import AutoTokenizer
+
+        if self.model_id is None:
+            return None
+        folder = hub.find_folder(self.model_id)
+        if folder and not any((folder / name).exists() for name in TOKENIZER_FILES):
+            return None
+        return self._pretrained(AutoTokenizer)
+
+    def generate_options(self) -> dict[str, Any]:
+        """More arguments for `generate`, such as your own logits processors."""
+        return {}
+
+    def _pretrained(self, kind: Any, **options: Any) -> Any:
+        assert self.model_id is not None
+        options["trust_remote_code"] = self.trust_remote_code
+        return hub.load(kind.from_pretrained, self.model_id, self.revision, **options)
+
+    def _dtype(self) -> Any:
+        return torch_dtype(self.dtype or ("fp32" if self._device_name() == "cpu" else "fp16"))
+
+    def _prompt_ids(self, vocabulary: int) -> list[int]:
+        tokenizer = None if self.prompt_tokens else self.tokenizer()
+        if tokenizer is None:
+            length = self.prompt_tokens or FALLBACK_PROMPT_TOKENS
+            return random.Random(0).choices(range(vocabulary), k=length)
+        if ids := tokenizer(self.prompt)["input_ids"]:
+            return ids
+        raise BenchmarkError("`prompt` gives no tokens. Write a longer one, or set `prompt_tokens`.")
+
+    @classmethod
+    def _missing(cls) -> str | None:
+        has_model = cls.model_id or "model_id" in cls.params or cls.model is not TextGeneration.model
+        return None if has_model else "a `model_id`"
+
+    def _frameworks(self) -> list[str]:
+        return [
+            "torch",
+            "transformers.generation.utils",
+            "transformers.modeling_utils",
+            "transformers.models.auto.modeling_auto",
+            "transformers.models.auto.tokenization_auto",
+        ]
+
+    def _workload(self) -> Workload:
+        return GenerationWorkload(self)
+
+
+class GenerationWorkload(TorchWorkload):
+    benchmark: TextGeneration
+
+    def build(self) -> None:
+        import torch
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        benchmark, device = self.benchmark, self.device.name
+        for option in ("new_tokens", "batch_size"):
+            if not isinstance(value := getattr(benchmark, option), int) or value < 1:
+                raise BenchmarkError(f"`{option}` cannot be {value!r}. Give a whole number from 1.")
+        self.module = benchmark.model().to(device).eval()
+        if benchmark.dtype is not None and self.module.dtype != benchmark._dtype():
+            self.module.to(benchmark._dtype())
+        self.precision = self.precision or str(self.module.dtype).removeprefix("torch.")
+        self._held = contextlib.ExitStack()
+        self._choose_attention(benchmark.attention)
+        ids = benchmark._prompt_ids(self.module.get_input_embeddings().num_embeddings)
+        self.prompt = torch.tensor([ids] * benchmark.batch_size, device=device)
+        self.options = {
+            "attention_mask": torch.ones_like(self.prompt),
+            # Stopping at an end-of-text token would make a model that says less look faster.
+            "min_new_tokens": benchmark.new_tokens,
+            "max_new_tokens": benchmark.new_tokens,
+            "do_sample": False,
+            "num_beams": 1,
+            "use_cache": True,
+            "pad_token_id": 0,
+            # transformers compiles by itself on a GPU when the cache is static.
+            "disable_compile": True,
+            **benchmark.generate_options(),
+        }
+        self.processors = list(self.options.pop("logits_processor", []))
+        self.work = (benchmark.batch_size * benchmark.new_tokens, "tokens")
+        self.times_loading = not hub.downloaded
+        self.call = self._timed_generate
+
+    def compile(self, mode: str) -> None:
+        from transformers import CompileConfig
+
+        config = CompileConfig(mode=mode, fullgraph=False)
+        # Without this, `generate` compiles nothing on a CPU.
+        config._compile_all_devices = True
+        self.options.update(cache_implementation="static", compile_config=config, disable_compile=False)
+
+    def checked_call(self) -> Generation:
+        steps = []
+
+        def keep_leaders(_: Any, scores: Any) -> Any:
+            steps.append(scores.topk(min(Generation.LEADERS, scores.shape[-1])))
+            return scores
+
+        try:
+            tokens = self._generate(keep_leaders)
+        except RuntimeError as error:
+            if "No available kernel" in str(error) or "No viable backend" in str(error):
+                raise Unavailable(
+                    f"{self.benchmark.attention} attention has no kernel for this model on {self.device.name}."
+                ) from None
+            raise
+        rows = range(len(tokens))
+        return Generation(
+            tokens=tokens.tolist(),
+            leaders=[[step.indices[row].tolist() for step in steps] for row in rows],
+            scores=[[step.values[row].tolist() for step in steps] for row in rows],
+        )
+
+    def output(self, result: Any) -> None:
+        """Tokens alone cannot tell a near tie from a fault, so only `checked_call` is checked."""
+
+    def proof(self) -> dict[str, Any]:
+        attention = self.benchmark.attention or self.module.config._attn_implementation
+        dtype = str(self.module.dtype).removeprefix("torch.")
+        return {**super().proof(), "dtype": dtype, "attention": attention}
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _choose_attention(self, attention: str | None) -> None:
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+
+        if attention is None:
+            return
+        choice("attention", attention, ("eager", "sdpa", *(f"sdpa_{name}" for name in SDPA_BACKENDS)))
+        implementation, _, backend = attention.partition("_")
+        with contextlib.suppress(ValueError):
+            self.module.set_attn_implementation(implementation)
+        if self.module.config._attn_implementation != implementation:
+            raise Unavailable(f"{type(self.module).__name__} cannot switch to {implementation} attention.")
+        if backend:
+            # With the others switched off, torch raises rather than falls back.
+            self._held.enter_context(sdpa_kernel(getattr(SDPBackend, SDPA_BACKENDS[backend])))
+
+    def _generate(self, observer: Any) -> Any:
+        from transformers import LogitsProcessorList
+
+        processors = LogitsProcessorList([*self.processors, observer])
+        result = self.module.generate(self.prompt, logits_processor=processors, **self.options)
+        tokens = getattr(result, "sequences", result)[:, self.prompt.shape[1] :]
+        if tokens.shape[1] != self.benchmark.new_tokens:
+            raise BenchmarkError(
+                f"Generation gave {tokens.shape[1]} tokens, not {self.benchmark.new_tokens}. "
+                "Remove whatever stops it early."
+            )
+        return tokens
+
+    def _timed_generate(self) -> Any:
+        device = self.device
+        marks = [device.mark()]
+
+        def mark_token(_: Any, scores: Any) -> Any:
+            marks.append(device.mark())
+            return scores
+
+        tokens = self._generate(mark_token)
+        device.synchronize()
+        record_tokens(self, [device.seconds(*pair) for pair in itertools.pairwise(marks)])
+        return tokens
+
+
+def record_tokens(workload: Workload, seconds: list[float]) -> None:
+    """Turns the time that each token took into the generation metrics."""
+    first, *rest = seconds
+    workload.phases.setdefault("time_to_first_token", []).append(first)
+    if rest:
+        workload.phases.setdefault("decode_latency", []).append(sum(rest))
+        workload.phases.setdefault("per_token_latency", []).extend(rest)

@@ -1,0 +1,57 @@
+"""What the worker drives: one case, ready to be called. Users never see it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from perfbot.trackers.devices import Device
+
+
+class Unavailable(Exception):
+    """The case cannot really run here, or its variant would fall back silently."""
+
+
+class BenchmarkError(Exception):
+    """A fault whose message already gives the cause and the next step."""
+
+
+class Workload:
+    """The worker calls `load`, then `checked_call` once, then `call` many times, then `proof`."""
+
+    # What one call gets done, such as (32, "tokens"). It gives the throughput.
+    work: tuple[float, str] | None = None
+    # Whether `load` is reported as `load_time`.
+    times_loading = False
+    # What the outputs were computed in, where that is coarser than their type: a key of the controller's tolerances.
+    precision: str | None = None
+    # int8 or int4, for quantized weights: the output then only has to come near eager's.
+    quantization: str | None = None
+
+    def __init__(self, call: Callable[[], Any] = lambda: None) -> None:
+        # The timed call. An attribute, so that a call of a microsecond pays for no wrapper.
+        self.call = call
+        self.device = Device()
+        self.warnings: list[str] = []
+        # Seconds by metric, which `call` appends to. The worker empties it after each sample.
+        self.phases: dict[str, list[float]] = {}
+
+    def load(self) -> None:
+        """Builds the model and its inputs."""
+
+    def checked_call(self) -> Any:
+        """An untimed call that gives the output to check."""
+        return self.output(self.call())
+
+    def output(self, result: Any) -> Any:
+        """What to check of a call's result."""
+        return result
+
+    def compilations(self) -> int:
+        """How many times code has been compiled so far. Timing starts once this stops rising."""
+        return 0
+
+    def proof(self) -> dict[str, Any]:
+        """What shows that the variant really ran. Raises Unavailable if it did not."""
+        return {}
+
+    def close(self) -> None:
+        """Releases what `load` took."""

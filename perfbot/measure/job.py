@@ -1,0 +1,209 @@
+"""Measures one commit, or one against another, and stores the result."""
+
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from perfbot.clock import timestamp
+from perfbot.git import Repository
+from perfbot.measure import locks, machine, results
+from perfbot.measure.budget import Budget
+from perfbot.measure.discovery import Selection
+from perfbot.measure.progress import Progress
+from perfbot.measure.rules import Rules, with_base_thresholds
+from perfbot.measure.scheduler import Scheduler
+from perfbot.measure.sides import Side
+from perfbot.measure.trial import Trial
+from perfbot.measure.workspace import Workspace, open_workspace
+from perfbot.records import CaseComparison, Comparison, Run, Source
+from perfbot.settings import Settings
+from perfbot.stats import sequential
+from perfbot.store import Store
+from perfbot.store.files import new_run_id
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    repository: Repository
+    settings: Settings
+    selection: Selection = field(default_factory=Selection)
+    machine: str | None = None
+    source: Source = "local"
+    branch: str | None = None
+    # Settings given on the command line, which base's do not replace.
+    fixed: frozenset[str] = frozenset()
+    stores: bool = True
+    quiet: bool = False
+
+    def run(self, revision: str | None = None) -> Run:
+        """With no revision, the working tree."""
+        commit = self.repository.resolve("HEAD" if revision is None else revision)
+        with self._measuring(self.settings, None if revision is None else commit, None) as measurement:
+            return measurement.finish({})[-1]
+
+    def compare(self, base: str, head: str | None = None, *, merge_base: bool = True) -> Comparison:
+        """With no head, the working tree."""
+        repository = self.repository
+        head_commit = repository.resolve("HEAD" if head is None else head)
+        base_commit = repository.resolve(base)
+        if merge_base:
+            base_commit = repository.merge_base(base_commit, head_commit)
+        settings, notes = with_base_thresholds(
+            repository, self.settings, base_commit, head_commit, self.fixed
+        )
+        with self._measuring(settings, None if head is None else head_commit, base_commit) as measurement:
+            return measurement.comparison(notes)
+
+    @contextlib.contextmanager
+    def _measuring(self, settings: Settings, head: str | None, base: str | None) -> Iterator["Measurement"]:
+        budget = Budget(settings.budget, sequential.LEAST_ROUNDS)
+        with (
+            _terminating_gently(),
+            open_workspace(self.repository, settings, self.selection, head, base) as space,
+            contextlib.ExitStack() as stack,
+        ):
+            asked = budget.spent
+            stack.enter_context(locks.holding(spec.device for spec in space.specs if not spec.unavailable))
+            budget.refund(budget.spent - asked)
+            measurement = Measurement(self, space, budget)
+            measurement.measure()
+            yield measurement
+
+
+class Measurement:
+    """The trials of one job, from their first round to the store."""
+
+    def __init__(self, job: Job, space: Workspace, budget: Budget) -> None:
+        self.job, self.space, self.budget = job, space, budget
+        self.rules = Rules(space.settings, space.base_thresholds, space.case_count)
+        self.trials = [space.trial(spec) for spec in space.specs]
+        self.references = [space.trial(spec, is_reference=True) for spec in space.references]
+        self.machine = machine.describe(job.machine)
+        self.interrupted = False
+        self.runs = {side.name: self._empty_run(side) for side in space.sides}
+        self.store = Store(job.repository.root)
+        self.journals = {name: self.store.begin(run) for name, run in self.runs.items() if job.stores}
+
+    def measure(self) -> None:
+        if not self.job.quiet:
+            log.info(self._context())
+        trials = [*self.references, *self.trials]
+        try:
+            with Progress(quiet=self.job.quiet) as progress:
+                Scheduler(trials, self.rules, self.budget, self.space.hire, progress, self._record).run()
+        except KeyboardInterrupt:
+            self.interrupted = True
+            log.warning("Interrupted. Keeping what has been measured.")
+
+    def finish(self, compared: dict[str, CaseComparison]) -> list[Run]:
+        """Stores a run for each side, and returns them, base first."""
+        runs, everyone = [], [*self.trials, *self.references]
+        for name, run in self.runs.items():
+            found = (
+                results.case_result(trial, name, self.rules, everyone, compared.get(trial.spec.id))
+                for trial in self.trials
+            )
+            runs.append(replace(run, cases=tuple(filter(None, found)), interrupted=self.interrupted))
+        if self.job.stores:
+            self.store.add(runs)
+        for journal in self.journals.values():
+            journal.discard()
+        return runs
+
+    def comparison(self, notes: Sequence[str]) -> Comparison:
+        space, everyone = self.space, [*self.trials, *self.references]
+        base, head = space.sides
+        cases = {trial.spec.id: results.case_comparison(trial, self.rules, everyone) for trial in self.trials}
+        runs = self.finish(cases)
+        removed = [
+            CaseComparison(**results.identity(spec), outcome="removed", reason="Head no longer defines it.")
+            for spec in space.removed
+        ]
+        loosened = [
+            f"Head changes the threshold of {name}. Base's value decides until it is merged."
+            for name in space.base_thresholds
+        ]
+        return Comparison(
+            base=base.commit,
+            head=head.commit,
+            dirty=head.dirty,
+            machine=self.machine,
+            created_at=timestamp(),
+            libraries=head.libraries,
+            base_libraries={
+                name: version
+                for name, version in base.libraries.items()
+                if head.libraries.get(name, version) != version
+            },
+            confidence=1 - sequential.ALPHA,
+            threshold=space.settings.threshold,
+            budget=space.settings.budget,
+            duration=round(self.budget.spent, 1),
+            shard=space.selection.shard,
+            overrides=dict(space.selection.overrides),
+            edited_benchmarks=tuple(space.edited),
+            interrupted=self.interrupted,
+            least_budget=self.budget.needed,
+            runs=tuple(run.id for run in runs if self.job.stores),
+            warnings=(*notes, *loosened, *base.warnings, *head.warnings),
+            cases=(*cases.values(), *removed),
+        )
+
+    def _record(self, trial: Trial) -> None:
+        for name, journal in self.journals.items() if not trial.is_reference else ():
+            case = results.round_result(trial, name, self.rules)
+            # A trial that has just ended has no new round to add.
+            if case and (case.outcome != "ok" or trial.recorded < len(trial.rounds)):
+                journal.append(case)
+        trial.recorded = len(trial.rounds)
+
+    def _empty_run(self, side: Side) -> Run:
+        job, space = self.job, self.space
+        is_checked_out = side.commit == job.repository.lookup("HEAD")
+        return Run(
+            id=new_run_id(),
+            commit=side.commit,
+            committed_at=job.repository.committed_at(side.commit),
+            created_at=timestamp(),
+            source=job.source,
+            branch=job.branch or (job.repository.branch() if is_checked_out else None),
+            dirty=side.dirty,
+            overrides=dict(space.selection.overrides),
+            machine=self.machine,
+            libraries=space.head.libraries | side.libraries,
+            base=space.base.commit if space.base and side is space.head else None,
+            head=space.head.commit if side is space.base else None,
+            warnings=tuple(side.warnings),
+        )
+
+    def _context(self) -> str:
+        space, count = self.space, len(self.trials)
+        head = f"{space.head.commit[:8]}{' with uncommitted changes' if space.head.dirty else ''}"
+        what = f"Comparing {head} with {space.base.commit[:8]}" if space.base else f"Measuring {head}"
+        cases = f"{count} case{'' if count == 1 else 's'}"
+        return f"{what} on {self.machine.name}: {cases}, budget {space.settings.budget:g} s."
+
+
+@contextlib.contextmanager
+def _terminating_gently() -> Iterator[None]:
+    """Treats a cancelled job or a closed terminal like Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    endings = [
+        number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in endings:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in endings:
+            signal.signal(number, signal.SIG_DFL)

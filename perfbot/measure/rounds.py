@@ -1,0 +1,200 @@
+"""One round of one case: the sides are set up in fresh processes, and take turns."""
+
+import os
+import random
+import shutil
+import time
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from perfbot.measure import pace
+from perfbot.measure.crew import Crew
+from perfbot.measure.sides import Side
+from perfbot.measure.trial import Observation, Trial
+from perfbot.measure.worker import Worker
+from perfbot.stats.turns import Turn, levels
+
+
+@dataclass(eq=False)
+class Player:
+    """One side's process during a round."""
+
+    worker: Worker
+    values: dict[str, float] = field(default_factory=dict)
+    work: tuple[float, str] = (1, "calls")
+    call_seconds: float = 0.0
+    timed_seconds: float = 0.0
+    turns: list[Turn] = field(default_factory=list)
+    ending: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.worker.side.name
+
+
+class Round:
+    """`checkpoint` is called between steps, and may raise to abandon the round."""
+
+    def __init__(self, trial: Trial, crew: Crew, checkpoint: Callable[[], None] = lambda: None) -> None:
+        self.trial, self.crew, self.checkpoint = trial, crew, checkpoint
+        self.is_first = not trial.rounds
+        self.pace: pace.Pace | None = None
+        self.overhead = 0.0
+        self.cold_seconds = 0.0
+        self.random = random.Random()
+        self.core: int | None = None
+
+    def measure(self) -> dict[str, Observation]:
+        """Raises Fault if a side cannot go on; the crew must then be dismissed."""
+        trial, players = self.trial, []
+        # The side that starts first tends to be a little slower, so they swap. Base is first at first.
+        order = trial.sides[:: -1 if len(trial.rounds) % 2 else 1]
+        start, starting = time.monotonic(), 0.0
+        for sides in [[side] for side in order] if trial.alternates else [order]:
+            if trial.alternates:
+                self.crew.dismiss()
+            before = time.monotonic()
+            present = [Player(worker) for worker in self.crew.ready(sides)]
+            starting += 0 if trial.alternates else time.monotonic() - before
+            self._play(present)
+            players += present
+        if self.is_first:
+            self._merge_caches()
+        share = self.crew.share_of_start
+        trial.overhead = self.overhead + share
+        trial.cost = time.monotonic() - start - starting - self.cold_seconds + share
+        found = levels([player.turns for player in players])
+        return {player.name: _observation(player, one) for player, one in zip(players, found, strict=True)}
+
+    def repeat(self, side: Side, calls: int) -> None:
+        """Makes the first round's calls again on one side, to see whether its outputs repeat."""
+        player = Player(self.crew.ready([side])[0])
+        self._open(player, "shared")
+        made = self._ask(player, "prepare", output=str(self.trial.output("again", "first")))["calls"]
+        if calls > made:
+            self._ask(player, "turn", samples=1, batch=calls - made)
+        self._ask(player, "finish", output=str(self.trial.output("again", "last")))
+        player.worker.close_case()
+
+    def _play(self, players: Sequence[Player]) -> None:
+        self._start(players)
+        self._warm_up(players)
+        trial = self.trial
+        assert trial.warmth
+        overhead = trial.overhead or self.overhead + self.crew.share_of_start
+        self.pace = self.pace or pace.plan(trial.spec, trial.warmth.seconds, overhead, trial.has_helpers)
+        if self.is_first:
+            trial.cost = overhead + len(trial.sides) * self.pace.calls * trial.warmth.seconds
+        self._take_turns(players, self.pace)
+        for player in players:
+            player.ending = self._ask(player, "finish", output=self._output(player, "last"))
+            for warning in player.ending["warnings"]:
+                trial.warn(warning)
+        for player in players:
+            player.worker.close_case()
+
+    def _start(self, players: Sequence[Player]) -> None:
+        start, cold = time.monotonic(), 0.0
+        for player in players:
+            self.checkpoint()
+            # Compile time is taken with a cache of each side's own. Later rounds share one, and so share kernels.
+            self._open(player, "second" if self.is_first and player.name == "head" else "shared")
+            if self.is_first or not self.trial.spec.variant:
+                player.worker.send("prepare", output=self._output(player, "first"))
+                self._prepared(player)
+                cold += player.values.get("compile_time", 0)
+        if not self.is_first and self.trial.spec.variant:
+            # Tracing a model again can take far longer than timing it, and is not measured.
+            for player in players:
+                player.worker.send("prepare", output=None)
+            for player in players:
+                self._prepared(player)
+        self.cold_seconds += cold
+        self.overhead += time.monotonic() - start - cold
+
+    def _open(self, player: Player, cache: str) -> None:
+        folder = self.trial.folder / cache
+        env = {"TORCHINDUCTOR_CACHE_DIR": str(folder), "TRITON_CACHE_DIR": str(folder / "triton")}
+        self._ask(player, "open", case=self.trial.spec.id, env=env)
+        player.values.update(self._ask(player, "setup")["values"])
+
+    def _prepared(self, player: Player) -> None:
+        trial = self.trial
+        reply = player.worker.receive(trial.timeout)
+        player.work = tuple(reply["work"] or player.work)
+        player.call_seconds = reply["seconds"]
+        trial.have_run.add(player.name)
+        if self.is_first:
+            player.values.update(reply["values"])
+            trial.cost = self.crew.start_seconds + 2 * len(trial.sides) * reply["seconds"]
+
+    def _warm_up(self, players: Sequence[Player]) -> None:
+        trial, start = self.trial, time.monotonic()
+
+        def call(count: int) -> float:
+            self.checkpoint()
+            for player in players if count > 0 else ():
+                reply = self._ask(player, "turn", samples=1, batch=count)
+                player.call_seconds = reply["samples"]["latency"][0] - reply["lost"][0]
+                trial.has_helpers |= reply["has_helpers"]
+            return max(1e-8, *(player.call_seconds for player in players))
+
+        if trial.warmth is None:
+            trial.warmth = pace.warm_up(trial.spec, call)
+            self.cold_seconds += time.monotonic() - start
+        else:
+            remaining = pace.later_warm_up(trial.spec, trial.warmth)
+            # In short steps, as each has the time limit of one call.
+            step = max(1, round(0.1 / trial.warmth.seconds))
+            for done in range(0, remaining, step):
+                call(min(step, remaining - done))
+
+    def _take_turns(self, players: Sequence[Player], plan: pace.Pace) -> None:
+        order = list(players)
+        # Only the clock can tell when the faster side has had its least duration.
+        least = 0 if self.trial.alternates else self.trial.spec.min_duration or 0
+        while len(order[0].turns) < plan.turns or min(player.timed_seconds for player in order) < least:
+            self.checkpoint()
+            # Each random order is followed by its reverse, which cancels a steady drift.
+            order.reverse() if len(order[0].turns) % 2 else self.random.shuffle(order)
+            for player in order:
+                reply = self._ask(player, "turn", samples=plan.samples, batch=plan.batch, core=self.core)
+                seconds = sum(reply["samples"]["latency"]) * plan.batch
+                player.turns.append(Turn(reply["samples"], reply["lost"], reply["crowding"] / seconds))
+                player.timed_seconds += seconds
+
+    def _ask(self, player: Player, command: str, **arguments: Any) -> dict[str, Any]:
+        return player.worker.ask(command, self.trial.timeout, **arguments)
+
+    def _output(self, player: Player, moment: str) -> str | None:
+        is_checked = self.is_first and self.trial.spec.check_output
+        return str(self.trial.output(player.name, moment)) if is_checked else None
+
+    def _merge_caches(self) -> None:
+        """Adds what only head compiled to the shared cache. Where both compiled a graph, base's kernels stay."""
+
+        def move_if_new(source: str, target: str) -> None:
+            if not os.path.exists(target):
+                os.replace(source, target)
+
+        second: Path = self.trial.folder / "second"
+        if second.exists():
+            shutil.copytree(second, second.with_name("shared"), copy_function=move_if_new, dirs_exist_ok=True)
+            shutil.rmtree(second)
+
+
+def _observation(player: Player, found: dict[str, float]) -> Observation:
+    samples = {name: array("d") for name in found}
+    for turn in player.turns:
+        for name, values in samples.items():
+            values.extend(turn.samples[name])
+    for name, value in {**player.values, **player.ending["values"]}.items():
+        samples[name], found[name] = array("d", [value]), value
+    amount = player.work[0]
+    samples["throughput"] = array("d", (amount / max(seconds, 1e-12) for seconds in samples["latency"]))
+    found["throughput"] = amount / found["latency"]
+    positive = {name: level for name, level in found.items() if level > 0}
+    return Observation(samples, positive, player.ending["proof"], player.work, player.ending["calls"])

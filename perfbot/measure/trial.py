@@ -1,0 +1,70 @@
+"""All that is known about one case while it is being measured."""
+
+from array import array
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from perfbot.measure.discovery import CaseSpec
+from perfbot.measure.pace import Warmth
+from perfbot.measure.sides import Side
+from perfbot.measure.worker import Fault
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One side in one round."""
+
+    samples: dict[str, "array[float]"]
+    # One number for each metric: what the comparison is made from.
+    levels: dict[str, float]
+    proof: dict[str, Any]
+    # What one call gets done, such as (32, "tokens").
+    work: tuple[float, str]
+    # Warm-up included.
+    calls: int
+
+
+@dataclass(eq=False)
+class Trial:
+    spec: CaseSpec
+    # The sides that still take part, base first.
+    sides: list[Side]
+    # For its outputs and compile caches.
+    folder: Path
+    timeout: float
+    # Measured only so that other variants can be checked against it.
+    is_reference: bool = False
+    rounds: list[dict[str, Observation]] = field(default_factory=list)
+    faults: dict[str, Fault] = field(default_factory=dict)
+    # The sides that got through a first call.
+    have_run: set[str] = field(default_factory=set)
+    wrong_output: str | None = None
+    output_distance: float | None = None
+    # Two copies do not fit at once, so whole processes take turns.
+    alternates: bool = False
+    warmth: Warmth | None = None
+    has_helpers: bool = False
+    # Seconds that a further round would take: to get started, and in all.
+    overhead: float = 0.0
+    cost: float = 0.0
+    is_done: bool = False
+    # The rounds that the journal holds.
+    recorded: int = 0
+    # Why it stopped without a verdict.
+    cut_short: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def is_paired(self) -> bool:
+        return len(self.sides) == 2
+
+    def output(self, side: str, moment: str) -> Path:
+        return self.folder / f"{side}-{moment}"
+
+    def levels(self, side: str, metric: str) -> list[float]:
+        return [one[side].levels[metric] for one in self.rounds if metric in one[side].levels]
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)

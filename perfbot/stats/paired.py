@@ -1,0 +1,59 @@
+"""The change between two sides, from one pair of levels for each round."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+from perfbot.records import Verdict
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`base` and `head` are typical levels, whose ratio is the estimate."""
+
+    base: float
+    head: float
+    # The standard error of the log ratio, and its degrees of freedom. None from a single round.
+    error: float | None
+    freedom: float
+
+    @property
+    def change(self) -> float:
+        return self.head / self.base - 1
+
+    def half_width(self, alpha: float) -> float:
+        """Of the log ratio's interval, which misses the truth with chance `alpha`."""
+        return math.inf if self.error is None else -float(stdtrit(self.freedom, alpha / 2)) * self.error
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        # The cap keeps a hopeless interval finite, as JSON needs.
+        factor = math.exp(min(self.half_width(alpha), 50))
+        return self.head / self.base / factor - 1, self.head / self.base * factor - 1
+
+
+def estimate(base: Sequence[float], head: Sequence[float]) -> Estimate:
+    """Student's t on the rounds' log ratios. The levels must be positive."""
+    count = len(base)
+    ratios = [math.log(after / before) for before, after in zip(base, head, strict=True)]
+    mean = math.fsum(ratios) / count
+    level = typical(base)
+    variance = math.fsum((ratio - mean) ** 2 for ratio in ratios) / max(count - 1, 1)
+    return Estimate(
+        level, level * math.exp(mean), math.sqrt(variance / count) if count > 1 else None, count - 1
+    )
+
+
+def typical(levels: Sequence[float]) -> float:
+    return math.exp(math.fsum(map(math.log, levels)) / len(levels))
+
+
+def verdict(
+    change: float, interval: tuple[float, float], threshold: float, *, higher_is_better: bool = False
+) -> Verdict:
+    """`threshold` is a fraction, like the others."""
+    low, high = interval
+    if (low > 0 or high < 0) and abs(change) >= threshold:
+        return "improved" if (change > 0) == higher_is_better else "regressed"
+    return "unchanged" if -threshold < low and high < threshold else "inconclusive"

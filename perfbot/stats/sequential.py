@@ -1,0 +1,115 @@
+"""When to stop measuring a case, and what may then be said. docs/method.md gives the reasons."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from perfbot.records import Verdict
+from perfbot.stats import paired
+
+# The chance that any interval of a whole comparison, at any look, misses its truth.
+ALPHA = 0.01
+# The numbers of rounds at which a case may stop. All are even, so that each side starts first equally often.
+LOOKS = (4, 6, 10, 14, 20, 30, 44, 66, 100, 150)
+LEAST_ROUNDS, MOST_ROUNDS = LOOKS[0], LOOKS[-1]
+# From here on, a change is reported as soon as it is certain, however wide its interval.
+PATIENT_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One metric of one case: its level on each side, round by round, and how to judge it."""
+
+    base: Sequence[float]
+    head: Sequence[float]
+    # A fraction.
+    threshold: float
+    # The least change that counts, in the metric's own unit.
+    floor: float = 0.0
+    decides: bool = True
+    higher_is_better: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    estimate: paired.Estimate
+    interval: tuple[float, float] | None
+    verdict: Verdict | None
+    # The threshold, or the floor as a fraction if that is larger.
+    margin: float
+    alpha: float
+
+
+def assess(metrics: Mapping[str, Evidence], cases: int) -> dict[str, Finding]:
+    """Judges one case's metrics, in a comparison of so many cases.
+
+    Each look gets an equal share of the error rate. A case that the budget stops between two looks uses the share
+    of the look that it never reached.
+    """
+    share = ALPHA / cases / len(LOOKS)
+    # Throughput is latency upside down: the same test, so it takes no share of its own.
+    others = len(metrics.keys() - {"latency", "throughput"})
+    findings = {}
+    for name, evidence in metrics.items():
+        alpha = share / 2 / (1 if name in ("latency", "throughput") else others)
+        estimate = paired.estimate(evidence.base, evidence.head)
+        margin = max(evidence.threshold, evidence.floor / estimate.base)
+        if len(evidence.base) < LEAST_ROUNDS:
+            findings[name] = Finding(
+                estimate, None, "inconclusive" if evidence.decides else None, margin, alpha
+            )
+            continue
+        interval = estimate.interval(alpha)
+        verdict = paired.verdict(
+            estimate.change, interval, margin, higher_is_better=evidence.higher_is_better
+        )
+        findings[name] = Finding(estimate, interval, verdict, margin, alpha)
+    return findings
+
+
+def outcome(metrics: Mapping[str, Evidence], findings: Mapping[str, Finding]) -> Verdict:
+    if any(findings[name].verdict == "regressed" for name, evidence in metrics.items() if evidence.decides):
+        return "regressed"
+    return findings["latency"].verdict or "inconclusive"
+
+
+def is_settled(metrics: Mapping[str, Evidence], cases: int) -> bool:
+    """The stopping rule, asked after every round."""
+    rounds = len(metrics["latency"].base)
+    if rounds not in LOOKS:
+        return rounds > MOST_ROUNDS
+    findings = assess(metrics, cases)
+    deciding = {name: findings[name] for name, evidence in metrics.items() if evidence.decides}
+
+    def is_clear(finding: Finding) -> bool:
+        size = abs(math.log1p(finding.estimate.change))
+        is_narrow = finding.estimate.half_width(finding.alpha) <= max(finding.margin, size / 2)
+        return finding.verdict != "inconclusive" and (is_narrow or rounds >= PATIENT_ROUNDS)
+
+    def is_suspect(name: str, finding: Finding) -> bool:
+        worsening = finding.estimate.change * (-1 if metrics[name].higher_is_better else 1)
+        return worsening >= finding.margin and not is_clear(finding)
+
+    suspected = any(is_suspect(name, finding) for name, finding in deciding.items())
+    if any(finding.verdict == "regressed" and is_clear(finding) for finding in deciding.values()):
+        return not is_suspect("latency", deciding["latency"]) or rounds >= PATIENT_ROUNDS
+    return rounds == MOST_ROUNDS or (is_clear(deciding["latency"]) and not suspected)
+
+
+def rounds_to_settle(finding: Finding, rounds: int) -> int | None:
+    """About how many rounds would give a verdict, if the estimate and the noise stay as they are."""
+    estimate = finding.estimate
+    if estimate.error is None:
+        return None
+    size, margin = abs(math.log1p(estimate.change)), math.log1p(finding.margin)
+    room = size if size >= margin else margin - size
+    for look in LOOKS:
+        later = dataclasses.replace(
+            estimate,
+            error=estimate.error * math.sqrt(rounds / look),
+            freedom=estimate.freedom * look / rounds,
+        )
+        if look > rounds and later.half_width(finding.alpha) < room:
+            return look
+    return None

@@ -1,0 +1,68 @@
+"""How long this process stood in line for a core that another program held. Only Linux tells."""
+
+import contextlib
+import os
+import resource
+import threading
+import time
+from typing import NamedTuple
+
+
+class Usage(NamedTuple):
+    """Running totals, in seconds."""
+
+    waited: float
+    all_waited: float
+    cpu: float
+    all_cpu: float
+    children_cpu: float
+
+    def since(self, start: "Usage") -> "Usage":
+        return Usage(*(now - then for now, then in zip(self, start, strict=True)))
+
+
+class Scheduler:
+    """Reads the kernel's accounts for the calling thread and for all threads."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, int] = {}
+        self.own = str(threading.get_native_id())
+
+    def find_threads(self) -> None:
+        with contextlib.suppress(OSError):
+            for thread in set(os.listdir("/proc/self/task")) - self.files.keys():
+                self.files[thread] = os.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY)
+
+    def usage(self) -> Usage:
+        waits = {}
+        for thread, file in list(self.files.items()):
+            try:
+                waits[thread] = int(os.pread(file, 128, 0).split()[1]) / 1e9
+            except (OSError, IndexError):
+                os.close(self.files.pop(thread))
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return Usage(
+            waited=waits.get(self.own, 0.0),
+            all_waited=sum(waits.values()),
+            cpu=time.thread_time(),
+            all_cpu=time.process_time(),
+            children_cpu=children.ru_utime + children.ru_stime,
+        )
+
+
+def lost_to_others(seconds: float, used: Usage) -> float:
+    """The part of a sample in which the calling thread was ready, but another program had its core.
+
+    A sleep is no such wait, and a wait that the benchmark's own threads or children could have caused is not counted.
+    """
+    own_load = max(0.0, used.all_cpu - used.cpu) + used.children_cpu
+    return max(0.0, min(used.waited - own_load, seconds - used.cpu))
+
+
+def crowding(seconds: float, used: Usage, cores: int) -> float:
+    """Seconds that any thread waited while other programs could have held the cores."""
+    return max(0.0, min(used.all_waited, cores * seconds - used.all_cpu - used.children_cpu))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,69 @@
+"""torch.compile, proven by the graphs that Dynamo captured."""
+
+import logging
+from typing import Any
+
+from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload, choice
+from perfbot.benchmarks.workload import Unavailable
+from perfbot.variants.base import TorchVariant
+
+MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+class Fallbacks(logging.Handler):
+    """Dynamo only logs that it has given up on a function, which then runs eagerly."""
+
+    SIGNS = {
+        "hit config.": "it recompiled until it reached Dynamo's limit",
+        "WON'T CONVERT": "compiling failed, and `suppress_errors` hid it",
+    }
+    cause: str | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        self.cause = next((cause for sign, cause in self.SIGNS.items() if sign in message), self.cause)
+
+
+class Compiled(TorchVariant):
+    order = 2
+
+    def __init__(self) -> None:
+        self.fallbacks = Fallbacks(logging.WARNING)
+
+    def frameworks(self, benchmark: ModelBenchmark) -> list[str]:
+        return [*super().frameworks(benchmark), "torch._dynamo"]
+
+    def apply(self, workload: TorchWorkload) -> None:
+        from torch._dynamo.utils import counters
+
+        counters.clear()
+        logging.getLogger("torch._dynamo.convert_frame").addHandler(self.fallbacks)
+        workload.compile(choice("compile_mode", workload.benchmark.compile_mode, MODES))
+
+    def compilations(self) -> int:
+        from torch._dynamo.utils import counters
+
+        return counters["stats"]["unique_graphs"]
+
+    def proof(self, workload: TorchWorkload) -> dict[str, Any]:
+        from torch._dynamo.convert_frame import FRAME_COMPILE_COUNTER
+        from torch._dynamo.utils import counters
+
+        if self.fallbacks.cause:
+            raise Unavailable(
+                f"The model fell back to eager: {self.fallbacks.cause}. Run it with TORCH_LOGS=recompiles to see why."
+            )
+        if not self.compilations():
+            raise Unavailable(
+                "torch.compile captured no graph, so this would only time eager again. Sparse inputs, "
+                "`torch.compiler.disable` and generating a single token all do that."
+            )
+        return {
+            "graphs": self.compilations(),
+            "graph_breaks": sum(counters["graph_break"].values()),
+            "recompiles": sum(count - 1 for count in FRAME_COMPILE_COUNTER.values()),
+            "mode": workload.benchmark.compile_mode,
+        }
+
+
+variant = Compiled()

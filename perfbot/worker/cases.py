@@ -1,0 +1,202 @@
+"""Finds the benchmarks in a file, and expands each into its cases."""
+
+import ast
+import hashlib
+import inspect
+import itertools
+import math
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from perfbot import variants
+from perfbot.benchmarks.base import Benchmark
+from perfbot.benchmarks.model import ModelBenchmark
+from perfbot.benchmarks.workload import BenchmarkError, Unavailable, Workload
+from perfbot.errors import suggest
+from perfbot.trackers.devices import physical_name
+
+MAX_CASES = 10_000
+# Options that the controller acts on: their type and their least value.
+OPTIONS: dict[str, tuple[type | tuple[type, ...], float]] = {
+    "threshold": ((int, float), 1e-9),
+    "timeout": ((int, float), 1e-9),
+    "tolerance": ((int, float), 0),
+    "min_duration": ((int, float), 0),
+    "warmup": (int, 0),
+    "iterations": (int, 1),
+}
+METHODS = ("setup", "run", "teardown", "params", "variants")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    kind: type[Benchmark]
+    source: Any
+    variant: str | None
+    values: dict[str, Any]
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {key: _as_json(value) for key, value in self.values.items()}
+
+    @property
+    def id(self) -> str:
+        parts = [self.variant] if self.variant else []
+        parts += [f"{key}={value}" for key, value in self.params.items()]
+        return f"{self.name}[{','.join(parts)}]" if parts else self.name
+
+    def instance(self) -> Any:
+        instance = self.kind()
+        vars(instance).update(self.values)
+        return instance
+
+    def frameworks(self) -> list[str]:
+        return variants.find(self.variant).frameworks(self.instance()) if self.variant else []
+
+    def workload(self, instance: Any) -> Workload:
+        return variants.find(self.variant).workload(instance) if self.variant else instance._workload()
+
+    def check(self) -> str:
+        """The device that the case will use. Raises Unavailable if it cannot run here."""
+        if not self.variant:
+            return "cpu"
+        variant, instance = variants.find(self.variant), self.instance()
+        variant.check(instance)
+        return physical_name(variant.device_name(instance))
+
+    def describe(self) -> dict[str, Any]:
+        described = {
+            "id": self.id,
+            "benchmark": self.name,
+            "variant": self.variant,
+            "params": self.params,
+            "check_output": bool(self.kind.check_output),
+            "subsets": [name for name, wanted in self.kind.subsets.items() if self._is_in(name, wanted)],
+            "definition": _digest(self.source),
+            **{option: getattr(self.kind, option) for option in OPTIONS},
+        }
+        try:
+            described["device"] = self.check()
+        except Unavailable as error:
+            described["unavailable"] = str(error)
+        except Exception:
+            # A broken framework or a bad option fails when the case runs, with its full cause.
+            pass
+        return described
+
+    def _is_in(self, subset: str, wanted: Mapping[str, Any]) -> bool:
+        have = {**self.values, "variant": self.variant, "variants": self.variant}
+        for key in wanted.keys() - have.keys():
+            raise BenchmarkError(f"The subset {subset!r} of {self.name} names {key!r}. {suggest(key, have)}")
+        return all(have[key] in _as_list(values) for key, values in wanted.items())
+
+
+def find(module: ModuleType, overrides: Mapping[str, Any]) -> tuple[dict[str, Case], list[str]]:
+    """The cases that a file defines, by id, and warnings about classes that are not yet benchmarks."""
+    cases: dict[str, Case] = {}
+    warnings = []
+    for name, source, kind in _definitions(module):
+        if not isinstance(kind.params, Mapping):
+            raise BenchmarkError(f'`params` of {name} must be a dict of lists, such as {{"size": [1, 10]}}.')
+        if missing := kind._missing():
+            if not kind.__subclasses__():
+                warnings.append(f"{name} lacks {missing}, so it is not measured.")
+            continue
+        _check_options(name, kind)
+        for case in _expand(name, source, kind, overrides):
+            if cases.setdefault(case.id, case) is not case:
+                raise BenchmarkError(f"Two cases are both called {case.id}. Give them distinct values.")
+    return cases, warnings
+
+
+def _definitions(module: ModuleType) -> Iterator[tuple[str, Any, type[Benchmark]]]:
+    seen = set()
+    for name, source in list(vars(module).items()):
+        if name.startswith("_") or id(source) in seen or not callable(source):
+            continue
+        is_class = isinstance(source, type) and issubclass(source, Benchmark)
+        kind = source if is_class else getattr(source, "__dict__", {}).get("_perfbot_class")
+        # One that is only imported is a base class, or is measured from its own file.
+        if kind is not None and source.__module__ == module.__name__:
+            seen.add(id(source))
+            yield name, source, kind
+
+
+def _check_options(name: str, kind: type[Benchmark]) -> None:
+    for option, (types, least) in OPTIONS.items():
+        value = getattr(kind, option)
+        if value is not None and (not isinstance(value, types) or not least <= value <= 10**9):
+            number = "a positive whole number" if types is int else "a positive number"
+            raise BenchmarkError(f"`{option}` of {name} is {value!r}. Give {number}.")
+    if hasattr(kind, "variants") and not issubclass(kind, ModelBenchmark):
+        raise BenchmarkError(f"{name} lists `variants`, which need a model. Subclass perfbot.ModelBenchmark.")
+
+
+def _expand(name: str, source: Any, kind: type[Benchmark], overrides: Mapping[str, Any]) -> Iterator[Case]:
+    grid = {key: _as_list(values) for key, values in kind.params.items()}
+    for key, value in overrides.items():
+        settable = key not in (*OPTIONS, *METHODS) and hasattr(kind, key) and not callable(getattr(kind, key))
+        if key in grid or settable:
+            grid[key] = _as_list(value)
+    chosen: list[Any] = _as_list(kind.variants) if issubclass(kind, ModelBenchmark) else [None]
+    for key, values in {**grid, "variants": chosen}.items():
+        if not values:
+            raise BenchmarkError(f"`{key}` of {name} has no values, so nothing would be measured. Add one.")
+    for key in grid.keys() & METHODS if source is kind else ():
+        raise BenchmarkError(
+            f"The parameter `{key}` of {name} would hide the class's own `{key}`. Rename it."
+        )
+    if math.prod(map(len, [chosen, *grid.values()])) > MAX_CASES:
+        raise BenchmarkError(f"{name} has over {MAX_CASES:,} cases. Shorten its `params`.")
+    for variant in filter(None, chosen):
+        variants.find(str(variant))
+    for combination in itertools.product(*grid.values()):
+        for variant in chosen:
+            yield Case(name, kind, source, variant, dict(zip(map(str, grid), combination, strict=True)))
+
+
+def _as_list(values: Any) -> list[Any]:
+    if isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable):
+        return [values]
+    return list(itertools.islice(values, MAX_CASES + 1))
+
+
+def _as_json(value: Any) -> Any:
+    """A parameter as JSON, the same in every process."""
+    if type(value).__module__ == "numpy" and not value.shape:
+        value = value.item()
+    if value is None or type(value) is bool or (type(value) is int and abs(value) < 2**63):
+        return value
+    if type(value) is float and math.isfinite(value):
+        return value
+    if isinstance(value, (list, tuple)):
+        return [_as_json(item) for item in value]
+    if isinstance(value, (set, frozenset)):
+        return sorted(map(_as_json, value), key=str)
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    text = (
+        value if isinstance(value, str) else re.sub(r" at 0x\w+", "", getattr(value, "__name__", str(value)))
+    )
+    return str(text).encode(errors="replace").decode()
+
+
+_digests: dict[Any, str | None] = {}
+
+
+def _digest(source: Any) -> str | None:
+    """Changes with the code of a benchmark or of the user's classes above it, not with comments or layout."""
+    if source not in _digests:
+        parts = [part for part in getattr(source, "__mro__", [source]) if part is not object]
+        parts = [part for part in parts if not part.__module__.startswith("perfbot.benchmarks")]
+        try:
+            code = "".join(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(part)))) for part in parts)
+            _digests[source] = hashlib.sha256(code.encode()).hexdigest()[:16]
+        except (OSError, TypeError, SyntaxError):
+            _digests[source] = None
+    return _digests[source]

@@ -1,0 +1,51 @@
+"""Turns an exception into the reply that reports it."""
+
+import traceback
+from pathlib import Path
+from typing import Any
+
+from perfbot.benchmarks.workload import BenchmarkError, Unavailable
+from perfbot.worker import imports
+
+MAX_MESSAGE = 1000
+OUT_OF_MEMORY = (
+    *("out of memory", "can't allocate memory", "cannot allocate memory"),
+    *("[metal::malloc]", "bad_alloc", "status_alloc_failed"),
+)
+# Like a lack of memory, these may only mean that the other side holds something.
+IN_USE = ("address already in use", "busy or unavailable", "resource temporarily unavailable", "is locked")
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    traceback.print_exception(error)
+    text = str(error).strip().encode(errors="replace").decode()
+    text = text.replace(f"{imports.checkout}/", "")[:MAX_MESSAGE]
+    if isinstance(error, Unavailable):
+        return {"kind": "unavailable", "message": text}
+    if "InvalidCxxCompiler" in text:
+        return {
+            "kind": "unavailable",
+            "message": "torch.compile needs a C++ compiler. Install g++, or set CXX.",
+        }
+    if isinstance(error, (BenchmarkError, imports.WrongCode)):
+        return {"kind": "error", "message": text}
+    if isinstance(error, SystemExit):
+        message = f"It exited, with {error.code!r}"
+    else:
+        message = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    message += _place(error)
+    lacks_memory = isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
+    if lacks_memory or any(sign in text.lower() for sign in OUT_OF_MEMORY):
+        return {"kind": "crowded", "message": f"Out of memory. {message}"}
+    return {
+        "kind": "crowded" if any(sign in text.lower() for sign in IN_USE) else "error",
+        "message": message,
+    }
+
+
+def _place(error: BaseException) -> str:
+    """The innermost line of the user's own code."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if Path(frame.filename).is_relative_to(imports.checkout):
+            return f" ({Path(frame.filename).relative_to(imports.checkout)}:{frame.lineno})"
+    return ""

@@ -1,0 +1,63 @@
+"""The worker's place in the process tree."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import threading
+import warnings
+from pathlib import Path
+
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+# An allocator's housekeeping thread, which sets itself up again after a fork.
+HARMLESS_THREADS = {"jemalloc_bg_thd"}
+
+
+def tie_to_parent() -> None:
+    """Dies with the parent even while stopped, and adopts orphans, so that the controller can find them."""
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def has_children() -> bool:
+    """True also where the system cannot tell cheaply."""
+    try:
+        if hasattr(os, "waitid"):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def can_fork() -> bool:
+    """Whether a forked child would be a faithful copy: threads, children and devices do not carry over."""
+    torch = sys.modules.get("torch")
+    if sys.platform != "linux" or threading.active_count() > 1 or has_children():
+        return False
+    if torch and torch.cuda.is_initialized():
+        return False
+    if _other_threads():
+        # Some pools, such as OpenBLAS's, shut down for a fork and restart on demand.
+        if not (child := fork()):
+            os._exit(0)
+        os.waitpid(child, 0)
+    return not _other_threads()
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
+
+
+def _other_threads() -> list[str]:
+    names = []
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            if thread.name != str(os.getpid()):
+                names.append((thread / "comm").read_text().strip())
+    return [name for name in names if name not in HARMLESS_THREADS]

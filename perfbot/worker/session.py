@@ -1,0 +1,167 @@
+"""One case in one process. Each public method is a command from the controller, and returns the reply."""
+
+import gc
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from perfbot.benchmarks.workload import BenchmarkError
+from perfbot.trackers import contention, devices, memory
+from perfbot.worker import eagerness, imports, outputs, processes
+from perfbot.worker.cases import Case
+from perfbot.worker.seeds import seed_everything
+
+# Dynamo gives up on a function after 8 compilations.
+MAX_COMPILING_CALLS = 12
+
+
+class Session:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.scheduler = contention.Scheduler()
+        self.cores = contention.usable_cores()
+        self.calls = 0
+        self.result: Any = None
+        self.peaks: dict[str, float] = {}
+
+    def setup(self) -> dict[str, Any]:
+        self.case.check()
+        seed_everything()
+        start = time.perf_counter()
+        self.benchmark = self.case.instance()
+        self.benchmark.setup()
+        self.workload = self.case.workload(self.benchmark)
+        self.workload.load()
+        self.workload.device.synchronize()
+        seconds = time.perf_counter() - start
+        return {"values": {"load_time": seconds} if self.workload.times_loading else {}}
+
+    def prepare(self, output: str | None) -> dict[str, Any]:
+        """Makes the first call, whose output is checked, and as many more as compiling takes."""
+        workload, values = self.workload, {}
+        seed_everything()
+        self._reset_peaks()
+        compiled = workload.compilations()
+        seconds = self._time(self._first_call)
+        if not self.case.variant:
+            workload.device = devices.in_use()
+        self._note_peaks()
+        if output:
+            self._write_output(self.result, output)
+        self.result = None
+        compiling = []
+        while workload.compilations() > compiled:
+            compiled = workload.compilations()
+            compiling.append(seconds)
+            if len(compiling) > MAX_COMPILING_CALLS:
+                raise BenchmarkError(
+                    "Every call compiles again. Run it with TORCH_LOGS=recompiles to see why."
+                )
+            seconds = self._time(self.call)
+        if compiling:
+            values["compile_time"] = max(sum(compiling) - seconds * len(compiling), 0.0)
+            # The compiler's memory is not the model's.
+            self.peaks.clear()
+        self.compiled = compiled
+        workload.proof()
+        self.result = None
+        workload.phases.clear()
+        gc.collect()
+        self._reset_peaks()
+        return {"seconds": seconds, "values": values, "calls": self.calls, "work": workload.work}
+
+    def turn(self, samples: int, batch: int, core: int | None = None) -> dict[str, Any]:
+        """Takes samples, each the mean of a batch of calls."""
+        call, device, scheduler, clock = self.call, self.workload.device, self.scheduler, time.perf_counter
+        if core is not None:
+            os.sched_setaffinity(0, {core})
+        scheduler.find_threads()
+        # Waiting for a core costs nothing certain while a device or a child carries on.
+        can_discount = not device.is_asynchronous and not processes.has_children()
+        latency, lost = [], []
+        crowding = helpers_cpu = 0.0
+        for _ in range(samples):
+            result = self.result = None
+            calls = itertools.repeat(None, batch - 1)
+            before = scheduler.usage()
+            start = clock()
+            for _ in calls:
+                call()
+            result = call()
+            device.synchronize()
+            seconds = clock() - start
+            used = scheduler.usage().since(before)
+            self.result = result
+            latency.append(seconds / batch)
+            lost.append(contention.lost_to_others(seconds, used) / batch if can_discount else 0.0)
+            crowding += contention.crowding(seconds, used, self.cores)
+            helpers_cpu += used.all_cpu - used.cpu + used.children_cpu
+        self.calls += samples * batch
+        phases = dict(self.workload.phases)
+        self.workload.phases.clear()
+        return {
+            "samples": {"latency": latency, **phases},
+            "lost": lost,
+            "crowding": crowding,
+            "has_helpers": threading.active_count() > 1 or helpers_cpu > 0.05 * batch * sum(latency),
+        }
+
+    def finish(self, output: str | None) -> dict[str, Any]:
+        workload = self.workload
+        self._note_peaks()
+        proof = workload.proof()
+        if workload.compilations() > self.compiled:
+            raise BenchmarkError(
+                "It recompiled while being timed. Run it with TORCH_LOGS=recompiles to see why."
+            )
+        imports.verify()
+        if output:
+            self._write_output(workload.output(self.result), output)
+        workload.close()
+        self.benchmark.teardown()
+        warnings = list(dict.fromkeys(workload.warnings))
+        return {"values": self.peaks, "proof": proof, "calls": self.calls, "warnings": warnings}
+
+    def profile(self, **options: Any) -> dict[str, Any]:
+        from perfbot.worker import profiling
+
+        return profiling.profile(self, **options)
+
+    def _first_call(self) -> Any:
+        call = self.call = self.workload.call
+        result = self.workload.checked_call()
+        if force := eagerness.forcing(result):
+            self.call = lambda: force(call())
+            return force(result)
+        return result
+
+    def _time(self, call: Callable[[], Any]) -> float:
+        start = time.perf_counter()
+        self.result = call()
+        self.workload.device.synchronize()
+        self.calls += 1
+        return time.perf_counter() - start
+
+    def _write_output(self, value: Any, path: str) -> None:
+        try:
+            is_whole = outputs.write(value, path, self.workload.precision, self.workload.quantization)
+        except Exception as error:
+            raise BenchmarkError(
+                f"Its output cannot be checked ({type(error).__name__}: {error}). "
+                "Return plain data or arrays, or set `check_output = False`."
+            ) from None
+        if not is_whole:
+            self.workload.warnings.append("The output is very large, so only part of it was checked.")
+
+    def _reset_peaks(self) -> None:
+        memory.reset_peak()
+        self.workload.device.reset_peak_memory()
+
+    def _note_peaks(self) -> None:
+        found = {"peak_memory": memory.peak(), "peak_device_memory": self.workload.device.peak_memory()}
+        for name, value in found.items():
+            if value:
+                self.peaks[name] = max(value, self.peaks.get(name, 0))
