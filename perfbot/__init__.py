@@ -5,18 +5,38 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perfbot.benchmarks.base import Benchmark, benchmark
+    from perfbot.benchmarks.diffusion import Diffusion
+    from perfbot.benchmarks.inputs import random_tensor
     from perfbot.benchmarks.model import ModelBenchmark
+    from perfbot.benchmarks.text_embedding import TextEmbedding
     from perfbot.benchmarks.text_generation import TextGeneration
+    from perfbot.benchmarks.training import Training
+    from perfbot.history import trend
 
 __version__ = "0.1.0"
-__all__ = ["Benchmark", "ModelBenchmark", "TextGeneration", "benchmark"]
+__all__ = [
+    "Benchmark",
+    "Diffusion",
+    "ModelBenchmark",
+    "TextEmbedding",
+    "TextGeneration",
+    "Training",
+    "benchmark",
+    "random_tensor",
+    "trend",
+]
 
 # Loaded on first use: the command line needs none of these, and a worker cannot import the controller's half.
 _HOMES = {
     "Benchmark": "benchmarks.base",
-    "benchmark": "benchmarks.base",
+    "Diffusion": "benchmarks.diffusion",
     "ModelBenchmark": "benchmarks.model",
+    "TextEmbedding": "benchmarks.text_embedding",
     "TextGeneration": "benchmarks.text_generation",
+    "Training": "benchmarks.training",
+    "benchmark": "benchmarks.base",
+    "random_tensor": "benchmarks.inputs",
+    "trend": "history",
 }
 
 
