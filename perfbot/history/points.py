@@ -82,7 +82,9 @@ def _alike(group: list[Measurement], runs: Mapping[int, PlacedRun]) -> list[Meas
     def conditions(one: Measurement) -> tuple[str | None, ...]:
         return one.definition, runs[one.run].hardware, runs[one.run].libraries
 
-    ordered = sorted(group, key=lambda one: (not runs[one.run].head, runs[one.run].created_at, one.run))
+    ordered = sorted(
+        group, key=lambda one: (not runs[one.run].head, runs[one.run].created_at, runs[one.run].name)
+    )
     return [one for one in reversed(ordered) if conditions(one) == conditions(ordered[-1])]
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from perfbot import settings
 from perfbot.errors import PerfbotError, suggest
 from perfbot.git import Repository
-from perfbot.history import blame, catalog, conditions, points, timeline
+from perfbot.history import blame, catalog, conditions, drift, points, timeline
 from perfbot.history.branch import Branch
 from perfbot.history.catalog import Entry, SeriesKey
 from perfbot.history.points import Reading
@@ -153,7 +153,7 @@ def _series(
     if 0 < first <= last and not window.starts_at(judged[first].run):
         # The start itself was not measured: the level there is that of the point before it.
         first -= 1
-    drift = blame.drift(
+    total = drift.total(
         judged, first, last, changes, marks, higher_is_better=key.higher_is_better, threshold=threshold
     )
     return Series(
@@ -172,5 +172,5 @@ def _series(
         marks=tuple(
             replace(one, index=places[one.index] - span.start) for one in marks if first < one.index <= last
         ),
-        drift=drift,
+        drift=total,
     )

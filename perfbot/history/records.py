@@ -39,6 +39,8 @@ class ChangePoint(Struct, frozen=True, kw_only=True):
     # The cause lies in `previous..commit`. `unmeasured` counts the commits between the two, where git knows.
     previous: str
     unmeasured: int | None
+    # A wider range of the same kind, where noise leaves the step's place among the points in doubt.
+    likely_range: tuple[str, str] | None = None
     # A paired comparison with the previous commit, or the levels on either side.
     evidence: Literal["paired", "history"]
     # Only a paired comparison has one.

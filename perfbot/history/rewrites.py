@@ -22,6 +22,7 @@ class _Commit(NamedTuple):
     tree: str
     parent: str
     authored: str
+    committed: str
     subject: str
 
 
@@ -35,17 +36,22 @@ def find(branch: Branch, commits: Collection[str]) -> dict[str, Rewrite]:
     if not old:
         return {}
     oldest = min(forks[commit.id] for commit in old)
-    new = _log(branch, [branch.tip, *([f"^{branch.commits[oldest]}"] if oldest >= 0 else [])])
+    new = _log(branch, [branch.tip, *([f"^{branch.commits[oldest - 1]}"] if oldest > 0 else [])])
     authors, subjects = {commit.authored for commit in old}, {commit.subject for commit in old}
     alike = [commit for commit in new if commit.authored in authors or commit.subject in subjects]
     authors, subjects = {commit.authored for commit in alike}, {commit.subject for commit in alike}
     wanted = [commit for commit in old if commit.authored in authors or commit.subject in subjects]
     patches = _patch_ids(branch, [*alike[:MAX_CANDIDATES], *wanted[:MAX_CANDIDATES]])
+    trees = {commit.id: commit.tree for commit in (*new, *strays.values())}
 
     def signs(commit: _Commit) -> list[tuple[str | None, ...]]:
-        """Strongest first. A rebase keeps the author's name and time even where it meets a conflict."""
+        """Strongest first. One that starts with None is no sign."""
         patch, label = patches.get(commit.id), (commit.authored, commit.subject)
-        return [(commit.tree, *label), (patch, *label), (patch,), (commit.tree,), label]
+        # An empty commit shares its tree with commits that have nothing to do with it.
+        tree = commit.tree if trees.get(commit.parent) != commit.tree else None
+        # A rebase keeps the author and the author's time even through a conflict, and sets a new commit time.
+        redone = commit.id in strays or not commit.authored.startswith(f"{commit.committed} ")
+        return [(tree, *label), (patch, *label), (patch,), (tree,), label if redone else (None,)]
 
     by_sign = defaultdict(list)
     for commit in new:
@@ -65,10 +71,10 @@ def find(branch: Branch, commits: Collection[str]) -> dict[str, Rewrite]:
 def _log(branch: Branch, revisions: Iterable[str]) -> list[_Commit]:
     """Newest first."""
     text = branch.repository.git(
-        *("rev-list", "--first-parent", "--format=%H%x00%T%x00%P%x00%at %ae%x00%s", "--stdin"),
+        *("rev-list", "--first-parent", "--format=%H%x00%T%x00%P%x00%at %ae%x00%ct%x00%s", "--stdin"),
         stdin="\n".join(revisions).encode() + b"\n",
     )
-    rows = [line.split("\0", 4) for line in text.split("\n") if "\0" in line]
+    rows = [line.split("\0", 5) for line in text.split("\n") if "\0" in line]
     return [_Commit(one, tree, parents.partition(" ")[0], *rest) for one, tree, parents, *rest in rows]
 
 
@@ -79,7 +85,9 @@ def _forks(branch: Branch, strays: dict[str, _Commit]) -> dict[str, int]:
         while commit in strays and commit not in forks:
             path.append(commit)
             commit = strays[commit].parent
-        forks.update(dict.fromkeys(path, forks.get(commit, branch.positions.get(commit, -1))))
+        if commit not in forks:
+            forks[commit] = branch.position_of(commit) if commit else -1
+        forks.update(dict.fromkeys(path, forks[commit]))
     return forks
 
 
@@ -87,7 +95,7 @@ def _patch_ids(branch: Branch, commits: list[_Commit]) -> dict[str, str]:
     if not commits:
         return {}
     ids = "".join(f"{commit.id}\n" for commit in commits).encode()
-    # With no context, a patch stays the same when the lines around it change. A partial clone fetches nothing.
+    # With no context, a patch stays the same when the lines around it change.
     diffs = branch.repository.call(
         *("diff-tree", "--stdin", "--root", "--patch", "--unified=0", "--no-ext-diff", "--no-textconv"),
         stdin=ids,

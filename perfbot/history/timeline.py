@@ -15,7 +15,7 @@ OPTIONAL = ("dirty", "overridden", *OPTIONAL_SOURCES, "other_branch")
 SHORTEST_PREFIX = 7
 
 RUN_COLUMNS = (
-    "id, commit_id, coalesce(committed_at, created_at), created_at, source, branch, dirty, overridden, "
+    "id, name, commit_id, coalesce(committed_at, created_at), created_at, source, branch, dirty, overridden, "
     "hardware, libraries, base_commit, head_commit"
 )
 
@@ -24,6 +24,7 @@ class PlacedRun(Struct, gc=False):
     """A row of RUN_COLUMNS, then its place."""
 
     key: int
+    name: str
     commit: str
     date: str
     created_at: str
@@ -125,10 +126,10 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
 
 
 def _rank(runs: list[PlacedRun]) -> None:
-    def order(run: PlacedRun) -> tuple[int, int, bool, str, str, int]:
+    def order(run: PlacedRun) -> tuple[int, int, bool, str, str, str]:
         # A rewritten commit stands just before its new self.
         step = 1 if run.on_chain else 0 if run.rewrite else 2
-        return run.position, step, run.dirty, "" if run.on_chain else run.date, run.created_at, run.key
+        return run.position, step, run.dirty, "" if run.on_chain else run.date, run.created_at, run.name
 
     ranks: dict[tuple[str, object], int] = {}
     for run in sorted(runs, key=order):

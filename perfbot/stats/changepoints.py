@@ -14,7 +14,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from perfbot.stats import levels, noise
-from perfbot.stats.noise import Array
+from perfbot.stats.creep import is_creep
+from perfbot.stats.noise import Array, median
 
 # Long series are cut into overlapping stretches, each with noise of its own.
 STRETCH = 320
@@ -24,21 +25,20 @@ BATCH_POINTS = 24_000
 # Candidate levels for a stretch, and the least distance between them in standard deviations.
 LEVELS = 40
 SPACING = 0.35
-PASSES = 3
+PASSES = 2
 # Before looking: this many jumps in this many points.
 PRIOR_JUMPS = 0.5
 PRIOR_POINTS = 100
 # The prior chance of a jump where the conditions of measurement changed.
 JUMP_AT_BREAK = 0.5
 # A step is reported if it is LIKELY within NEAR points of its place, or CERTAIN within FAR.
-NEAR, LIKELY = 2, 0.6
+NEAR, LIKELY = 2, 0.5
 FAR, CERTAIN = 8, 0.95
+REACHES = ((0, CERTAIN), (1, CERTAIN), (NEAR, LIKELY), (FAR, CERTAIN))
 # The most points on each side of a step that give its size.
 SIDE_POINTS = 30
-# Creep is looked for among this many steps and points on each side. It must stand out by LEAN_ERRORS standard
-# errors, and then a step on top of it by STEP_ERRORS.
-CREEP_STEPS, CREEP_POINTS = 4, 100
-LEAN_ERRORS, STEP_ERRORS = 2.5, 4.5
+# Creep is looked for among this many steps on each side.
+CREEP_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -149,10 +149,10 @@ def _steps(values: Array, scaled: Array, breaks: NDArray[np.bool_], chances: Arr
     steps = []
     for number, index in enumerate(edges[1:-1], 1):
         start, stop = edges[number - 1], edges[number + 1]
-        before = _median(values[max(start, index - SIDE_POINTS) : index])
-        after = _median(values[index : min(stop, index + SIDE_POINTS)])
+        before = median(values[max(start, index - SIDE_POINTS) : index])
+        after = median(values[index : min(stop, index + SIDE_POINTS)])
         around = edges[max(number - CREEP_STEPS, 0) : number + CREEP_STEPS + 1]
-        if before != after and (breaks[index] or not _is_creep(scaled, index, around)):
+        if before != after and (breaks[index] or not is_creep(scaled, index, around)):
             earliest, latest = places[index]
             steps.append(Step(index, before, after, max(earliest, start + 1), min(latest, stop - 1)))
     return steps
@@ -165,19 +165,15 @@ def _places(chances: Array, breaks: NDArray[np.bool_]) -> dict[int, tuple[int, i
     left = chances.copy()
     near = np.convolve(left, np.ones(2 * NEAR + 1))[NEAR:-NEAR]
     # The likeliest single point, unless the chance is spread to one side of it.
-    score = near + 0.5 * left
+    score = np.minimum(near, 1) + 0.5 * left
     places = {}
-    hopeful = np.flatnonzero(near > 0.25)
+    hopeful = np.flatnonzero((near > 0.25) & (left > 0.02))
     for index in hopeful[np.argsort(-score[hopeful], kind="stable")].tolist():
-        close, wide = (slice(max(index - reach, 0), index + reach + 1) for reach in (NEAR, FAR))
-        if not left[index]:
-            continue
-        if left[index] >= CERTAIN:
-            around = slice(index, index + 1)
-        elif left[close].sum() >= LIKELY:
-            around = close
-        elif left[wide].sum() >= CERTAIN:
-            around = wide
+        # Claim no more than one step's worth of chance: another step may be next door.
+        for reach, enough in REACHES:
+            around = slice(max(index - reach, 0), index + reach + 1)
+            if left[index] and left[around].sum() >= enough:
+                break
         else:
             continue
         share = np.cumsum(left[around]) / left[around].sum()
@@ -187,34 +183,3 @@ def _places(chances: Array, breaks: NDArray[np.bool_]) -> dict[int, tuple[int, i
         if breaks[index] or 1 < index < len(chances) - 1:
             places[index] = min(earliest, index), max(latest, index)
     return places
-
-
-def _is_creep(scaled: Array, index: int, edges: list[int]) -> bool:
-    """Whether a step is only a stair that the model cut into a slope. Creep is no one commit's doing.
-
-    It is if the levels nearby lean the way that it goes, and little is left of it once that is taken out.
-    """
-    edges = sorted({min(max(edge, index - CREEP_POINTS), index + CREEP_POINTS) for edge in edges})
-    parts = [scaled[start:stop] for start, stop in itertools.pairwise(edges)]
-    medians = [_median(part) for part in parts]
-    residuals = np.concatenate([part - middle for part, middle in zip(parts, medians, strict=True)])
-    offsets = np.concatenate([np.arange(len(part)) - (len(part) - 1) / 2 for part in parts])
-    sigma, leverage = 1.4826 * _median(np.abs(residuals)), offsets @ offsets
-    if not sigma or not leverage:
-        return False
-    residuals = np.clip(residuals, -2.5 * sigma, 2.5 * sigma)
-    slope = residuals @ offsets / leverage
-    sigma = (residuals - slope * offsets).std()
-    after = edges.index(index)
-    size, sides = medians[after] - medians[after - 1], np.array([len(parts[after - 1]), len(parts[after])])
-    distance = sides.sum() / 2
-    rest = (size - slope * distance) * np.sign(size)
-    error = sigma * np.sqrt((1 / sides).sum() + distance**2 / leverage)
-    leans = slope * np.sign(size) * np.sqrt(leverage) > LEAN_ERRORS * sigma
-    return bool(leans and rest < max(STEP_ERRORS * error, abs(size) / 4))
-
-
-def _median(values: Array) -> float:
-    """numpy's own takes ten times as long on a few values."""
-    ordered = np.sort(values)
-    return float(ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2)

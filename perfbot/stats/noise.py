@@ -16,7 +16,6 @@ GRID = np.arange(-96, 97) * GRID_STEP
 ASSUMED_POINTS = 60
 BANDWIDTH = 0.45
 FREEDOM = 8
-CORRELATION = 1.0
 
 
 class Noise(NamedTuple):
@@ -25,6 +24,12 @@ class Noise(NamedTuple):
     density: Array
     # What one point is worth, from 0 to 1, given that its neighbours share part of its error.
     weight: Array
+
+
+def median(values: Array) -> float:
+    """numpy's own takes ten times as long on a few values."""
+    ordered = np.sort(values)
+    return float(ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2)
 
 
 def quantile(rows: Array, share: float) -> Array:
@@ -45,7 +50,7 @@ def scale_of_differences(differences: Array) -> Array:
     ticking = np.isfinite(ticks).sum(1)
     rounding = np.where(ticking > 4 + count / 10, quantile(ticks, 0.1) * np.where(scale > 0, 0.5, 0.6), 0)
     # A few points often look steadier than they are.
-    return np.maximum(np.maximum(scale, rounding), LEAST_NOISE) * (1 + 8 / np.maximum(count, 2) ** 1.25)
+    return np.maximum(np.maximum(scale, rounding), LEAST_NOISE) * (1 + 6 / np.maximum(count, 2) ** 1.25)
 
 
 def assumed(scale: Array) -> Noise:
@@ -69,7 +74,7 @@ def learned(residuals: Array, scale: Array) -> Noise:
     clipped = np.nan_to_num(clipped - np.nansum(clipped, 1, keepdims=True) / count[:, None])
     shared = sum((clipped[:, lag:] * clipped[:, :-lag]).sum(1) for lag in (1, 2, 3))
     correlation = shared / ((clipped**2).sum(1) + 10)
-    return Noise(scale, density, 1 / (1 + 2 * CORRELATION * np.maximum(correlation, 0)))
+    return Noise(scale, density, 1 / (1 + 2 * np.maximum(correlation, 0)))
 
 
 def _student() -> Array:

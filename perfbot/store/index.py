@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,11 @@ from perfbot.records import Run
 from perfbot.store.files import RunFiles
 
 # An index with another version is rebuilt, so a change of schema needs no migration.
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+# Some file systems keep times to two seconds, so a folder that changed since then could change unseen.
+SETTLED_NS = 3 * 10**9
+# A run adds a row to every series, and the last page of each should stay in memory.
+CACHE_KIB = 64 * 1024
 
 SCHEMA = """
 create table runs (
@@ -36,6 +41,7 @@ create table measurements (
     primary key (series, run)
 ) without rowid;
 create index measurements_by_run on measurements (run);
+create table listed (folder text not null);
 create view results as
 select runs.commit_id, runs.committed_at, runs.machine, series.benchmark, series.variant, series.params,
        series.metric, series.unit, measurements.value, runs.source, runs.dirty
@@ -74,6 +80,10 @@ def _update(path: Path, files: RunFiles, warn: Callable[[str], None]) -> None:
         if db.execute("pragma user_version").fetchone()[0] != SCHEMA_VERSION:
             raise sqlite3.DatabaseError("the index has another schema")
         db.execute("select * from results limit 1").fetchall()
+        state = _folder_state(files.folder)
+        if db.execute("select 1 from listed where folder = ?", [state]).fetchone():
+            return
+        db.execute(f"pragma cache_size = -{CACHE_KIB}")
         indexed = dict(db.execute("select name, id from runs").fetchall())
         stored = files.ids()
         series: dict[tuple[Any, ...], int] = {}
@@ -86,13 +96,30 @@ def _update(path: Path, files: RunFiles, warn: Callable[[str], None]) -> None:
                     _add(db.conn, name, files.read(name), series)
                 except PerfbotError as error:
                     warn(f"Left out a stored run. {error}")
+                    state = None
+            db.conn.execute("delete from listed where folder is not ?", [state])
+            db.conn.executemany("insert into listed values (?)", [[state]] if state else [])
     finally:
         db.close()
 
 
+def _folder_state(folder: Path) -> str | None:
+    """Text that stays the same until a file comes or goes, which spares listing the folder for each query."""
+    if not folder.is_dir():
+        return None
+    status = folder.stat()
+    settled = time.time_ns() - status.st_ctime_ns > SETTLED_NS
+    return f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}" if settled else None
+
+
 def _add(db: sqlite3.Connection, name: str, run: Run, series: dict[tuple[Any, ...], int]) -> None:
     machine = run.machine
-    hardware = {"cpu": machine.cpu, "cores": machine.cores, "accelerators": machine.accelerators}
+    hardware = {
+        "cpu": machine.cpu,
+        "cores": machine.cores,
+        "accelerators": machine.accelerators,
+        "os": machine.os,
+    }
     run_key = db.execute(
         "insert into runs values (null, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
