@@ -12,6 +12,15 @@ import numpy as np
 TOLERANCES = {"float64": 1e-6, "float32": 5e-4, "float16": 2e-2, "bfloat16": 6e-2}
 # Below this, a value is zero with rounding error.
 ZEROES = {"float64": 1e-12, "float32": 1e-7, "float16": 1e-4, "bfloat16": 1e-3}
+# How far quantized weights may move an output from the unquantized one. docs/backends.md has measurements.
+QUANTIZED_TOLERANCES = {"int8": 0.15, "int4": 0.5}
+# From here up, errors have long tails: an array is judged as a whole, and one value may be further off.
+COARSE = TOLERANCES["float16"]
+OUTLIER_FACTOR = 8
+# Of a step's best candidates. Unrelated models share almost none, whatever the size of their logits.
+LEAST_SHARED_LEADERS = 0.2
+# Masks hold huge numbers in place of infinity, which say nothing of the others' size.
+MASK = 1e30
 CHUNK = 2**18
 
 Node = dict[str, Any]
@@ -19,7 +28,7 @@ Node = dict[str, Any]
 
 @dataclass(frozen=True)
 class Difference:
-    # The largest relative difference between numbers that correspond.
+    # The largest relative difference between numbers that correspond; for coarse arrays, the relative L2 one.
     distance: float = 0.0
     # Set if the outputs differ by more than rounding can explain.
     problem: str | None = None
@@ -32,6 +41,7 @@ class Output:
         header = json.loads(Path(f"{path}.json").read_bytes())
         self.tree: Node = header["tree"]
         self.precision: str | None = header["precision"]
+        self.quantization: str | None = header.get("quantization")
         self.blob = Path(f"{path}.bin")
 
     def chunks(self, node: Node) -> Any:
@@ -64,6 +74,11 @@ class _Matcher:
     def __init__(self, expected: Output, actual: Output, tolerance: float | None) -> None:
         self.expected, self.actual, self.tolerance = expected, actual, tolerance
         self.distance = 0.0
+        # Equal weights give equal outputs, quantized or not, so only a difference in quantization earns slack.
+        kinds = {expected.quantization, actual.quantization}
+        self.slack = (
+            max(QUANTIZED_TOLERANCES.get(kind or "", 0.0) for kind in kinds) if len(kinds) > 1 else 0.0
+        )
 
     def match(self, expected: Node, actual: Node, place: str) -> None:
         kind = expected["kind"]
@@ -97,14 +112,46 @@ class _Matcher:
         known = [name if name in TOLERANCES else "bfloat16" for name in precisions if name]
         coarsest = max(known, key=TOLERANCES.__getitem__, default=None)
         if self.tolerance is not None:
-            return self.tolerance, ZEROES["float64"] if self.tolerance else 0.0
-        return (TOLERANCES[coarsest], ZEROES[coarsest]) if coarsest else (0.0, 0.0)
+            return max(self.tolerance, self.slack), ZEROES["float64"] if self.tolerance else 0.0
+        return (max(TOLERANCES[coarsest], self.slack), ZEROES[coarsest]) if coarsest else (0.0, 0.0)
+
+    def is_coarse(self, relative: float) -> bool:
+        return bool(self.slack) or (self.tolerance is None and relative >= COARSE)
 
     def numbers(self, expected: Node, actual: Node, place: str) -> None:
         precisions = [expected.get("precision"), actual.get("precision")]
+        if not any(precisions) and self.slack and expected["kind"] == "array":
+            return self.labels(expected, actual, place)
         if any(precisions):
             precisions += [self.expected.precision, self.actual.precision]
         relative, absolute = self.limits(*precisions)
+        if expected["kind"] == "number" or not self.is_coarse(relative):
+            return self.each_number(expected, actual, place, relative, absolute)
+        before = self.distance
+        self.each_number(expected, actual, place, relative * OUTLIER_FACTOR, absolute)
+        distance = self.l2_distance(expected, actual, absolute)
+        self.distance = max(before, distance)
+        if distance > relative:
+            raise _Mismatch(f"{place} is off by {distance:.1%} as a whole, where {relative:.0%} is allowed")
+
+    def labels(self, expected: Node, actual: Node, place: str) -> None:
+        """Whole numbers from a quantized model, such as class ids: those near a tie may flip."""
+        pairs = zip(self.expected.chunks(expected), self.actual.chunks(actual), strict=True)
+        flipped = sum(int((want != got).sum()) for want, got in pairs)
+        self.distance = max(self.distance, flipped / max(expected["count"], 1))
+        if flipped > self.slack * expected["count"]:
+            raise _Mismatch(f"{place} differs in {flipped} of {expected['count']} whole numbers")
+
+    def l2_distance(self, expected: Node, actual: Node, absolute: float) -> float:
+        error = size = 0.0
+        for want, got in zip(self.expected.chunks(expected), self.actual.chunks(actual), strict=True):
+            usual = np.abs(want) < MASK
+            want, got = want[usual].astype(float), got[usual].astype(float)
+            error += float(np.square(want - got).sum())
+            size += float(np.square(np.maximum(np.abs(want), absolute)).sum())
+        return min(math.sqrt(error / max(size, 1e-300)), 1e9)
+
+    def each_number(self, expected: Node, actual: Node, place: str, relative: float, absolute: float) -> None:
         scale = self.scale(expected)
         for want, got in zip(self.expected.chunks(expected), self.actual.chunks(actual), strict=True):
             differs = (want != got) & ~(np.isnan(want) & np.isnan(got))
@@ -126,8 +173,7 @@ class _Matcher:
     def scale(self, node: Node) -> float:
         total, count = 0.0, 0
         for chunk in self.expected.chunks(node):
-            # Masks hold huge numbers in place of infinity, which say nothing of the others' size.
-            sizes = np.abs(chunk[np.abs(chunk) < 1e30].astype(float))
+            sizes = np.abs(chunk[np.abs(chunk) < MASK].astype(float))
             total, count = total + float(sizes.sum()), count + sizes.size
         return total / max(count, 1)
 
@@ -145,8 +191,7 @@ class _Matcher:
                     for side in (expected, actual)
                 )
                 scale = max((abs(score) for score in want.values() if math.isfinite(score)), default=0) or 1.0
-                shared = [key for key in want.keys() & got.keys() if want[key] != got[key]]
-                distance = max((abs(want[key] - got[key]) / scale for key in shared), default=0.0)
+                distance = _largest_gap(want, got) / scale
                 self.distance = max(self.distance, min(distance, 1e9))
                 chosen = actual["tokens"][row][step]
                 lead = max(want.values()) - want.get(chosen, min(want.values()))
@@ -156,8 +201,24 @@ class _Matcher:
                     )
                 if distance > relative:
                     raise _Mismatch(f"the logits of generated token {step + 1} are off by {distance:.2%}")
+                possible = [key for key, score in want.items() if score > min(want.values())]
+                if sum(key in got for key in possible) < LEAST_SHARED_LEADERS * len(possible):
+                    raise _Mismatch(
+                        f"the likeliest candidates for generated token {step + 1} are different ones"
+                    )
                 if chosen != token:
                     break
+
+
+def _largest_gap(want: dict[int, float], got: dict[int, float]) -> float:
+    """A candidate that one side does not list has at most that side's lowest score."""
+    gaps = [0.0]
+    for one, other in ((want, got), (got, want)):
+        lowest = min(other.values())
+        for key, score in one.items():
+            rival = other.get(key, min(score, lowest))
+            gaps.append(0.0 if score == rival else abs(score - rival))
+    return max(gaps)
 
 
 def _as_list(node: Node) -> Node:

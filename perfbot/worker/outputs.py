@@ -30,7 +30,7 @@ SHOWN_CHARACTERS = 80
 class Generation:
     """Generated tokens by row and step, with each step's best candidates: they tell a near tie from a fault."""
 
-    LEADERS = 8
+    LEADERS = 32
 
     tokens: list[list[int]]
     leaders: list[list[list[int]]]

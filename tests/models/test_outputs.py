@@ -1,0 +1,129 @@
+"""The output writer and the matcher, together."""
+
+import math
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from perfbot.measure.outputs import compare
+from perfbot.worker.outputs import Generation, write
+
+PLAIN, BF16, INT8, INT4 = (None, None), ("bfloat16", None), (None, "int8"), (None, "int4")
+
+leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
+trees = st.recursive(
+    leaves,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=3), inner, max_size=4),
+    max_leaves=12,
+)
+seeds = st.integers(0, 2**32 - 1)
+
+
+def difference(expected, actual, kinds=(PLAIN, PLAIN), tolerance=None):
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "expected"), Path(folder, "actual")
+        for value, path, kind in zip((expected, actual), paths, kinds, strict=True):
+            write(value, str(path), *kind)
+        return compare(*paths, tolerance)
+
+
+def normal(seed, shape=(4, 384)):
+    return np.random.default_rng(seed).standard_normal(shape).astype("float32")
+
+
+def generation(logits):
+    leaders = np.argsort(-logits, axis=1, kind="stable")[:, : Generation.LEADERS]
+    scores = np.take_along_axis(logits, leaders, axis=1)
+    return Generation([leaders[:, 0].tolist()], [leaders.tolist()], [scores.tolist()])
+
+
+@given(trees, st.sampled_from([PLAIN, BF16, INT4]))
+def test_anything_equals_itself(tree, kind):
+    found = difference(tree, tree, (PLAIN, kind))
+    assert (found.problem, found.distance) == (None, 0)
+
+
+@given(trees, trees)
+def test_any_two_outputs_get_a_finite_distance(one, other):
+    assert math.isfinite(difference(one, other).distance)
+
+
+@given(trees, st.integers(), st.integers(1, 10**20))
+def test_a_changed_whole_number_is_found_beside_anything(tree, number, step):
+    assert difference({"a": tree, "n": number}, {"a": tree, "n": number + step}).problem
+
+
+@given(seeds)
+def test_lists_and_arrays_are_interchangeable(seed):
+    values = normal(seed, (3, 5))
+    assert difference(values, values.tolist()).problem is None
+    assert difference(list(values), values).problem is None
+
+
+@given(seeds, st.integers(0, 4 * 384 - 1), st.sampled_from([PLAIN, BF16, INT8, INT4]))
+def test_one_nan_is_wrong_at_any_tolerance(seed, place, kind):
+    broken = normal(seed)
+    broken.flat[place] = np.nan
+    found = difference(normal(seed), broken, (PLAIN, kind))
+    assert found.is_gross and "NaN" in found.problem
+
+
+@given(seeds, st.sampled_from([(PLAIN, 1e-5), (BF16, 0.03), (INT8, 0.08), (INT4, 0.33)]))
+def test_each_kind_allows_its_own_noise_and_no_garbage(seed, setting):
+    kind, noise = setting
+    values, unrelated = normal(seed), normal(seed + 1)
+    assert difference(values, values + noise * unrelated, (PLAIN, kind)).problem is None
+    for garbage in (unrelated, 0 * values, -values, 2 * values, values[::-1]):
+        assert difference(values, garbage, (PLAIN, kind)).problem
+
+
+def test_equal_quantization_earns_no_slack():
+    near = normal(0) + 0.01 * normal(1)
+    assert difference(normal(0), near, (INT4, INT4)).problem
+    assert difference(normal(0), near, (PLAIN, INT4)).distance == pytest.approx(0.01, rel=0.1)
+
+
+def test_a_tolerance_for_head_against_base_does_not_condemn_quantization():
+    assert difference(normal(0), normal(0) + 0.05 * normal(1), (PLAIN, INT8), tolerance=1e-4).problem is None
+
+
+def test_one_wild_value_is_wrong_in_a_large_coarse_array():
+    broken = normal(0, 100_000)
+    broken[7] += 3
+    assert difference(normal(0, 100_000), broken, (PLAIN, BF16)).problem
+
+
+def test_a_few_labels_may_flip_under_quantization():
+    labels = np.arange(100)
+    flipped = np.where(labels < 5, 99, labels)
+    assert difference(labels, flipped).problem
+    assert difference(labels, flipped, (PLAIN, INT8)).problem is None
+    assert difference(labels, labels[::-1], (PLAIN, INT4)).problem
+
+
+def test_text_may_part_at_a_near_tie_only():
+    logits = normal(0, (3, 256))
+    logits[1, :2] = 5.0, 4.9999
+    flipped = logits.copy()
+    flipped[1, :2], flipped[2] = (4.9999, 5.0), normal(1, 256)
+    assert difference(generation(logits), generation(flipped)).problem is None
+    logits[1, :2], flipped[1, :2] = (5.0, 4.5), (4.5, 5.0)
+    assert "no near tie" in difference(generation(logits), generation(flipped)).problem
+    assert difference(generation(logits), generation(flipped), (PLAIN, INT4)).problem is None
+
+
+@given(seeds, st.sampled_from([0, -100]), st.sampled_from([PLAIN, BF16, INT8, INT4]))
+def test_an_unrelated_model_is_wrong_wherever_its_logits_lie(seed, offset, kind):
+    """GPT-2's logits are near -100, so that any two are relatively close."""
+    one, other = (generation(normal(seed + extra, (4, 5000)) + offset) for extra in (0, 1))
+    assert difference(one, other, (PLAIN, kind)).problem
+
+
+def test_forbidden_tokens_are_no_difference():
+    logits = np.full((2, 256), -np.inf, "float32")
+    logits[:, 40] = 1.0
+    assert difference(generation(logits), generation(logits), (PLAIN, INT8)).problem is None
