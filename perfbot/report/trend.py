@@ -103,10 +103,7 @@ def _events(series: Series, quote: Quote) -> list[str]:
 
 
 def _change(series: Series, change: ChangePoint, quote: Quote) -> str:
-    like = numbers.smallest([change.before, change.after])
-    levels = " to ".join(
-        numbers.quantity(level, series.unit, like=like) for level in (change.before, change.after)
-    )
+    levels = " to ".join(numbers.quantity(level, series.unit) for level in (change.before, change.after))
     size = "changed" if change.change is None else _size(series, change.change)
     parts = [f"{change.verdict}: {size}, {quote(levels)}"]
     if change.evidence == "paired":

@@ -13,7 +13,7 @@ OUTLYING = 2.5
 # In standard errors: how clear a slope must be, and then a step on top of it.
 LEAN_ERRORS, STEP_ERRORS = 2.5, 4.5
 # What a stair gains on a line by chance, in variances, when it may be put wherever it fits best.
-STAIR_COST = 8.0
+STAIR_COST = 6.0
 
 
 def is_creep(scaled: Array, index: int, edges: list[int]) -> bool:
@@ -27,7 +27,9 @@ def is_creep(scaled: Array, index: int, edges: list[int]) -> bool:
     medians = [median(part) for part in parts]
     residuals = np.concatenate([part - middle for part, middle in zip(parts, medians, strict=True)])
     offsets = np.concatenate([np.arange(len(part)) - (len(part) - 1) / 2 for part in parts])
-    sigma, leverage = 1.4826 * median(np.abs(residuals)), offsets @ offsets
+    # The residuals of short levels understate the noise, since each level was fitted to them.
+    jitter = median(np.abs(np.diff(scaled[edges[0] : edges[-1]]))) / 0.954
+    sigma, leverage = max(1.4826 * median(np.abs(residuals)), jitter), offsets @ offsets
     if not sigma or not leverage:
         return False
     residuals = np.clip(residuals, -OUTLYING * sigma, OUTLYING * sigma)
