@@ -1,0 +1,148 @@
+"""Sentence embeddings: an encoder's last hidden states, averaged over each sequence's tokens."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from perfbot.benchmarks import hub
+from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload, torch_dtype
+from perfbot.benchmarks.workload import BenchmarkError, Workload
+from perfbot.worker.seeds import SEED, seed_everything
+
+DEFAULT_LENGTH = 256
+# The lowest ids are padding and other special tokens, which some encoders give no position.
+SPECIAL_TOKENS = 4
+# These count positions from after the padding token's id.
+OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
+
+
+class TextEmbedding(ModelBenchmark):
+    """Set `model_id`, or write `model`. The default dtype is fp16 on a GPU and fp32 on a CPU."""
+
+    model_id: str | Path | None = None
+    revision: str | None = None
+    # For the `mlx` variants: a checkpoint that is already in MLX's format.
+    mlx_model_id: str | Path | Mapping[str, str | Path] | None = None
+    # Builds the model from its config alone, so that no weights are downloaded.
+    random_weights: bool = False
+    trust_remote_code: bool = False
+    batch_size: int = 1
+    # In tokens. The default is 256, or the most that the model takes if that is less.
+    sequence_length: int | None = None
+
+    def model(self) -> Any:
+        """Loads `model_id`. Override it to build the encoder with your own code."""
+        from transformers import AutoConfig, AutoModel
+
+        if self.random_weights:
+            config, trust = self._pretrained(AutoConfig), self.trust_remote_code
+            return AutoModel.from_config(config, dtype=self._dtype(), trust_remote_code=trust)
+        return self._pretrained(AutoModel, dtype=self._dtype())
+
+    def inputs(self) -> Any:
+        """Override it to return `input_ids` and `attention_mask`, as a tokenizer does. None gives random tokens."""
+
+    def _pretrained(self, kind: Any, **options: Any) -> Any:
+        assert self.model_id is not None
+        options["trust_remote_code"] = self.trust_remote_code
+        return hub.load(kind.from_pretrained, self.model_id, self.revision, **options)
+
+    def _dtype(self) -> Any:
+        return torch_dtype(self.dtype or ("fp32" if self._device_name() == "cpu" else "fp16"))
+
+    def _tokens(self, config: Mapping[str, Any]) -> tuple[Any, Any]:
+        """Token ids and their mask as NumPy arrays, the same for every backend."""
+        import numpy as np
+
+        seed_everything()
+        if (given := self.inputs()) is not None:
+            return _given_tokens(given)
+        longest = config.get("max_position_embeddings")
+        if longest and config.get("model_type") in OFFSET_POSITIONS:
+            longest -= config.get("pad_token_id", 1) + 1
+        length = self.sequence_length
+        if length is None:
+            length = min(DEFAULT_LENGTH, longest or DEFAULT_LENGTH)
+        for option, value in (("batch_size", self.batch_size), ("sequence_length", length)):
+            if not isinstance(value, int) or value < 1:
+                raise BenchmarkError(f"`{option}` cannot be {value!r}. Give a whole number from 1.")
+        if longest and length > longest:
+            raise BenchmarkError(
+                f"`sequence_length` is {length}, but the model takes {longest} at most. Lower it."
+            )
+        if not (vocabulary := config.get("vocab_size")):
+            raise BenchmarkError("The model has no `config.vocab_size` to draw tokens from. Write `inputs`.")
+        # RandomState's stream is the same in every release of NumPy, and so in every interpreter.
+        lowest = min(SPECIAL_TOKENS, vocabulary - 1)
+        ids = np.random.RandomState(SEED).randint(lowest, vocabulary, (self.batch_size, length), np.int64)
+        return ids, np.ones_like(ids)
+
+    @classmethod
+    def _missing(cls) -> str | None:
+        has_model = cls.model_id or "model_id" in cls.params or cls.model is not TextEmbedding.model
+        return None if has_model else "a `model_id`"
+
+    def _frameworks(self) -> list[str]:
+        return ["torch", "transformers.modeling_utils", "transformers.models.auto.modeling_auto"]
+
+    def _workload(self) -> Workload:
+        return EmbeddingWorkload(self)
+
+
+class EmbeddingWorkload(TorchWorkload):
+    benchmark: TextEmbedding
+
+    def build(self) -> None:
+        import torch
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        benchmark, device = self.benchmark, self.device.name
+        module = benchmark.model()
+        if not isinstance(module, torch.nn.Module):
+            raise BenchmarkError(f"`model` returned {type(module).__name__}. Return a torch.nn.Module.")
+        self.module = module.to(device).eval()
+        if benchmark.dtype is not None:
+            self.module.to(benchmark._dtype())
+        ids, mask = (torch.from_numpy(array).to(device) for array in benchmark._tokens(config_of(module)))
+        self.work = (len(ids), "sequences")
+        self.times_loading = not hub.downloaded
+        self.forward = self._embed
+        self.call = lambda: self.forward(ids, mask)
+
+    def compile(self, mode: str) -> None:
+        import torch
+
+        self.forward = torch.compile(self._embed, mode=mode)
+
+    def _embed(self, ids: Any, mask: Any) -> Any:
+        result = self.module(input_ids=ids, attention_mask=mask)
+        states = result if hasattr(result, "shape") else result[0]
+        if states.shape[:-1] != ids.shape:
+            raise BenchmarkError(
+                f"The model gave a tensor of shape {tuple(states.shape)}. Return one vector for each token."
+            )
+        # Scaling comes before the sum, which could overflow at 16 bits.
+        weights = (mask / mask.sum(1, keepdim=True)).to(states.dtype)
+        return (weights.unsqueeze(1) @ states).squeeze(1)
+
+
+def config_of(module: Any) -> dict[str, Any]:
+    config = getattr(module, "config", None)
+    return config.to_dict() if hasattr(config, "to_dict") else dict(getattr(config, "__dict__", {}))  # type: ignore[union-attr]
+
+
+def _given_tokens(given: Any) -> tuple[Any, Any]:
+    import numpy as np
+
+    try:
+        ids = np.array(given["input_ids"], np.int64)
+        mask = np.array(given.get("attention_mask", np.ones_like(ids)), np.int64)
+        if ids.ndim == 2 and ids.size and mask.shape == ids.shape and mask.any(1).all():
+            return ids, mask
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+        pass
+    raise BenchmarkError(
+        "`inputs` must return a dict with `input_ids` and `attention_mask`: rows of one length, none all padding. "
+        "A tokenizer gives that with `padding=True`."
+    )
