@@ -23,7 +23,7 @@ jobs:
         with:
           ref: ${{ github.event.repository.default_branch }}
           persist-credentials: false
-      - uses: ./.github/actions/install
+      - uses: ./.github/actions/install # zizmor: ignore[self-repository] actionlint refuses the $/ form
       - run: perfbot github obey
         env:
           GITHUB_TOKEN: ${{ github.token }}

@@ -20,7 +20,7 @@ jobs:
     timeout-minutes: 15
     permissions:
       contents: read
-      pull-requests: read # labels, and the head of a pull request that is named by number
+      pull-requests: read # its labels and its head
     outputs:
       measure: ${{ steps.plan.outputs.measure }}
       plan: ${{ steps.plan.outputs.plan }}
@@ -32,7 +32,7 @@ jobs:
           ref: ${{ github.event.repository.default_branch }}
           persist-credentials: false
       - id: plan
-        uses: ./.github/actions/plan
+        uses: ./.github/actions/plan # zizmor: ignore[self-repository] actionlint refuses the $/ form
         with:
           machine: "hosted" # becomes `perfbot compare --machine`
 
@@ -59,7 +59,7 @@ jobs:
       # Your set-up goes in this script, or in more steps here. Use no Actions cache in this job.
       - name: Set up the project
         run: bash .github/perfbot-setup.sh hosted
-      - uses: ./.github/actions/measure
+      - uses: ./.github/actions/measure # zizmor: ignore[self-repository] actionlint refuses the $/ form
         with:
           plan: ${{ needs.plan.outputs.plan }}
           shard: ${{ matrix.shard }}

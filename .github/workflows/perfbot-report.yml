@@ -27,4 +27,4 @@ jobs:
         with:
           ref: ${{ github.event.repository.default_branch }}
           persist-credentials: false
-      - uses: ./.github/actions/report
+      - uses: ./.github/actions/report # zizmor: ignore[self-repository] actionlint refuses the $/ form

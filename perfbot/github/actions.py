@@ -46,7 +46,7 @@ def run_url() -> str | None:
 def set_outputs(**values: object) -> None:
     with open(variable("GITHUB_OUTPUT"), "a", encoding="utf-8") as file:
         for name, value in values.items():
-            file.write(f"{name}={json.dumps(value)}\n")
+            file.write(f"{name}={one_line(value) if isinstance(value, str) else json.dumps(value)}\n")
 
 
 def add_summary(markdown: str) -> None:

@@ -26,8 +26,9 @@ from perfbot.github.settings import Shards
 from perfbot.records import CommitId, Comparison, Run
 
 MANIFEST = "manifest.json"
-# The plan job's sign that an event, such as an unrelated label, changes nothing.
+# Notes that the plan job leaves as files: the event changes nothing, or the machine was spared.
 IDLE = "idle"
+SKIPPED = "skipped"
 MAX_FILE_BYTES = 64 * 2**20
 MAX_TOTAL_BYTES = 512 * 2**20
 MAX_FILES = 20_000
@@ -83,8 +84,8 @@ class Result:
     problems: list[str] = field(default_factory=list)
 
 
-def is_idle(folder: Path) -> bool:
-    return any(folder.rglob(IDLE)) and not any(folder.rglob(MANIFEST))
+def has_only_note(folder: Path, note: str) -> bool:
+    return any(folder.rglob(note)) and not any(folder.rglob(MANIFEST))
 
 
 def manifests(folder: Path) -> dict[Path, Manifest]:

@@ -68,7 +68,8 @@ class Comment:
                 joined = joined.joined(document.parse(duplicate.body))
             result = change(joined)
             body = document.render(result)
-            self.url = found[0].html_url if found else None
+            if found:
+                self.url = f"{self.api.web_url}/pull/{self.number}#issuecomment-{found[0].id}"
             if not result.sections or (len(found) == 1 and body == document.render(standing)):
                 return result, None
             if found:

@@ -41,6 +41,7 @@ class Section(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # When the measuring began, and when it was reported.
     started: str
     written: float = msgspec.field(default_factory=time.time)
+    extent: Literal["whole", "partial", "cancelled", "skipped"] = "whole"
     # The commit status, before any acceptance.
     state: str
     description: str
@@ -50,6 +51,13 @@ class Section(Struct, frozen=True, kw_only=True, omit_defaults=True):
     acceptable: bool = False
     accepted_by: tuple[str, ...] = ()
     report: str = ""
+
+    def outranks(self, other: "Section") -> bool:
+        """Between two runs of one commit."""
+        # When two start together, either can be the one that the other cancels.
+        if {self.extent, other.extent} == {"whole", "cancelled"}:
+            return self.extent == "whole"
+        return (self.started, self.written) > (other.started, other.written)
 
     @property
     def status(self) -> tuple[str, str]:
@@ -78,7 +86,7 @@ class Document(Struct, frozen=True, kw_only=True):
     def with_section(self, new: Section) -> "Document":
         """Adds the section, unless the one in its place is newer."""
         old = self.find(new.machine, new.kind)
-        if old and old.head == new.head and (old.started, old.written) >= (new.started, new.written):
+        if old and old.head == new.head and not new.outranks(old):
             return self
         # Of two outdated commits, nothing says which is the newer: an old run can be started again.
         if old and new.head not in (old.head, self.head):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from perfbot import records, settings
@@ -80,11 +81,22 @@ def _compare(words: list[str]) -> tuple[bytes, str]:
     with tempfile.TemporaryFile() as output:
         command = [sys.executable, "-I", "-m", "perfbot", *words]
         with subprocess.Popen(command, env=env, stdout=output, stderr=subprocess.PIPE) as process:
-            error = ""
-            for raw in process.stderr or ():
-                line = raw.decode(errors="replace")
-                print(line, end="", file=sys.stderr, flush=True)
-                if error or line.lower().startswith("error: "):
-                    error = (error + line if error else line[len("error: ") :])[: artifact.MAX_ERROR]
+            try:
+                error = _relay(process.stderr or ())
+            except KeyboardInterrupt:
+                # A cancelled job signals only this process, and the comparison holds the device's lock.
+                process.terminate()
+                _relay(process.stderr or ())
+                raise
         output.seek(0)
-        return output.read(), error.strip() or f"perfbot compare ended with status {process.returncode}."
+        return output.read(), error or f"perfbot compare ended with status {process.returncode}."
+
+
+def _relay(lines: Iterable[bytes]) -> str:
+    error = ""
+    for raw in lines:
+        line = raw.decode(errors="replace")
+        print(line, end="", file=sys.stderr, flush=True)
+        if error or line.lower().startswith("error: "):
+            error = (error + line if error else line[len("error: ") :])[: artifact.MAX_ERROR]
+    return error.strip()

@@ -8,7 +8,7 @@ import msgspec
 from perfbot import settings
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
-from perfbot.github import actions, dispatch, machines
+from perfbot.github import actions, artifact, dispatch, machines
 from perfbot.github.api import Api
 from perfbot.github.events import Event
 from perfbot.github.plan import Pair, Plan
@@ -27,17 +27,16 @@ def run(machine: str) -> None:
     # Before its workflow is merged, a machine has none on the default branch.
     for name in planner.settings.github.machines.keys() - {machine}:
         machines.require(repository.root, name)
-    closed = event.pull_request and event.pull_request.state != "open"
-    if closed or (event.label and not planner.watches_label(event.label.name)):
-        log.info("This event changes nothing for %s.", machine)
-        actions.set_outputs(measure=False, idle=True, shards=[1], minutes=1)
-        return
     with actions.git_credentials():
         plan = _plan(planner, event, actions.variable("GITHUB_EVENT_NAME"))
+    if plan is None:
+        log.info("This event changes nothing for %s, or a newer one has overtaken it.", machine)
+        actions.set_outputs(measure=False, note=artifact.IDLE, shards=[1], minutes=1)
+        return
     minutes = (plan.budget or planner.settings.budget) / 60 + MINUTES_BESIDE_BUDGET
     actions.set_outputs(
         measure=bool(plan.pairs) and not plan.skip,
-        idle=False,
+        note=artifact.SKIPPED if plan.skip else "",
         shards=list(range(1, plan.shards + 1)),
         minutes=SET_UP_MINUTES + math.ceil(minutes * len(plan.pairs)),
         plan=msgspec.to_builtins(plan),
@@ -47,10 +46,15 @@ def run(machine: str) -> None:
         log.info("%s", actions.one_line(line))
 
 
-def _plan(planner: Planner, event: Event, name: str) -> Plan:
+def _plan(planner: Planner, event: Event, name: str) -> Plan | None:
     repository = event.repository.full_name
     if name == "pull_request" and event.pull_request:
-        return planner.pull_request(event.pull_request, event.pull_request.head.sha)
+        if event.label and not planner.watches_label(event.label.name):
+            return None
+        # As it is now: measuring an overtaken commit would cancel the newer commit's job.
+        pull = Api(repository).pull(event.pull_request.number)
+        is_current = pull.state == "open" and pull.head.sha == event.pull_request.head.sha
+        return planner.pull_request(pull, pull.head.sha) if is_current else None
     if name == "merge_group" and (group := event.merge_group):
         pull = Api(repository).pull(queued_pull_request(group.head_ref))
         return planner.merge_group(pull, Pair(group.base_sha, group.head_sha))

@@ -59,14 +59,12 @@ class Planner:
             plan = self.history("backfill", self._range(inputs.backfill))
         else:
             tip = pull.base.sha if pull else self._default_chain()[0]
-            head = self.repository.resolve(inputs.revision or (pull.head.sha if pull else tip))
-            pair = self._against(inputs.base or tip, head)
+            usual = self.repository.resolve(pull.head.sha if pull else tip)
+            head = self._typed(inputs.revision) if inputs.revision else usual
+            base = self._typed(inputs.base) if inputs.base else tip
+            pair = self._against(base, head)
             if pair.base == head:
-                pair = (
-                    Pair(self.repository.resolve(inputs.base), head)
-                    if inputs.base
-                    else self._with_parent(head)
-                )
+                pair = Pair(base, head) if inputs.base else self._with_parent(head)
             plan = (
                 self._of_pull("dispatch", pull, pair)
                 if pull
@@ -109,6 +107,14 @@ class Planner:
     def _against(self, base: str, head: str) -> Pair:
         base, head = self.repository.resolve(base), self.repository.resolve(head)
         return Pair(self.repository.merge_base(base, head), head)
+
+    def _typed(self, revision: str) -> str:
+        try:
+            return self.repository.resolve(revision)
+        except PerfbotError:
+            # An abbreviated id cannot be fetched, only found among what is here.
+            self.repository.call("fetch", "--quiet", "origin", "+refs/heads/*:refs/remotes/origin/*")
+            return self.repository.resolve(revision)
 
     def _with_parent(self, commit: str) -> Pair:
         return Pair(self.repository.lookup(f"{commit}^") or commit, commit)

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from perfbot import records
+from perfbot.clock import timestamp
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github import actions
 from perfbot.github.api import Api
 from perfbot.github.comment import Comment
 from perfbot.github.document import Document
-from perfbot.github.sections import Report
+from perfbot.github.sections import Report, add_summaries, recent_history
 from perfbot.records import Comparison
-from perfbot.report import History
-from perfbot.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +33,8 @@ def post(repository: str, number: int, files: Sequence[Path]) -> str | None:
         Report(machine, head, group, root, url, history=recent_history(root, group))
         for (machine, head), group in groups.items()
     ]
-    # Before anything that can fail, so that the report is somewhere.
-    for report in reports:
-        actions.add_summary(report.markdown(actions.MAX_SUMMARY_BYTES // len(reports) - 10))
-    sections = [report.section() for report in reports]
+    add_summaries(reports)
+    sections = [report.section(timestamp()) for report in reports]
 
     def change(document: Document) -> Document:
         for section in sections:
@@ -53,16 +50,3 @@ def post(repository: str, number: int, files: Sequence[Path]) -> str | None:
         elif section.head != document.head:
             log.warning("%s is no longer the pull request's head: marked as outdated.", section.head[:8])
     return comment.url
-
-
-def recent_history(root: Path, comparisons: Sequence[Comparison]) -> History | None:
-    if not comparisons or not Store(root).files.ids():
-        return None
-    # Slow to import, and most callers have no history.
-    from perfbot.history import recent
-
-    try:
-        return recent(root, comparisons)
-    except PerfbotError as error:
-        log.warning("The report shows no history. %s", error)
-        return None

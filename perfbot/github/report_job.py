@@ -22,8 +22,7 @@ from perfbot.github.events import Event, WorkflowRun
 from perfbot.github.findings import Finding
 from perfbot.github.plan import Plan, Skip
 from perfbot.github.planner import Planner
-from perfbot.github.post import recent_history
-from perfbot.github.sections import Report, with_earlier_acceptance
+from perfbot.github.sections import Report, add_summaries, recent_history, with_earlier_acceptance
 from perfbot.report import escape
 from perfbot.store import Store
 from perfbot.store.branch import DataBranch, run_path
@@ -32,6 +31,9 @@ log = logging.getLogger(__name__)
 
 # The sparklines need only the default branch's latest commits.
 HISTORY_COMMITS = 200
+NO_LONGER_SKIPPED = Skip(
+    "The reason to skip has gone. If no run is under way, comment /perfbot run.", "pending"
+)
 ENDINGS = {
     "cancelled": "the job was cancelled, or ran out of time.",
     "timed_out": "the job timed out.",
@@ -54,17 +56,20 @@ class ReportJob:
     def run(self, plan: Plan | None, conclusion: str | None) -> None:
         """A dispatch passes its plan and its measure job's result. A `workflow_run` passes neither."""
         with actions.git_credentials():
+            run = self.event.workflow_run
             if plan:
                 self._report(plan, conclusion, actions.run_url())
-            elif not self.event.workflow_run:
+            elif not run:
                 raise PerfbotError("There is nothing to report on. Start on `workflow_run`, or pass a plan.")
-            elif self.event.workflow_run.conclusion == "skipped" or artifact.is_idle(self.folder):
+            elif run.conclusion == "skipped" or self._noted(artifact.IDLE, run.conclusion):
                 log.info("That run had nothing to do, so the last report stands.")
             else:
-                run = self.event.workflow_run
                 self._report(self._plan_of(run), run.conclusion, run.html_url)
         if self.errors:
             raise PerfbotError("\nerror: ".join(map(actions.one_line, self.errors)))
+
+    def _noted(self, note: str, conclusion: str | None) -> bool:
+        return conclusion == "success" and artifact.has_only_note(self.folder, note)
 
     def _plan_of(self, run: WorkflowRun) -> Plan:
         # A fork can give any workflow the name of a measure workflow.
@@ -87,43 +92,46 @@ class ReportJob:
         ending = ENDINGS.get(conclusion or "", "the job uploaded nothing.")
         try:
             shards = artifact.manifests(self.folder)
-            if plan.skip and not shards:
-                return self._skipped(plan, plan.skip)
+            # A fork can write the note, so by itself that never makes a status green.
+            if (plan.skip and not shards) or self._noted(artifact.SKIPPED, conclusion):
+                return self._skipped(plan, plan.skip or NO_LONGER_SKIPPED)
             results = artifact.read(shards, plan, self.repository, ending)
         except Refused as error:
             self.errors.append(f"The result from {plan.machine} was refused, and nothing stored: {error}.")
             results = [Result(pair, problems=self.errors[-1:]) for pair in plan.pairs]
         with self._carrying_on():
             self._store(plan, results)
-        root, url = self.repository.root, self.api.web_url
-        reports = [
-            Report(
-                plan.machine, one.pair.head, one.comparisons, root, url, one.problems, plan.notices, history
-            )
-            for one in results
-            for history in [None if plan.is_history else recent_history(root, one.comparisons)]
-        ]
-        for report in reports:
-            actions.add_summary(report.markdown(actions.MAX_SUMMARY_BYTES // len(reports) - 10))
+        reports = [self._describe(plan, result) for result in results]
+        add_summaries(reports)
         for report in reports:
             section = report.section(plan.started)
+            if report.problems or section.state == "error":
+                section = replace(section, extent="cancelled" if conclusion == "cancelled" else "partial")
+            if not report.comparisons:
+                # The measure job's log then says more than the summary.
+                section = replace(section, url=log_url)
             with self._carrying_on():
-                # With no result at all, the measure job's log says more than the summary.
-                section = section if report.comparisons else replace(section, url=log_url)
-                self._announce(plan, section, findings.of(report.comparisons), quiet=not report.comparisons)
+                self._announce(plan, section, findings.of(report.comparisons))
+
+    def _describe(self, plan: Plan, result: Result) -> Report:
+        root, head, comparisons = self.repository.root, result.pair.head, result.comparisons
+        history = None if plan.is_history else recent_history(root, comparisons)
+        url = self.api.web_url
+        return Report(plan.machine, head, comparisons, root, url, result.problems, plan.notices, history)
 
     def _skipped(self, plan: Plan, skip: Skip) -> None:
         section = Section(
             machine=plan.machine,
             head=plan.pairs[0].head,
             started=plan.started,
+            extent="skipped",
             state=skip.state,
             description=skip.reason,
             url=actions.run_url(),
             report=escape.prose(skip.reason),
         )
         actions.add_summary(section.report)
-        self._announce(plan, section, [], quiet=True, skipped=True)
+        self._announce(plan, section, [])
 
     def _store(self, plan: Plan, results: Sequence[Result]) -> None:
         store = Store(self.repository.root)
@@ -145,10 +153,8 @@ class ReportJob:
             self.branch.receive(store, commits=set(recent.split()))
         self.branch.publish(files)
 
-    def _announce(
-        self, plan: Plan, section: Section, found: list[Finding], *, quiet: bool, skipped: bool = False
-    ) -> None:
-        """Writes the comment and the status. `quiet` news is not worth a section once it is outdated."""
+    def _announce(self, plan: Plan, section: Section, found: list[Finding]) -> None:
+        """Writes the comment and the status."""
         commit = section.head
         if plan.source == "push":
             with self._carrying_on():
@@ -156,14 +162,12 @@ class ReportJob:
                     section = self._accepted(section, found, Comment(self.api, number).read())
         elif plan.pull_request:
             with self._carrying_on():
-                section = self._comment(plan, plan.pull_request, section, found, quiet, skipped)
+                section = self._comment(plan, plan.pull_request, section, found)
         if plan.source == "push" or (plan.pull_request and not plan.narrowed):
             context = machines.status_context(plan.machine, history=plan.is_history)
             self.api.set_status(commit, context, *section.status, section.url)
 
-    def _comment(
-        self, plan: Plan, number: int, section: Section, found: list[Finding], quiet: bool, skipped: bool
-    ) -> Section:
+    def _comment(self, plan: Plan, number: int, section: Section, found: list[Finding]) -> Section:
         """Returns the section that decides the commit's status, which may be a newer run's."""
         queued = plan.source == "merge_group"
         if queued:
@@ -173,10 +177,12 @@ class ReportJob:
 
         def change(document: Document) -> Document:
             judged = self._accepted(section, found, document)
-            unremarkable = skipped or (queued and judged.status[0] == "success")
+            unremarkable = section.extent == "skipped" or (queued and judged.status[0] == "success")
             if unremarkable and not document.find(section.machine, section.kind):
                 return document
-            return document if quiet and section.head != document.head else document.with_section(judged)
+            # Each push cancels the run before it, which is no news.
+            overtaken = section.extent in ("cancelled", "skipped") and section.head != document.head
+            return document if overtaken else document.with_section(judged)
 
         document = Comment(self.api, number).update(change)
         standing = document.find(section.machine, section.kind)

@@ -1,5 +1,6 @@
 """Results in, a machine's section and verdict out."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from perfbot import settings
-from perfbot.clock import timestamp
 from perfbot.errors import PerfbotError
 from perfbot.github import actions, findings
 from perfbot.github.document import SECTION_BYTES, Document, Section
@@ -15,6 +15,9 @@ from perfbot.github.findings import Finding
 from perfbot.records import FAILURES, Comparison
 from perfbot.report import History, markdown
 from perfbot.report.merge import merge
+from perfbot.store import Store
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Report:
             # A broken template must not cost the verdict.
             return render(None, str(error))
 
-    def section(self, started: str | None = None) -> Section:
+    def section(self, started: str) -> Section:
         merged = merge(self.comparisons)
         outcomes = {case.outcome for one in merged for case in one.comparison.cases}
         found = findings.of(one.comparison for one in merged)
@@ -58,11 +61,10 @@ class Report:
         # A machine on which nothing can run, such as one that lost its GPU, vouches for nothing.
         incomplete = bool(self.problems) or not all(one.complete for one in merged) or outcomes <= {"skipped"}
         description = markdown.headline(self.comparisons, problems=self.problems)
-        times = [one.created_at for one in self.comparisons if one.created_at]
         return Section(
             machine=self.machine,
             head=self.head,
-            started=started or max(times, default=timestamp()),
+            started=started,
             state="failure" if failed or found else "error" if incomplete else "success",
             description=description if self.comparisons else actions.one_line(self.problems[0])[:140],
             url=actions.run_url(),
@@ -85,3 +87,22 @@ def with_earlier_acceptance(
     cases = {one.case for one in found}
     people = [one.by for one in earlier if any(finding.case in cases for finding in accepted[one.findings])]
     return replace(section, accepted_by=tuple(dict.fromkeys(people)))
+
+
+def add_summaries(reports: Sequence[Report]) -> None:
+    """Call it before writing to GitHub, so that the report is somewhere even if that fails."""
+    for report in reports:
+        actions.add_summary(report.markdown(actions.MAX_SUMMARY_BYTES // len(reports)))
+
+
+def recent_history(root: Path, comparisons: Sequence[Comparison]) -> History | None:
+    if not comparisons or not Store(root).files.ids():
+        return None
+    # Slow to import, and most callers have no history.
+    from perfbot.history import recent
+
+    try:
+        return recent(root, comparisons)
+    except PerfbotError as error:
+        log.warning("The report shows no history. %s", error)
+        return None

@@ -116,7 +116,11 @@ def render(root: Path, runners: Sequence[Runner], source: str, branch: str, page
         return environment.get_template(f"{template}.j2").render(values)
 
     wanted = {}
-    current = settings.load(root)
+    try:
+        current = settings.load(root)
+    except PerfbotError as error:
+        log.warning("%s", error)
+        current = settings.Settings()
     pyproject = root / "pyproject.toml"
     # perfbot.toml would hide settings that are kept in pyproject.toml.
     in_pyproject = pyproject.is_file() and b"[tool.perfbot" in pyproject.read_bytes()

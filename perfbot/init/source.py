@@ -30,8 +30,10 @@ def check(text: str) -> str:
 
 def action(source: str, name: str) -> str:
     """The value of `uses:` for one of perfbot's actions."""
-    repository, at, commit = source.partition("@")
-    return f"{repository}/.github/actions/{name}{at}{commit}"
+    if source == HERE:
+        return f"./.github/actions/{name} # zizmor: ignore[self-repository] actionlint refuses the $/ form"
+    repository, commit = source.split("@")
+    return f"{repository}/.github/actions/{name}@{commit}"
 
 
 def in_use(root: Path) -> str | None:

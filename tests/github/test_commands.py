@@ -123,10 +123,16 @@ def test_an_acceptance_covers_what_is_no_worse_and_nothing_much_worse(accepted, 
 
 def test_dispatch_from_a_terminal(world):
     world.clone.git("remote", "set-url", "origin", f"git@example.com:{NAME}.git")
-    options = "v2 --base v1 --pr 3 -k Llama --model-id org/m --variant eager --variant mlx --budget 90"
+    options = "HEAD --base v1 --pr 3 -k Llama --model-id org/m --variant eager --variant mlx --budget 90"
     done = invoke(world.clone.root, "github", "dispatch", *options.split(), "--machine", "mac")
     assert done.status == 0 and "perfbot-dispatch.yml" in done.out
-    inputs = {"revision": "v2", "base": "v1", "pull_request": "3", "filter": "Llama", "model_id": "org/m"}
+    inputs = {
+        "revision": world.first,
+        "base": "v1",
+        "pull_request": "3",
+        "filter": "Llama",
+        "model_id": "org/m",
+    }
     inputs |= {"variants": "eager mlx", "budget": "90.0", "machine": "mac"}
     assert world.github.dispatches == [{"ref": "main", "inputs": inputs}]
 

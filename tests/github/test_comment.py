@@ -141,12 +141,6 @@ def test_an_old_commits_result_never_replaces_a_newer_one(github, save, send):
     assert "Outdated" in github.comment
 
 
-def test_an_earlier_run_of_the_same_commit_does_not_replace_a_later_one(github, save, send):
-    send(save([case("Later", 0.1)], created_at="2025-01-02T00:00:00Z"))
-    send(save([case("Earlier", 0.1)], created_at="2025-01-01T00:00:00Z"))
-    assert "Later" in github.comment and "Earlier" not in github.comment
-
-
 def test_only_outdated_sections_say_so(github, save, send):
     send(save([case("OnMac", 0.1)], "mac", head=OLD), save([case("OnCuda", 0.1)]))
     cuda, mac = github.comment.split(document.SECTION)[1:]

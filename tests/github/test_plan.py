@@ -46,12 +46,16 @@ def test_a_pull_request_cannot_set_its_own_rules(world):
     assert (planned.skip, planned.shards) == (None, 1)
 
 
-def test_only_a_watched_label_starts_a_run(world):
-    pull = world.propose()
-    for label, idle in (("docs", "true"), ("skip-perfbot", "false")):
+def test_an_unrelated_label_or_an_overtaken_commit_starts_nothing(world):
+    old, new = world.propose(), world.propose()
+    for pull, label, note in (
+        (new, "docs", "idle"),
+        (new, "skip-perfbot", ""),
+        (old, "skip-perfbot", "idle"),
+    ):
         event = {"action": "unlabeled", "label": {"name": label}, "pull_request": pull}
         world.job("pull_request", event, "plan", "--machine", "cuda")
-        assert world.outputs["idle"] == idle != world.outputs["measure"]
+        assert (world.outputs["note"], world.outputs["measure"]) == (note, "false" if note else "true")
 
 
 def test_each_machine_and_event_has_its_own_subset(world):
@@ -110,6 +114,9 @@ def test_dispatch_inputs(world):
 
     assert planned().pairs == (Pair(second, tip),)
     assert planned(revision="main~1").pairs == (Pair(world.first, second),)
+    side = world.propose()["head"]["sha"]
+    world.clone.git("push", "--quiet", "origin", f"{side}:refs/heads/side")
+    assert planned(revision="side").pairs == planned(revision=side[:9]).pairs == (Pair(tip, side),)
     assert planned(revision="v1", base="main").pairs == (Pair(tip, world.first),)
     full = planned(base="v1", filter=" a b ", model_id="org/m", variants="eager, mlx", budget="60")
     assert full.pairs == (Pair(world.first, tip),)

@@ -187,13 +187,19 @@ def test_a_skipped_run_still_posts_its_status_and_no_comment(world):
     assert not world.github.comments
 
 
-def test_an_unrelated_label_leaves_the_last_report(world):
+@pytest.mark.parametrize(("note", "states"), [(artifact.IDLE, []), (artifact.SKIPPED, ["pending"])])
+def test_the_plan_jobs_note_raises_no_alarm_and_cannot_turn_the_status_green(world, note, states):
+    (world.folder / "notes").mkdir()
+    (world.folder / "notes" / note).touch()
+    assert world.report(world.propose(), world.folder / "notes").status == 0
+    assert [one["state"] for one in world.github.statuses] == states and not world.github.comments
+
+
+def test_a_run_that_its_twin_cancelled_does_not_hide_the_twins_result(world):
     pull = world.propose()
-    world.check(pull, SLOW)
-    (world.folder / "idle" / "perfbot-idle").mkdir(parents=True)
-    (world.folder / "idle" / "perfbot-idle" / artifact.IDLE).touch()
-    assert world.report(pull, world.folder / "idle").status == 0
-    assert len(world.github.statuses) == 1
+    assert world.check(pull, None, conclusion="cancelled")[0] == "error"
+    assert world.check(pull, SLOW, run_started_at="2020-01-01T00:00:00Z")[0] == "failure"
+    assert world.check(pull, None, conclusion="cancelled")[0] == "failure"
 
 
 def test_settings_can_keep_pull_requests_off_the_data_branch_and_a_broken_template_costs_nothing(world):

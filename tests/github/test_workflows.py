@@ -24,6 +24,8 @@ PINS = {
     "checkout": "3d3c42e5aac5ba805825da76410c181273ba90b1",
     "upload-artifact": "bbbca2ddaa5d8feaa63e36b76fdaad77386f024f",
     "download-artifact": "3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c",
+    "upload-pages-artifact": "fc324d3547104276b827a68afc52ff2a11cc49c9",
+    "deploy-pages": "cd2ce8fcbc39b97be8ca5fce6e763baed58fa128",
 }
 BENCHMARKS = """
     import os, sys, time
@@ -43,7 +45,7 @@ SET_UP = """
     python3 -m venv --without-pip "$RUNNER_TEMP/team"
     echo "$RUNNER_TEMP/team/bin" >> "$GITHUB_PATH"
 """
-# Far above any noise, and far below the planted slowdown of 900%.
+# Far above any noise, and far below the planted slowdowns of over 1,000%.
 SETTINGS = "threshold = 200\nbudget = 60\n"
 
 
@@ -153,9 +155,9 @@ class Actions(World):
         return {(run["commit"], run["source"]) for run in self.stored()}
 
 
-def test_a_pull_request_in_two_shards_and_its_acceptance(tmp_path, github, runner):
+def test_a_pull_request_in_two_shards_its_acceptance_and_the_merge_queue(tmp_path, github, runner):
     world = Actions(tmp_path, github, runner, "[github]\nshards = 2")
-    pull = world.propose({"library.py": "DELAY = 0.02"})
+    pull = world.propose({"library.py": "DELAY = 0.05"})
     pull["base"]["sha"] = world.push({"later.py": ""})
     state, description = world.pull_request(pull)
     assert state == "failure" and "wait is" in description and "slower" in description
@@ -165,12 +167,27 @@ def test_a_pull_request_in_two_shards_and_its_acceptance(tmp_path, github, runne
     assert world.stored_as() == {(world.first, "pull_request"), (pull["head"]["sha"], "pull_request")}
     world.comment_command("/perfbot accept")
     assert github.status(pull["head"]["sha"])[0] == "success" and "`maintainer`" in github.comment
+    # Half the accepted slowdown, so that no noise makes it a new one.
+    queued, base = world.clone.commit({"library.py": "DELAY = 0.025"}), pull["base"]["sha"]
+    branch = f"gh-readonly-queue/main/pr-1-{base}"
+    group = {"head_sha": queued, "base_sha": base, "head_ref": f"refs/heads/{branch}"}
+    world.clone.git("push", "--quiet", "origin", f"HEAD:refs/heads/{branch}")
+    world.measure_and_report("merge_group", {"merge_group": group}, queued, branch, queued)
+    assert github.status(queued)[1].startswith("Accepted by maintainer")
+
+
+def test_a_skipped_pull_request_spares_the_machine(tmp_path, github, runner):
+    world = Actions(tmp_path, github, runner)
+    state, description = world.pull_request(world.propose(labels=["skip-perfbot"]))
+    assert state == "success" and description.startswith("Skipped")
+    assert [path.name for path in (tmp_path / "artifacts").glob("*/*/*")] == ["skipped"]
+    assert not github.comments and not world.stored()
 
 
 def test_a_forks_pull_request_that_loosens_the_threshold_and_deletes_a_benchmark(tmp_path, github, runner):
     world = Actions(tmp_path, github, runner)
     kept = BENCHMARKS[: BENCHMARKS.rindex("@perfbot")].rstrip() + "\n"
-    changes = {"library.py": "DELAY = 0.02", "perfbot.toml": "threshold = 9000", "benchmarks/first.py": kept}
+    changes = {"library.py": "DELAY = 0.05", "perfbot.toml": "threshold = 9000", "benchmarks/first.py": kept}
     # Its code would leave this mark on any job that imported it by accident.
     trap = f"open({str(tmp_path / 'ran')!r}, 'w')"
     pull = world.propose({**changes, "github.py": trap}, repository="fork/models", branch="main")
@@ -180,9 +197,9 @@ def test_a_forks_pull_request_that_loosens_the_threshold_and_deletes_a_benchmark
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_push_of_two_commits(tmp_path, github, runner):
+def test_a_push_of_two_commits_and_its_dashboard(tmp_path, github, runner):
     world = Actions(tmp_path, github, runner)
-    slow, later = world.push({"library.py": "DELAY = 0.02"}), world.push({"later.py": ""})
+    slow, later = world.push({"library.py": "DELAY = 0.05"}), world.push({"later.py": ""})
     event = {"ref": "refs/heads/main", "before": world.first, "after": later}
     world.measure_and_report("push", event, later, "main", later)
     assert {(run["base"], run["commit"]) for run in world.stored() if run["base"]} == {
@@ -192,11 +209,19 @@ def test_a_push_of_two_commits(tmp_path, github, runner):
     assert {source for _, source in world.stored_as()} == {"push"}
     assert [github.status(one, "perfbot/cuda (push)")[0] for one in (slow, later)] == ["failure", "success"]
     assert not github.comments
+    invoke(world.clone.root, "init", "--pages")
+    world.push()
+    run_id = world.act(
+        "pages", "workflow_run", {"workflow_run": {"display_title": "perfbot report (push)"}}, "read-token"
+    )
+    site = tmp_path / "artifacts" / str(run_id) / "published"
+    assert (site / "index.html").exists()
+    assert any(slow[:7] in path.read_text(errors="replace") for path in site.rglob("*") if path.is_file())
 
 
 def test_a_dispatch_that_a_comment_starts(tmp_path, github, runner):
     world = Actions(tmp_path, github, runner)
-    pull = world.propose({"library.py": "DELAY = 0.02"})
+    pull = world.propose({"library.py": "DELAY = 0.05"})
     pull["head"]["repo"]["pushed_at"] = "2025-01-01T00:00:00Z"
     world.comment_command("/perfbot run")
     (dispatch,) = github.dispatches

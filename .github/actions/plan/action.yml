@@ -33,17 +33,20 @@ runs:
       shell: bash
       env:
         PERFBOT: ${{ steps.install.outputs.perfbot }}
-        FOLDER: ${{ steps.install.outputs.folder }}
         MACHINE: ${{ inputs.machine }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: |
         "$PERFBOT" github plan --machine "$MACHINE"
-        echo "This event changes nothing for perfbot." > "$FOLDER/idle"
-    # The report job cannot see why a run began. This tells it to leave the last result standing.
-    - if: steps.plan.outputs.idle == 'true'
+    # The report job cannot see why nothing was measured. This note tells it that nothing is missing.
+    - if: steps.plan.outputs.note
+      shell: bash
+      env:
+        FILE: ${{ steps.install.outputs.folder }}/${{ steps.plan.outputs.note }}
+      run: echo "Nothing was to be measured." > "$FILE"
+    - if: steps.plan.outputs.note
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
-        name: perfbot-idle
-        path: ${{ steps.install.outputs.folder }}/idle
+        name: perfbot-note
+        path: ${{ steps.install.outputs.folder }}/${{ steps.plan.outputs.note }}
         overwrite: true
-        retention-days: 1
+        retention-days: 14

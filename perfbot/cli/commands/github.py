@@ -46,11 +46,17 @@ def dispatch(variants: tuple[str, ...], names: tuple[str, ...], repo: str | None
 
     Revisions are read on GitHub's side, so push them first. The default is the tip of the default branch.
     """
+    import re
+
     from perfbot.errors import PerfbotError
     from perfbot.git import Repository
     from perfbot.github import dispatch, machines
     from perfbot.github.api import Api
 
+    for key in ("revision", "base"):
+        # On GitHub, HEAD would mean the default branch.
+        if (text := form[key]) and re.match(r"(HEAD|@)([~^]|$)", text):
+            form[key] = Repository.find().resolve(text)
     inputs = dispatch.parse_inputs({**form, "variants": " ".join(variants)})
     if not (repo and names):
         repository = Repository.find()

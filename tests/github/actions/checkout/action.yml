@@ -3,6 +3,7 @@ description: Fetches one commit with the job's token, and keeps no credentials.
 inputs:
   ref: { description: What to check out., default: "${{ github.sha }}" }
   persist-credentials: { description: Must be false., default: "true" }
+  fetch-depth: { description: 0 for all history., default: "1" }
   token: { description: The token., default: "${{ github.token }}" }
 runs:
   using: composite
@@ -11,11 +12,12 @@ runs:
       env:
         REF: ${{ inputs.ref }}
         PERSIST: ${{ inputs.persist-credentials }}
+        DEPTH: ${{ inputs.fetch-depth }}
         TOKEN: ${{ inputs.token }}
       run: |
         test "$PERSIST" = false
         git init --quiet .
         git remote add origin "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
         header="Authorization: basic $(printf 'x-access-token:%s' "$TOKEN" | base64)"
-        git -c "http.extraheader=$header" fetch --quiet --depth=1 origin "$REF"
+        git -c "http.extraheader=$header" fetch --quiet --depth="${DEPTH/#0/2147483647}" origin "$REF"
         git checkout --quiet FETCH_HEAD
