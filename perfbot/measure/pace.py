@@ -19,6 +19,8 @@ LEAST_ROUND_SECONDS, MOST_ROUND_SECONDS = 0.06, 3.0
 # Calls come in tens, to see a cost that comes on every tenth call, unless they take longer than this.
 SLOW_CALL_SECONDS = 0.3
 MOST_WARMUP_SECONDS = 3.0
+# Before a case is called unchanged, one long round looks for a cost rarer than that.
+LONG_ROUND_CALLS, LONG_ROUND_SECONDS = 100, 1.0
 
 
 @dataclass(frozen=True)
@@ -65,15 +67,23 @@ def warm_up(spec: CaseSpec, call: Callable[[int], float]) -> Warmth:
 
 def later_warm_up(spec: CaseSpec, warmth: Warmth) -> int:
     """The untimed calls, after the first, of every later round."""
-    if spec.warmup is not None or warmth.seconds > SLOW_CALL_SECONDS:
+    if spec.warmup is not None or warmth.seconds > TURN_SECONDS:
         return warmth.cold_calls
     return warmth.cold_calls + math.ceil(TURN_SECONDS / warmth.seconds)
 
 
-def plan(spec: CaseSpec, call_seconds: float, overhead: float, has_helpers: bool) -> Pace:
+def long_round_calls(spec: CaseSpec, call_seconds: float, usual_calls: int) -> int:
+    """0 where a long round would add little, or the class fixes its own length."""
+    calls = min(LONG_ROUND_CALLS, int(LONG_ROUND_SECONDS / call_seconds))
+    return calls if spec.iterations is None and calls >= 1.5 * usual_calls else 0
+
+
+def plan(
+    spec: CaseSpec, call_seconds: float, overhead: float, has_helpers: bool, least_calls: int = 0
+) -> Pace:
     """`overhead` is the seconds that it takes to get a round started."""
     turn = TURN_SECONDS_WITH_HELPERS if has_helpers else TURN_SECONDS
-    least = math.ceil((spec.min_duration or 0) / call_seconds)
+    least = max(math.ceil((spec.min_duration or 0) / call_seconds), least_calls)
     if spec.iterations is not None:
         calls = max(spec.iterations, least)
         fits = range(1, max(1, min(calls, round(turn / call_seconds))) + 1)

@@ -1,5 +1,6 @@
 """One round of one case: the sides are set up in fresh processes, and take turns."""
 
+import dataclasses
 import os
 import random
 import shutil
@@ -10,12 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from perfbot.measure import pace
+from perfbot.measure import pace, placement
 from perfbot.measure.crew import Crew
 from perfbot.measure.sides import Side
 from perfbot.measure.trial import Observation, Trial
 from perfbot.measure.worker import Worker
-from perfbot.stats.turns import Turn, levels
+from perfbot.stats.turns import Level, Turn, calm_pairs, levels
 
 
 @dataclass(eq=False)
@@ -26,6 +27,7 @@ class Player:
     values: dict[str, float] = field(default_factory=dict)
     work: tuple[float, str] = (1, "calls")
     call_seconds: float = 0.0
+    timed_calls: int = 0
     timed_seconds: float = 0.0
     turns: list[Turn] = field(default_factory=list)
     ending: dict[str, Any] = field(default_factory=dict)
@@ -40,12 +42,11 @@ class Round:
 
     def __init__(self, trial: Trial, crew: Crew, checkpoint: Callable[[], None] = lambda: None) -> None:
         self.trial, self.crew, self.checkpoint = trial, crew, checkpoint
-        self.is_first = not trial.rounds
+        self.is_first = not trial.rounds and not trial.least_calls
         self.pace: pace.Pace | None = None
         self.overhead = 0.0
         self.cold_seconds = 0.0
         self.random = random.Random()
-        self.core: int | None = None
 
     def measure(self) -> dict[str, Observation]:
         """Raises Fault if a side cannot go on; the crew must then be dismissed."""
@@ -67,6 +68,12 @@ class Round:
         trial.overhead = self.overhead + share
         trial.cost = time.monotonic() - start - starting - self.cold_seconds + share
         found = levels([player.turns for player in players])
+        assert trial.warmth
+        # A busy moment in the first warm-up must not set the pace for good.
+        seconds = max(side["latency"].typical for side in found)
+        trial.warmth = dataclasses.replace(
+            trial.warmth, seconds=min(seconds, trial.warmth.seconds) if trial.rounds else seconds
+        )
         return {player.name: _observation(player, one) for player, one in zip(players, found, strict=True)}
 
     def repeat(self, side: Side, calls: int) -> None:
@@ -85,10 +92,14 @@ class Round:
         trial = self.trial
         assert trial.warmth
         overhead = trial.overhead or self.overhead + self.crew.share_of_start
-        self.pace = self.pace or pace.plan(trial.spec, trial.warmth.seconds, overhead, trial.has_helpers)
+        self.pace = self.pace or pace.plan(
+            trial.spec, trial.warmth.seconds, overhead, trial.has_helpers, trial.least_calls
+        )
         if self.is_first:
             trial.cost = overhead + len(trial.sides) * self.pace.calls * trial.warmth.seconds
-        self._take_turns(players, self.pace)
+        is_alone = not trial.has_helpers and not any(player.worker.has_children for player in players)
+        with placement.one_core(is_alone and trial.spec.device == "cpu") as core:
+            self._take_turns(players, self.pace, core)
         for player in players:
             player.ending = self._ask(player, "finish", output=self._output(player, "last"))
             for warning in player.ending["warnings"]:
@@ -152,19 +163,42 @@ class Round:
             for done in range(0, remaining, step):
                 call(min(step, remaining - done))
 
-    def _take_turns(self, players: Sequence[Player], plan: pace.Pace) -> None:
-        order = list(players)
-        # Only the clock can tell when the faster side has had its least duration.
-        least = 0 if self.trial.alternates else self.trial.spec.min_duration or 0
-        while len(order[0].turns) < plan.turns or min(player.timed_seconds for player in order) < least:
+    def _take_turns(self, players: Sequence[Player], plan: pace.Pace, core: int | None) -> None:
+        order, start = list(players), time.monotonic()
+        while not self._has_enough(players, plan, time.monotonic() - start):
             self.checkpoint()
             # Each random order is followed by its reverse, which cancels a steady drift.
             order.reverse() if len(order[0].turns) % 2 else self.random.shuffle(order)
             for player in order:
-                reply = self._ask(player, "turn", samples=plan.samples, batch=plan.batch, core=self.core)
+                reply = self._ask(player, "turn", samples=plan.samples, batch=plan.batch, core=core)
                 seconds = sum(reply["samples"]["latency"]) * plan.batch
-                player.turns.append(Turn(reply["samples"], reply["lost"], reply["crowding"] / seconds))
+                # A lone thread's wait is known exactly, and is in `lost`.
+                crowding = reply["crowding"] / seconds if core is None else 0.0
+                player.turns.append(Turn(reply["samples"], reply["lost"], crowding))
+                player.timed_calls += plan.samples * plan.batch
                 player.timed_seconds += seconds
+                self.trial.has_helpers |= reply["has_helpers"]
+
+    def _has_enough(self, players: Sequence[Player], plan: pace.Pace, elapsed: float) -> bool:
+        trial, taken = self.trial, len(players[0].turns)
+        assert trial.warmth
+        if trial.alternates:
+            return taken >= plan.turns
+        # Only the clock can tell when the faster side has had its least duration.
+        if min(player.timed_seconds for player in players) < (trial.spec.min_duration or 0):
+            return False
+        if trial.spec.iterations is not None or trial.least_calls or plan.turns < 10:
+            return taken >= plan.turns
+        if taken < 10:
+            return False
+        # On a busy machine, wait a while for calm turns, but do not sit out a crowd that makes every turn slow.
+        planned = len(players) * plan.calls * trial.warmth.seconds
+        is_late = elapsed > 2 * planned + 0.1
+        if taken % 10 and not (is_late and trial.has_helpers):
+            return False
+        return is_late or (
+            taken >= plan.turns and 2 * len(calm_pairs([p.turns for p in players])) >= plan.turns
+        )
 
     def _ask(self, player: Player, command: str, **arguments: Any) -> dict[str, Any]:
         return player.worker.ask(command, self.trial.timeout, **arguments)
@@ -186,15 +220,22 @@ class Round:
             shutil.rmtree(second)
 
 
-def _observation(player: Player, found: dict[str, float]) -> Observation:
-    samples = {name: array("d") for name in found}
-    for turn in player.turns:
-        for name, values in samples.items():
-            values.extend(turn.samples[name])
-    for name, value in {**player.values, **player.ending["values"]}.items():
-        samples[name], found[name] = array("d", [value]), value
-    amount = player.work[0]
+def _observation(player: Player, found: dict[str, Level]) -> Observation:
+    samples = {
+        name: array("d", (value for turn in player.turns for value in turn.samples[name])) for name in found
+    }
+    amount, latency = player.work[0], found["latency"]
     samples["throughput"] = array("d", (amount / max(seconds, 1e-12) for seconds in samples["latency"]))
-    found["throughput"] = amount / found["latency"]
-    positive = {name: level for name, level in found.items() if level > 0}
-    return Observation(samples, positive, player.ending["proof"], player.work, player.ending["calls"])
+    found = {**found, "throughput": Level(amount / latency.typical, amount / latency.mean)}
+    typical = {name: level.typical for name, level in found.items()}
+    for name, value in {**player.values, **player.ending["values"]}.items():
+        samples[name], typical[name] = array("d", [value]), value
+    return Observation(
+        samples=samples,
+        levels={name: level for name, level in typical.items() if level > 0},
+        means={name: level.mean for name, level in found.items()},
+        proof=player.ending["proof"],
+        work=player.work,
+        calls=player.ending["calls"],
+        timed_calls=player.timed_calls,
+    )

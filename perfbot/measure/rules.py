@@ -44,6 +44,12 @@ class Rules:
                     floor=self.settings.memory_threshold_mb * 1e6 if kind.unit == "bytes" else 0.0,
                     decides=kind.decides or name in self.settings.deciding_metrics,
                     higher_is_better=kind.higher_is_better,
+                    means=(
+                        [one["base"].means[name] for one in both],
+                        [one["head"].means[name] for one in both],
+                    )
+                    if name in both[0]["head"].means
+                    else None,
                 )
         return found
 

@@ -18,11 +18,14 @@ class Observation:
     samples: dict[str, "array[float]"]
     # One number for each metric: what the comparison is made from.
     levels: dict[str, float]
+    # For the metrics that are sampled call by call.
+    means: dict[str, float]
     proof: dict[str, Any]
     # What one call gets done, such as (32, "tokens").
     work: tuple[float, str]
     # Warm-up included.
     calls: int
+    timed_calls: int
 
 
 @dataclass(eq=False)
@@ -45,6 +48,8 @@ class Trial:
     alternates: bool = False
     warmth: Warmth | None = None
     has_helpers: bool = False
+    # Raised for a case with a cost too rare for short rounds to see.
+    least_calls: int = 0
     # Seconds that a further round would take: to get started, and in all.
     overhead: float = 0.0
     cost: float = 0.0

@@ -17,6 +17,7 @@ import psutil
 
 import perfbot.models
 from perfbot.errors import PerfbotError
+from perfbot.measure import placement
 from perfbot.measure.scratch import MARKER, Scratch, end_marked, signal_groups
 from perfbot.measure.sides import Side
 
@@ -59,13 +60,16 @@ class Worker:
             "user_root": str(side.user_root),
             "paths": side.import_roots,
             "overlays": side.overlays,
+            "layout": hash_seed,
         }
         env = {**os.environ, MARKER: self.marker, "PWD": str(side.folder)}
+        # The environment's length decides where the stack begins.
+        env["PERFBOT_PADDING"] = "." * (hash_seed % 4096)
         env.setdefault("PYTHONHASHSEED", str(hash_seed))
         try:
-            with theirs, self.log.open("ab") as log:
+            with theirs, self.log.open("ab") as log, placement.fixed_addresses():
                 self.process = subprocess.Popen(
-                    [python, f"{PACKAGES['perfbot']}/worker/boot.py", json.dumps(config)],
+                    [python, f"{PACKAGES['perfbot']}/worker/boot.py", _padded(json.dumps(config))],
                     cwd=side.folder,
                     env=env,
                     stdin=subprocess.DEVNULL,
@@ -216,3 +220,8 @@ class Worker:
         last = lines[starts[-1] + 1 :][:1] if starts else lines[-1:]
         detail = f" Its last output: {last[0].strip()[:300]}" if last else ""
         return Fault(self.side, "error", f"{how} during {self._step()}.{detail}")
+
+
+def _padded(argument: str) -> str:
+    """Equally long on both sides, although a descriptor's number may have more digits on one."""
+    return argument.ljust(len(argument) // 256 * 256 + 256)

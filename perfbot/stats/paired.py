@@ -34,15 +34,19 @@ class Estimate:
 
 
 def estimate(base: Sequence[float], head: Sequence[float]) -> Estimate:
-    """Student's t on the rounds' log ratios. The levels must be positive."""
-    count = len(base)
-    ratios = [math.log(after / before) for before, after in zip(base, head, strict=True)]
-    mean = math.fsum(ratios) / count
+    """Student's t on the rounds' log ratios, with a tenth trimmed from each end. The levels must be positive."""
+    ratios = sorted(math.log(after / before) for before, after in zip(base, head, strict=True))
+    count, cut = len(ratios), len(ratios) // 10
+    kept = ratios[cut : count - cut]
     level = typical(base)
-    variance = math.fsum((ratio - mean) ** 2 for ratio in ratios) / max(count - 1, 1)
-    return Estimate(
-        level, level * math.exp(mean), math.sqrt(variance / count) if count > 1 else None, count - 1
-    )
+    head_level = level * math.exp(math.fsum(kept) / len(kept))
+    if count == 1:
+        return Estimate(level, head_level, None, 0)
+    # Yuen's standard error: the trimmed rounds count as the nearest ones kept.
+    pulled_in = [kept[0]] * cut + kept + [kept[-1]] * cut
+    centre = math.fsum(pulled_in) / count
+    squares = math.fsum((ratio - centre) ** 2 for ratio in pulled_in)
+    return Estimate(level, head_level, math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1)
 
 
 def typical(levels: Sequence[float]) -> float:

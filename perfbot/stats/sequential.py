@@ -10,6 +10,10 @@ from perfbot.stats import paired
 
 # The chance that any interval of a whole comparison, at any look, misses its truth.
 ALPHA = 0.01
+# Of a case's part of that. Its other metrics split the rest.
+LATENCY_SHARE = 0.8
+# For noticing occasional cost. A mistake here only widens an interval.
+OCCASIONAL_ALPHA = 0.02
 # The numbers of rounds at which a case may stop. All are even, so that each side starts first equally often.
 LOOKS = (4, 6, 10, 14, 20, 30, 44, 66, 100, 150)
 LEAST_ROUNDS, MOST_ROUNDS = LOOKS[0], LOOKS[-1]
@@ -29,6 +33,8 @@ class Evidence:
     floor: float = 0.0
     decides: bool = True
     higher_is_better: bool = False
+    # Base's and head's mean in each round, where `base` and `head` are blind to rare slow calls.
+    means: tuple[Sequence[float], Sequence[float]] | None = None
 
 
 @dataclass(frozen=True)
@@ -52,8 +58,8 @@ def assess(metrics: Mapping[str, Evidence], cases: int) -> dict[str, Finding]:
     others = len(metrics.keys() - {"latency", "throughput"})
     findings = {}
     for name, evidence in metrics.items():
-        alpha = share / 2 / (1 if name in ("latency", "throughput") else others)
-        estimate = paired.estimate(evidence.base, evidence.head)
+        alpha = share * (LATENCY_SHARE if name in ("latency", "throughput") else (1 - LATENCY_SHARE) / others)
+        estimate = _estimate(evidence, alpha)
         margin = max(evidence.threshold, evidence.floor / estimate.base)
         if len(evidence.base) < LEAST_ROUNDS:
             findings[name] = Finding(
@@ -66,6 +72,24 @@ def assess(metrics: Mapping[str, Evidence], cases: int) -> dict[str, Finding]:
         )
         findings[name] = Finding(estimate, interval, verdict, margin, alpha)
     return findings
+
+
+def _estimate(evidence: Evidence, alpha: float) -> paired.Estimate:
+    """From typical calls, which is more precise, unless the means tell another story."""
+    typical = paired.estimate(evidence.base, evidence.head)
+    if evidence.means is None:
+        return typical
+    mean = paired.estimate(*evidence.means)
+    # Noise slows a few calls on either side. A real occasional cost does so on one side, round after round.
+    excesses = [
+        [average / level for average, level in zip(averages, levels, strict=True)]
+        for averages, levels in zip(evidence.means, (evidence.base, evidence.head), strict=True)
+    ]
+    excess = paired.estimate(*excesses)
+    size = abs(math.log1p(excess.change))
+    is_real = size > max(excess.half_width(OCCASIONAL_ALPHA), evidence.threshold / 4)
+    would_clear = abs(typical.change) + typical.half_width(alpha) < evidence.threshold
+    return mean if is_real or (would_clear and abs(mean.change) >= evidence.threshold) else typical
 
 
 def outcome(metrics: Mapping[str, Evidence], findings: Mapping[str, Finding]) -> Verdict:

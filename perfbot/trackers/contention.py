@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import sys
 import threading
 import time
 from typing import NamedTuple
@@ -16,6 +17,8 @@ class Usage(NamedTuple):
     cpu: float
     all_cpu: float
     children_cpu: float
+    # How often the calling thread gave up its core of its own accord, to sleep or to wait.
+    yields: float
 
     def since(self, start: "Usage") -> "Usage":
         return Usage(*(now - then for now, then in zip(self, start, strict=True)))
@@ -47,6 +50,7 @@ class Scheduler:
             cpu=time.thread_time(),
             all_cpu=time.process_time(),
             children_cpu=children.ru_utime + children.ru_stime,
+            yields=resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw,
         )
 
 
@@ -56,7 +60,10 @@ def lost_to_others(seconds: float, used: Usage) -> float:
     A sleep is no such wait, and a wait that the benchmark's own threads or children could have caused is not counted.
     """
     own_load = max(0.0, used.all_cpu - used.cpu) + used.children_cpu
-    return max(0.0, min(used.waited - own_load, seconds - used.cpu))
+    off_core = seconds - used.cpu
+    # A thread that never yielded was ready throughout, which also covers time taken by a virtual machine's host.
+    waited = off_core if sys.platform == "linux" and not used.yields else used.waited
+    return max(0.0, min(waited - own_load, off_core))
 
 
 def crowding(seconds: float, used: Usage, cores: int) -> float:

@@ -22,6 +22,10 @@ if __name__ == "__main__":
     for name, folder in config.pop("packages").items():
         load_package(name, folder)
 
+    from perfbot.worker import layout
+
+    layout.shuffle(config.pop("layout", 0))
+
     from perfbot.worker.serve import serve
 
     serve(**config)

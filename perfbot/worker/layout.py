@@ -1,0 +1,21 @@
+"""Moves the process's memory about by a seed that both sides of a round share.
+
+Workers start at fixed addresses, so that the sides are alike. Without this, a layout that happened to favour one
+side would do so in every round, and pass for a real change.
+"""
+
+import mmap
+import random
+from typing import Any
+
+_held: list[Any] = []
+
+
+def shuffle(seed: int) -> None:
+    chance = random.Random(seed)
+    # Never touched, so it takes addresses and no memory.
+    _held.append(mmap.mmap(-1, mmap.PAGESIZE * chance.randint(1, 4096), flags=mmap.MAP_PRIVATE))
+    _held.extend(bytearray(chance.randint(520, 8000)) for _ in range(16))
+    small = [bytes(chance.randint(2, 470)) for _ in range(1500)]
+    # Freeing some leaves holes, which later objects fall into.
+    _held.append([item for item in small if chance.random() < 0.7])
