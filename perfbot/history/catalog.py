@@ -13,6 +13,8 @@ from perfbot.store import Store
 
 log = logging.getLogger(__name__)
 
+Rows = tuple[dict[int, list[Measurement]], list[PlacedRun]]
+
 
 class SeriesKey(NamedTuple):
     id: str
@@ -74,8 +76,10 @@ def matching(
     return found
 
 
-def rows(store: Store, wanted: Collection[Entry]) -> tuple[dict[int, list[Measurement]], list[PlacedRun]]:
+def rows(store: Store, wanted: Collection[Entry]) -> Rows:
     """The measurements by stored series, and the runs that they came from."""
+    if not wanted:
+        return {}, []
     ids = json.dumps([series for entry in wanted for series in entry.names])
     among = "in (select value from json_each(?))"
     measurements = defaultdict(list)

@@ -44,13 +44,15 @@ def total(
     change = relative(before, after / factor) if factor > 0 else None
     if change is None:
         return None
+    # The standard error of a median is about 1.25 times that of a mean.
+    error = 1.25 * math.sqrt(1 / len(start) + 1 / len(end) + 2 * len(crossed) / END_POINTS)
+    margin = DRIFT_ERRORS * error * relative_noise(values) if len(values) > END_POINTS else math.inf
+    stands_out = abs(math.log1p(change) if change > -1 else change) > margin
+    # Changes that were found on evidence of their own settle the direction, if they make up most of the total.
+    found = math.prod(1 + (one.change or 0) for one in changes if first < one.index <= last) - 1
     verdict: Verdict = "inconclusive"
-    if len(values) > END_POINTS:
-        # The standard error of a median is about 1.25 times that of a mean.
-        terms = 1 / len(start) + 1 / len(end) + 2 * len(crossed) / END_POINTS
-        margin = DRIFT_ERRORS * 1.25 * relative_noise(values) * math.sqrt(terms)
-        if abs(change) >= threshold and abs(math.log1p(change) if change > -1 else change) > margin:
-            verdict = direction(change, higher_is_better)
-        elif abs(change) + margin < threshold:
-            verdict = "unchanged"
+    if abs(change) >= threshold and (stands_out or (change and found / change > 0.5)):
+        verdict = direction(change, higher_is_better)
+    elif abs(change) + margin < threshold:
+        verdict = "unchanged"
     return Drift(since=readings[first].point.commit, change=change, verdict=verdict)

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
@@ -58,9 +59,12 @@ def trend(
     include = _included(include)
     repository = Repository.find(Path(root))
     config, store = settings.load(repository.root), Store(repository.root)
-    line = Branch.named(repository, branch) if branch else Branch.current(repository)
-    entries = catalog.matching(catalog.entries(store, config.renames), keyword, metric, machine)
-    shown, runs, left_out = _read(store, entries, line, include)
+    # git walks a long history while the index is being read.
+    with ThreadPoolExecutor(1) as pool:
+        walk = pool.submit(lambda: Branch.named(repository, branch) if branch else Branch.current(repository))
+        entries = catalog.matching(catalog.entries(store, config.renames), keyword, metric, machine)
+        rows, line = catalog.rows(store, entries.values()), walk.result()
+    shown, runs, left_out = _arrange(rows, entries, line, include)
     window = Window(since, until, line, runs)
     spans = {key: span for key in shown if (span := window.span([one.run for one in shown[key]]))}
 
@@ -99,7 +103,10 @@ def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, 
         entries = {
             key: entries[key] for key in entries if (key.machine, key.id, key.metric, key.unit) in wanted
         }
-        shown, _, _ = _read(store, entries, Branch.default(Repository(root)), ())
+        if not entries:
+            return {}
+        rows = catalog.rows(store, entries.values())
+        shown, _, _ = _arrange(rows, entries, Branch.default(Repository(root)), ())
     except PerfbotError as error:
         log.warning("The report has no history. %s", error)
         return {}
@@ -122,17 +129,15 @@ def _threshold(config: settings.Settings, metric: str) -> float:
     return config.thresholds.get(metric) or max(config.threshold, coarse or 0)
 
 
-def _read(
-    store: Store, entries: Mapping[SeriesKey, Entry], branch: Branch, include: Collection[str]
+def _arrange(
+    rows: catalog.Rows, entries: Mapping[SeriesKey, Entry], branch: Branch, include: Collection[str]
 ) -> tuple[dict[SeriesKey, list[Reading]], dict[int, timeline.PlacedRun], dict[str, int]]:
-    if not entries:
-        return {}, {}, {}
-    measurements, stored = catalog.rows(store, entries.values())
+    measurements, stored = rows
     runs, left_out = timeline.place(stored, branch, include)
     shown = {}
     for key, entry in entries.items():
-        rows = [one for series in entry.names for one in measurements.pop(series, ())]
-        shown[key] = points.readings(rows, runs, entry.names, branch)
+        own = [one for series in entry.names for one in measurements.pop(series, ())]
+        shown[key] = points.readings(own, runs, entry.names, branch)
     return shown, runs, left_out
 
 

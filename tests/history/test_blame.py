@@ -151,3 +151,10 @@ def test_a_window_counts_from_the_level_at_its_start(project):
     assert [(one.commit, one.index) for one in unmeasured_start.changes] == [(ids[11], 0)]
     assert unmeasured_start.drift.change == pytest.approx(0.2, abs=0.02)
     assert at_the_step.changes == ()
+
+
+def test_a_few_points_have_a_total_verdict_only_with_a_pair(project):
+    series = push_all(project, [1, 1.5], {1: paired(0.5, "regressed")})
+    assert (series.drift.change, series.drift.verdict) == (0.5, "regressed")
+    fill(project, [point.commit for point in series.points], [1, 1.5], name="unpaired")
+    assert only(project, keyword="unpaired").drift.verdict == "inconclusive"
