@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from perfbot.benchmarks import hub
-from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload, torch_dtype
+from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload, dtype_name, torch_dtype, whole_number
 from perfbot.benchmarks.workload import BenchmarkError, Workload
 from perfbot.worker.seeds import SEED, seed_everything
 
@@ -35,8 +35,8 @@ class TextEmbedding(ModelBenchmark):
         from transformers import AutoConfig, AutoModel
 
         if self.random_weights:
-            config, trust = self._pretrained(AutoConfig), self.trust_remote_code
-            return AutoModel.from_config(config, dtype=self._dtype(), trust_remote_code=trust)
+            config = self._pretrained(AutoConfig)
+            return hub.with_random_weights(AutoModel, config, self._dtype(), self.trust_remote_code)
         return self._pretrained(AutoModel, dtype=self._dtype())
 
     def inputs(self) -> Any:
@@ -63,9 +63,7 @@ class TextEmbedding(ModelBenchmark):
         length = self.sequence_length
         if length is None:
             length = min(DEFAULT_LENGTH, longest or DEFAULT_LENGTH)
-        for option, value in (("batch_size", self.batch_size), ("sequence_length", length)):
-            if not isinstance(value, int) or value < 1:
-                raise BenchmarkError(f"`{option}` cannot be {value!r}. Give a whole number from 1.")
+        shape = whole_number("batch_size", self.batch_size), whole_number("sequence_length", length)
         if longest and length > longest:
             raise BenchmarkError(
                 f"`sequence_length` is {length}, but the model takes {longest} at most. Lower it."
@@ -74,7 +72,7 @@ class TextEmbedding(ModelBenchmark):
             raise BenchmarkError("The model has no `config.vocab_size` to draw tokens from. Write `inputs`.")
         # RandomState's stream is the same in every release of NumPy, and so in every interpreter.
         lowest = min(SPECIAL_TOKENS, vocabulary - 1)
-        ids = np.random.RandomState(SEED).randint(lowest, vocabulary, (self.batch_size, length), np.int64)
+        ids = np.random.RandomState(SEED).randint(lowest, vocabulary, shape, np.int64)
         return ids, np.ones_like(ids)
 
     @classmethod
@@ -103,8 +101,9 @@ class EmbeddingWorkload(TorchWorkload):
             raise BenchmarkError(f"`model` returned {type(module).__name__}. Return a torch.nn.Module.")
         self.module = module.to(device).eval()
         if benchmark.dtype is not None:
-            self.module.to(benchmark._dtype())
+            hub.cast_weights(self.module, benchmark._dtype())
         ids, mask = (torch.from_numpy(array).to(device) for array in benchmark._tokens(config_of(module)))
+        self.dtypes = sorted({dtype_name(weight.dtype) for weight in self.module.parameters()})
         self.work = (len(ids), "sequences")
         self.times_loading = not hub.downloaded
         self.forward = self._embed
@@ -114,6 +113,9 @@ class EmbeddingWorkload(TorchWorkload):
         import torch
 
         self.forward = torch.compile(self._embed, mode=mode)
+
+    def proof(self) -> dict[str, Any]:
+        return {"dtype": "+".join(self.dtypes), **super().proof()}
 
     def _embed(self, ids: Any, mask: Any) -> Any:
         result = self.module(input_ids=ids, attention_mask=mask)
@@ -128,8 +130,8 @@ class EmbeddingWorkload(TorchWorkload):
 
 
 def config_of(module: Any) -> dict[str, Any]:
-    config = getattr(module, "config", None)
-    return config.to_dict() if hasattr(config, "to_dict") else dict(getattr(config, "__dict__", {}))  # type: ignore[union-attr]
+    config: Any = getattr(module, "config", None)
+    return config.to_dict() if hasattr(config, "to_dict") else dict(getattr(config, "__dict__", {}))
 
 
 def _given_tokens(given: Any) -> tuple[Any, Any]:

@@ -1,0 +1,64 @@
+"""Greedy decoding as transformers does it, so that another backend's text can be checked against eager's."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from perfbot.benchmarks.model import whole_number
+from perfbot.benchmarks.text_generation import TextGeneration
+from perfbot.benchmarks.workload import BenchmarkError
+from perfbot.worker.outputs import Generation
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a model's generation config does to the logits."""
+
+    # Among them is the end of text: a model that said less would look faster.
+    banned: list[int]
+    repetition_penalty: float
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any], vocabulary: int) -> "Rules":
+        ends = config.get("eos_token_id")
+        banned = [*(ends if isinstance(ends, list) else [ends]), *(config.get("suppress_tokens") or ())]
+        known = [token for token in banned if token is not None and token < vocabulary]
+        return cls(known, config.get("repetition_penalty") or 1.0)
+
+    def apply(self, library: Any, logits: Any, history: Sequence[Any]) -> Any:
+        """`library` is numpy or mlx.core, and `history` holds the tokens so far, as arrays of rows."""
+        if (penalty := self.repetition_penalty) != 1:
+            said = library.arange(logits.shape[0])[:, None], library.concatenate(history, axis=1)
+            logits[said] = library.where(logits[said] < 0, logits[said] * penalty, logits[said] / penalty)
+        for token in self.banned:
+            logits[:, token] = -float("inf")
+        return logits
+
+
+def prompt_ids(benchmark: TextGeneration, config: Mapping[str, Any], vocabulary: int) -> list[int]:
+    whole_number("batch_size", benchmark.batch_size)
+    ids = list(benchmark._prompt_ids(vocabulary))
+    # Past the end of a table of learned positions, MLX would read whatever lies there.
+    if len(ids) + whole_number("new_tokens", benchmark.new_tokens) > config.get("n_positions", math.inf):
+        raise BenchmarkError(
+            f"The prompt's {len(ids)} tokens and `new_tokens` exceed the model's {config['n_positions']}. Lower it."
+        )
+    return ids
+
+
+class Transcript:
+    """Keeps each step's token and best candidates."""
+
+    def __init__(self, rows: int) -> None:
+        self.generation = Generation(*([[] for _ in range(rows)] for _ in range(3)))
+
+    def add(self, tokens: Any, logits: Any) -> None:
+        for row, scores in enumerate(np.asarray(logits)):
+            # NaN would sort last, and hide.
+            leaders = np.argsort(-np.nan_to_num(scores, nan=np.inf), kind="stable")[: Generation.LEADERS]
+            self.generation.tokens[row].append(tokens[row].item())
+            self.generation.leaders[row].append(leaders.tolist())
+            self.generation.scores[row].append(scores[leaders].tolist())

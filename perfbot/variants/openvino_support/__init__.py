@@ -1,0 +1,1 @@
+"""The workloads of the `openvino` variant, and the environment that they run in."""

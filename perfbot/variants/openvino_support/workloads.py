@@ -1,0 +1,158 @@
+"""Runs an exported model on OpenVINO's runtime, in a process that holds nothing of torch."""
+
+import itertools
+import json
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from perfbot.benchmarks.text_generation import record_tokens
+from perfbot.benchmarks.workload import Unavailable, Workload
+from perfbot.variants.backend import greedy, overrides
+from perfbot.variants.openvino_support import export
+from perfbot.variants.openvino_support.cache import Cache
+from perfbot.worker.cases import Case
+from perfbot.worker.outputs import Generation
+
+WEIGHT_TYPES = {None: ("f32",), "int8": ("u8", "i8"), "int4": ("u4", "i4")}
+# These shape the input. The exported model takes any size, so the cases of a sweep share it.
+INPUT_OPTIONS = ("batch_size", "sequence_length", "new_tokens", "prompt", "prompt_tokens")
+# By default OpenVINO computes in bf16 where the CPU can, and keeps the attention cache in 8 bits.
+FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
+
+
+class OpenVinoWorkload(Workload):
+    precision = "float32"
+
+    def __init__(self, benchmark: Any, weights: str | None) -> None:
+        super().__init__()
+        self.benchmark, self.quantization = benchmark, weights
+        self.cache = Cache()
+        kind = type(benchmark)
+        self.name = [kind.__module__, kind.__qualname__]
+        self.values = Case("", kind, kind, None, dict(vars(benchmark))).params
+
+    def build(self, details: dict[str, Any]) -> None:
+        """Sets `call`."""
+        raise NotImplementedError
+
+    def load(self) -> None:
+        benchmark = self.benchmark
+        # The user's own code may build another model for each size.
+        is_own = overrides(benchmark, "model") or overrides(benchmark, "setup")
+        key = [
+            self.name,
+            {key: value for key, value in self.values.items() if is_own or key not in INPUT_OPTIONS},
+        ]
+        folder = source = self.cache.folder(key, partial(export.export, benchmark))
+        if weights := self.quantization:
+            folder = self.cache.folder([key, weights], lambda draft: export.compress(source, draft, weights))
+        details = json.loads((source / export.DETAILS).read_text())
+        # Before the runtime starts its threads, while a fork is still safe.
+        self.build(details)
+        core = ov.Core()
+        model = core.read_model(folder / export.MODEL)
+        self.ops, self.layers = len(model.get_ops()), _weight_types(model)
+        self.proof_of_weights()
+        threads = {} if benchmark.threads is None else {"INFERENCE_NUM_THREADS": benchmark.threads}
+        self.compiled = core.compile_model(
+            model, "CPU", {"PERFORMANCE_HINT": "LATENCY", **FULL_PRECISION, **threads}
+        )
+        self.request = self.compiled.create_infer_request()
+        # Exporting is perfbot's work, not the model's.
+        self.times_loading = not self.cache.has_made
+
+    def proof_of_weights(self) -> dict[str, int]:
+        count = sum(self.layers[kind] for kind in WEIGHT_TYPES[self.quantization])
+        if not count:
+            raise Unavailable(f"No weight of the exported model is {self.quantization or 'fp32'}.")
+        constants = {f"{kind}_weights": number for kind, number in sorted(self.layers.items())}
+        return {**constants, "quantized_layers": count} if self.quantization else constants
+
+    def proof(self) -> dict[str, Any]:
+        return {
+            "device": "+".join(self.compiled.get_property("EXECUTION_DEVICES")).lower(),
+            "dtype": self.compiled.get_property("INFERENCE_PRECISION_HINT").to_dtype().name,
+            "ops": self.ops,
+            **self.proof_of_weights(),
+        }
+
+
+class OpenVinoEmbedding(OpenVinoWorkload):
+    def build(self, details: dict[str, Any]) -> None:
+        ids, mask = self.benchmark._tokens(details["config"])
+        self.work = (len(ids), "sequences")
+        self.call = lambda: self.request.infer([ids, mask], share_inputs=True)[0]
+
+
+class OpenVinoGeneration(OpenVinoWorkload):
+    def build(self, details: dict[str, Any]) -> None:
+        benchmark, vocabulary = self.benchmark, details["vocabulary"]
+
+        def tokenize(folder: Path) -> None:
+            (folder / "prompt.json").write_text(
+                json.dumps(greedy.prompt_ids(benchmark, details["config"], vocabulary))
+            )
+
+        # A tokenizer would bring torch with it.
+        folder = self.cache.folder([self.name, self.values, "prompt"], tokenize)
+        self.prompt = np.array(
+            [json.loads((folder / "prompt.json").read_text())] * benchmark.batch_size, np.int64
+        )
+        self.rules = greedy.Rules.read(details["generation_config"], vocabulary)
+        self.work = (benchmark.batch_size * benchmark.new_tokens, "tokens")
+        self.call = self._timed_generate
+
+    def checked_call(self) -> Generation:
+        self.input_names = {name for port in self.compiled.inputs for name in port.get_names()}
+        if not self.request.query_state():
+            raise Unavailable("The exported model keeps no attention cache between tokens.")
+        transcript = greedy.Transcript(self.benchmark.batch_size)
+        self._generate(transcript.add)
+        return transcript.generation
+
+    def output(self, result: Any) -> None:
+        """Tokens alone cannot tell a near tie from a fault, so only `checked_call` is checked."""
+
+    def _timed_generate(self) -> None:
+        marks = [time.perf_counter()]
+        self._generate(lambda *_: marks.append(time.perf_counter()))
+        record_tokens(self, [end - start for start, end in itertools.pairwise(marks)])
+
+    def _generate(self, observe: Callable[[Any, Any], None]) -> None:
+        """The model keeps its cache as state, so each step is given only the tokens that are new."""
+        self.request.reset_state()
+        history, rows, length = [self.prompt], len(self.prompt), 0
+        for _ in range(self.benchmark.new_tokens):
+            start, length = length, length + history[-1].shape[1]
+            inputs = {
+                "input_ids": history[-1],
+                "attention_mask": np.ones((rows, length), np.int64),
+                "position_ids": np.tile(np.arange(start, length, dtype=np.int64), (rows, 1)),
+                "beam_idx": np.arange(rows, dtype=np.int32),
+            }
+            wanted = {name: value for name, value in inputs.items() if name in self.input_names}
+            logits = self.request.infer(wanted, share_inputs=True, share_outputs=True)["logits"][:, -1]
+            logits = self.rules.apply(np, logits, history)
+            history.append(logits.argmax(-1, keepdims=True))
+            observe(history[-1], logits)
+
+
+def _weight_types(model: Any) -> Counter[str]:
+    """By element type, the constants that hold a layer's weights: those that a product or a look-up reads."""
+    constants = {}
+    for op in model.get_ops():
+        if (port := {"MatMul": 1, "Gather": 0}.get(op.get_type_name())) is not None:
+            node = op.input_value(port).get_node()
+            # Compressed weights are unpacked by a chain of ops, which leads back through each first input.
+            while node.get_type_name() in ("Convert", "Subtract", "Multiply", "Reshape", "Transpose"):
+                node = node.input_value(0).get_node()
+            if node.get_type_name() == "Constant" and len(node.shape) > 1:
+                constants[node.get_name()] = node.get_element_type().get_type_name()
+    return Counter(constants.values())
