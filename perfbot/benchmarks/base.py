@@ -1,6 +1,7 @@
 """Plain benchmarks: a class, or a decorated function."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -21,6 +22,10 @@ class Benchmark:
     # The relative difference between outputs that still counts as equal. The default suits the outputs' type.
     tolerance: float | None = None
     check_output: bool = True
+    # The values of `params` whose eager case gives the right output for all the others: {"format": "dense"}.
+    check_against: Mapping[str, Any] = {}
+    # Processes to run in at once, joined by torch.distributed before `setup`. It can be a parameter too.
+    ranks: int | None = None
     # Untimed and timed calls in each process, and the least seconds to time there. All are chosen if unset.
     warmup: int | None = None
     iterations: int | None = None
@@ -62,6 +67,8 @@ def benchmark(function: Callable[..., Any] | None = None, /, **params: Iterable[
 
             def _workload(self) -> Workload:
                 arguments = {name: vars(self)[name] for name in params}
+                if "ranks" in arguments and "ranks" not in inspect.signature(function).parameters:
+                    del arguments["ranks"]
                 return Workload(functools.partial(function, **arguments) if arguments else function)
 
         FunctionBenchmark.params = params

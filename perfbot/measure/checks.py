@@ -1,6 +1,9 @@
 """Decides whether an output is wrong: head's against base's, and each variant's against eager's."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from perfbot.measure import outputs
 from perfbot.measure.sides import Side
@@ -20,9 +23,7 @@ def check_against_base(trial: Trial, repeat: Repeat) -> None:
     first = trial.rounds[0]
     # The last output shows a stale cache, but an output that counts calls compares only after equally many.
     for moment in ("first", "last") if first["base"].calls == first["head"].calls else ("first",):
-        found = outputs.compare(
-            trial.output("base", moment), trial.output("head", moment), trial.spec.tolerance
-        )
+        found = _compare(trial, trial.output("base", moment), trial.output("head", moment))
         if found.problem:
             when = "" if moment == "first" else " after repeated calls"
             _blame(trial, f"Head differs from base{when}", found, (trial, trial.sides[0], moment), repeat)
@@ -33,17 +34,34 @@ def check_against_eager(trials: Sequence[Trial], repeat: Repeat) -> None:
     """Takes trials that have had their first round."""
     eager = {trial.spec.family: trial for trial in trials if trial.spec.variant == "eager"}
     for trial in trials:
-        reference = eager.get(trial.spec.family)
-        if not trial.spec.check_output or trial.wrong_output or reference in (None, trial):
+        if not trial.spec.check_output or trial.wrong_output:
             continue
-        assert reference
-        # Where eager itself has gone wrong on head, base's eager is the better reference.
-        side = reference.sides[0 if reference.wrong_output else -1]
-        expected, actual = reference.output(side.name, "first"), trial.output("head", "first")
-        found = outputs.compare(expected, actual, trial.spec.tolerance)
+        if trial.spec.reference:
+            # The case's own process wrote it, after its last call.
+            source, side, moment = trial, trial.sides[-1], "last-reference"
+        elif (source := eager.get(trial.spec.family, trial)) is not trial:
+            # Where eager itself has gone wrong on head, base's eager is the better reference.
+            side, moment = source.sides[0 if source.wrong_output else -1], "first"
+        else:
+            continue
+        found = _compare(trial, source.output(side.name, moment), trial.output("head", "first"))
         trial.output_distance = found.distance
         if found.problem:
-            _blame(trial, "It differs from eager", found, (reference, side, "first"), repeat)
+            what = f"It differs from {trial.spec.reference or 'eager'}"
+            _blame(trial, what, found, (source, side, moment), repeat)
+
+
+def _compare(trial: Trial, expected: Path, actual: Path) -> outputs.Difference:
+    """Rank by rank, where the case has several. The ranks after the first put their number before the name."""
+    found = outputs.compare(expected, actual, trial.spec.tolerance)
+    for rank in itertools.count(1):
+        want, got = (path.with_name(f"rank{rank}-{path.name}") for path in (expected, actual))
+        if found.problem or not all(Path(f"{path}.json").exists() for path in (want, got)):
+            break
+        other = outputs.compare(want, got, trial.spec.tolerance)
+        problem = other.problem and f"on rank {rank}, {other.problem}"
+        found = replace(other, distance=max(found.distance, other.distance), problem=problem)
+    return found
 
 
 def _blame(
@@ -53,7 +71,7 @@ def _blame(
     source, side, moment = reference
     if repeat(source, side):
         before, again = source.output(side.name, moment), source.output("again", moment)
-        unstable = outputs.compare(before, again, trial.spec.tolerance)
+        unstable = _compare(trial, before, again)
         if unstable.problem and (unstable.is_gross or not found.is_gross):
             trial.warn(UNSTABLE)
             return

@@ -31,6 +31,7 @@ class CaseSpec(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     tolerance: float | None = None
     check_output: bool = True
+    reference: str | None = None
     warmup: int | None = None
     iterations: int | None = None
     min_duration: float | None = None

@@ -8,7 +8,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -18,8 +18,10 @@ from perfbot.benchmarks.model import ModelBenchmark
 from perfbot.benchmarks.workload import BenchmarkError, Unavailable, Workload
 from perfbot.errors import suggest
 from perfbot.trackers.devices import physical_name
+from perfbot.worker.ranks import placement
 
 MAX_CASES = 10_000
+MAX_RANKS = 256
 # Options that the controller acts on: their type and their least value.
 OPTIONS: dict[str, tuple[type | tuple[type, ...], float]] = {
     "threshold": ((int, float), 1e-9),
@@ -29,7 +31,7 @@ OPTIONS: dict[str, tuple[type | tuple[type, ...], float]] = {
     "warmup": (int, 0),
     "iterations": (int, 1),
 }
-METHODS = ("setup", "run", "teardown", "params", "variants")
+METHODS = ("setup", "run", "teardown", "params", "variants", "check_against")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ class Case:
     source: Any
     variant: str | None
     values: dict[str, Any]
+    # Set for one rank of a case.
+    device: str | None = None
+
+    @property
+    def ranks(self) -> Any:
+        return self.values.get("ranks", self.kind.ranks)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -53,29 +61,47 @@ class Case:
     def instance(self) -> Any:
         instance = self.kind()
         vars(instance).update(self.values)
+        if self.device and (self.variant or hasattr(instance, "device")):
+            vars(instance)["device"] = self.device
         return instance
 
+    def reference(self) -> "Case | None":
+        """The case that `check_against` names, unless that is this one's own eager case."""
+        values = {**self.values, **self.kind.check_against}
+        found = replace(self, variant=self.variant and "eager", values=values)
+        return found if found.params != self.params else None
+
     def frameworks(self) -> list[str]:
-        return variants.find(self.variant).frameworks(self.instance()) if self.variant else []
+        own = variants.find(self.variant).frameworks(self.instance()) if self.variant else []
+        return [*own, "torch.distributed"] if self.ranks else own
 
     def workload(self, instance: Any) -> Workload:
         return variants.find(self.variant).workload(instance) if self.variant else instance._workload()
 
     def check(self) -> str:
         """The device that the case will use. Raises Unavailable if it cannot run here."""
-        if not self.variant:
-            return "cpu"
-        variant, instance = variants.find(self.variant), self.instance()
-        variant.check(instance)
-        return physical_name(variant.device_name(instance))
+        return physical_name(self.devices()[0])
+
+    def devices(self) -> list[str]:
+        """One for each process."""
+        first = "cpu"
+        if self.variant:
+            variant, instance = variants.find(self.variant), self.instance()
+            variant.check(instance)
+            first = variant.device_name(instance)
+        elif self.ranks:
+            first = str(getattr(self.instance(), "device", None) or "cpu")
+        return placement.place(first, self.ranks) if self.ranks and not self.device else [first]
 
     def describe(self) -> dict[str, Any]:
+        reference = self.reference()
         described = {
             "id": self.id,
             "benchmark": self.name,
             "variant": self.variant,
             "params": self.params,
             "check_output": bool(self.kind.check_output),
+            "reference": reference and reference.id,
             "subsets": [name for name, wanted in self.kind.subsets.items() if self._is_in(name, wanted)],
             "definition": _digest(self.source),
             **{option: getattr(self.kind, option) for option in OPTIONS},
@@ -153,11 +179,35 @@ def _expand(name: str, source: Any, kind: type[Benchmark], overrides: Mapping[st
         )
     if math.prod(map(len, [chosen, *grid.values()])) > MAX_CASES:
         raise BenchmarkError(f"{name} has over {MAX_CASES:,} cases. Shorten its `params`.")
+    _check_ranks(name, grid.get("ranks", [kind.ranks]))
+    _check_reference(name, kind)
     for variant in filter(None, chosen):
         variants.find(str(variant))
     for combination in itertools.product(*grid.values()):
         for variant in chosen:
             yield Case(name, kind, source, variant, dict(zip(map(str, grid), combination, strict=True)))
+
+
+def _check_ranks(name: str, counts: list[Any]) -> None:
+    for count in counts:
+        if count is not None and (type(count) is not int or not 1 <= count <= MAX_RANKS):
+            raise BenchmarkError(
+                f"`ranks` of {name} is {count!r}. Give a number of processes from 1 to {MAX_RANKS}, "
+                "or rename it if it means something else."
+            )
+
+
+def _check_reference(name: str, kind: type[Benchmark]) -> None:
+    if not isinstance(kind.check_against, Mapping):
+        raise BenchmarkError(f'`check_against` of {name} must be a dict, such as {{"format": "dense"}}.')
+    if "ranks" in kind.check_against:
+        raise BenchmarkError(f"`check_against` of {name} cannot change `ranks`. Remove that key.")
+    for key in kind.check_against:
+        if key not in kind.params and not hasattr(kind, str(key)):
+            raise BenchmarkError(
+                f"`check_against` of {name} names {key!r}, which is no parameter. "
+                f"{suggest(str(key), map(str, kind.params)) or 'Add it to `params`.'}"
+            )
 
 
 def _as_list(values: Any) -> list[Any]:

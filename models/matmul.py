@@ -1,0 +1,50 @@
+"""Products of a square matrix, dense or sparse, with a dense matrix and with a vector."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import perfbot
+
+
+class Product(torch.nn.Module):
+    def __init__(self, multiply: Callable[[Any, Any], Any]) -> None:
+        super().__init__()
+        self.multiply = multiply
+
+    def forward(self, left: Any, right: Any) -> Any:
+        return self.multiply(left, right)
+
+
+class _Sweep(perfbot.ModelBenchmark):
+    variants = ["eager", "compiled", "mpact"]
+    params = {"format": ["dense", "coo", "csr"], "sparsity": [0.5, 0.9, 0.99]}
+    subsets = {"quick": {"sparsity": [0.99]}}
+    check_against = {"format": "dense"}
+    format: str
+    sparsity: float
+    size = 1024
+    # Throughput counts products.
+    batch_size = 1
+
+    def matrix(self) -> Any:
+        return perfbot.random_tensor((self.size, self.size), self.format, sparsity=self.sparsity)
+
+
+class MatMul(_Sweep):
+    columns = 64
+
+    def model(self) -> Any:
+        return Product(torch.mm)
+
+    def inputs(self) -> Any:
+        return self.matrix(), perfbot.random_tensor((self.size, self.columns), seed=1)
+
+
+class MatVec(_Sweep):
+    def model(self) -> Any:
+        return Product(torch.mv)
+
+    def inputs(self) -> Any:
+        return self.matrix(), perfbot.random_tensor(self.size, seed=1)

@@ -1,0 +1,229 @@
+"""A few steps of a transformers Trainer, from the same weights in every call."""
+
+import copy
+import math
+import tempfile
+from typing import Any
+
+from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload, dtype_name, torch_dtype, whole_number
+from perfbot.benchmarks.steps import record_steps
+from perfbot.benchmarks.workload import BenchmarkError, Unavailable, Workload
+from perfbot.worker import imports
+from perfbot.worker.seeds import seed_everything
+
+
+class Training(ModelBenchmark):
+    """Write `model` and `dataset`. A `dtype` of fp16 or bf16 means mixed precision."""
+
+    # For each rank.
+    batch_size: int = 8
+    # Of the optimizer, in one call.
+    steps: int = 10
+
+    def dataset(self) -> Any:
+        """What a Trainer takes as `train_dataset`, such as a list of dicts of tensors."""
+        raise NotImplementedError
+
+    def training_arguments(self) -> dict[str, Any]:
+        """More keywords for `TrainingArguments`."""
+        return {}
+
+    def trainer(self, **arguments: Any) -> Any:
+        """Gets `model`, `args` and `train_dataset`. Override it to use a subclass, or to add a collator."""
+        from transformers import Trainer
+
+        return Trainer(**arguments)
+
+    @classmethod
+    def _missing(cls) -> str | None:
+        if cls.model is ModelBenchmark.model:
+            return "a `model` method"
+        return "a `dataset` method" if cls.dataset is Training.dataset else None
+
+    def _frameworks(self) -> list[str]:
+        return ["torch", "accelerate", "transformers.trainer"]
+
+    def _workload(self) -> Workload:
+        return TrainingWorkload(self)
+
+
+class TrainingWorkload(TorchWorkload):
+    benchmark: Training
+
+    def build(self) -> None:
+        import torch
+        from transformers import PrinterCallback
+
+        benchmark = self.benchmark
+        whole_number("steps", benchmark.steps)
+        whole_number("batch_size", benchmark.batch_size)
+        self._check_variants()
+        torch.set_grad_enabled(True)
+        self.module = benchmark.model()
+        if not isinstance(self.module, torch.nn.Module):
+            raise BenchmarkError(f"`model` returned {type(self.module).__name__}. Return a torch.nn.Module.")
+        if not any(weight.requires_grad for weight in self.module.parameters()):
+            raise BenchmarkError("No weight of the model takes a gradient. Leave at least one unfrozen.")
+        self.module.train()
+        # The sides get equal data even if their models drew different amounts of randomness.
+        seed_everything()
+        dataset = benchmark.dataset()
+        self.trainer = benchmark.trainer(model=self.module, args=self._arguments(), train_dataset=dataset)
+        if self.precision and not self.trainer.accelerator.native_amp:
+            raise Unavailable(f"accelerate has no {self.precision} mixed precision on {self.device.name}.")
+        self.trainer.remove_callback(PrinterCallback)
+        self._watch_steps()
+        self._save_start()
+        self.call = self._train
+
+    def compile(self, mode: str) -> None:
+        import torch._inductor.config
+
+        # Otherwise dropout would draw other numbers than eager's, and the losses could not be compared.
+        torch._inductor.config.fallback_random = True
+        self.module.compile(mode=mode)
+
+    def checked_call(self) -> Any:
+        """A few steps barely move the loss, so the size of the update is checked too."""
+        output = self.output(self.call())
+        if not output["losses"].isfinite().all():
+            raise BenchmarkError(
+                f"The loss is not finite: {output['losses'].tolist()}. Check the data and dtype."
+            )
+        moved = (
+            (weight.detach().cpu().float() - self.start[name].float()).double().norm().item()
+            for name, weight in self.module.named_parameters()
+            if name in self.start
+        )
+        if not (update := math.hypot(*moved)) > 0:
+            raise BenchmarkError("Training changed no weight. Check the loss and `learning_rate`.")
+        self.work = (self.samples, "samples") if self.samples else (self.benchmark.steps, "steps")
+        return {**output, "update": output["losses"].new_tensor(update)}
+
+    def output(self, result: Any) -> Any:
+        import torch
+
+        return {"losses": torch.stack(result).float().cpu()}
+
+    def proof(self) -> dict[str, Any]:
+        trained = sum(weight.numel() for weight in self.module.parameters() if weight.requires_grad)
+        return {
+            **super().proof(),
+            "dtype": dtype_name(next(self.module.parameters()).dtype),
+            "mixed_precision": self.trainer.accelerator.mixed_precision,
+            "steps": self.trainer.state.global_step,
+            "trained_weights": trained,
+        }
+
+    def _check_variants(self) -> None:
+        from perfbot.variants import kernelized
+        from perfbot.variants.torch_support.dtypes import Dtype
+
+        if kernelized.variant in self.variants:
+            raise Unavailable("`kernelized` picks kernels for inference, which need not give gradients.")
+        # These have set `dtype` by now. They would next look for cast weights, which mixed precision has none of.
+        self.variants = [variant for variant in self.variants if not isinstance(variant, Dtype)]
+
+    def _arguments(self) -> Any:
+        import torch
+        from transformers import TrainingArguments
+
+        benchmark, device = self.benchmark, self.device.name
+        dtype = torch_dtype(benchmark.dtype)
+        if dtype == torch.float16 and device == "cpu":
+            raise Unavailable("A Trainer has no fp16 on a CPU, and would train in fp32. Use bf16.")
+        if dtype is not None:
+            self.module.to(torch.promote_types(dtype, torch.float32))
+        settings = {
+            # Beside the checkout, in the folder that the controller removes.
+            "output_dir": tempfile.mkdtemp(dir=imports.checkout.parent if imports.user_root else None),
+            "max_steps": benchmark.steps,
+            "per_device_train_batch_size": benchmark.batch_size,
+            "use_cpu": device == "cpu",
+            "fp16": dtype == torch.float16,
+            "bf16": dtype == torch.bfloat16,
+            "dataloader_pin_memory": device.startswith("cuda"),
+            "save_strategy": "no",
+            "logging_strategy": "no",
+            "report_to": "none",
+            "disable_tqdm": True,
+        }
+        arguments = TrainingArguments(**{**settings, **benchmark.training_arguments()})
+        if str(arguments.device).partition(":")[0] != device.partition(":")[0] or (
+            device.startswith("cuda") and str(arguments.device) != device
+        ):
+            raise Unavailable(
+                f"A Trainer would use {arguments.device}, not {device}. Set CUDA_VISIBLE_DEVICES."
+            )
+        # A Trainer would otherwise spread one process over every GPU that it can see.
+        arguments._n_gpu = min(arguments.n_gpu, 1)
+        if arguments.fp16 or arguments.bf16:
+            self.precision = "bfloat16" if arguments.bf16 else "float16"
+        return arguments
+
+    def _watch_steps(self) -> None:
+        from transformers import TrainerCallback
+
+        workload, training_step = self, self.trainer.training_step
+
+        class MarkSteps(TrainerCallback):
+            def on_train_begin(self, *_: Any, **__: Any) -> None:
+                workload.marks.append(workload.device.mark())
+
+            # From the end of one to the end of the next, so that fetching a batch is part of its step.
+            on_step_end = on_train_begin
+
+        def step_and_keep_loss(model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
+            if self.work is None:
+                self.samples += _batch_size(inputs)
+            self.losses.append(training_step(model, inputs, *arguments, **options))
+            return self.losses[-1]
+
+        self.marks: list[Any] = []
+        self.losses: list[Any] = []
+        self.samples = 0
+        self.trainer.add_callback(MarkSteps())
+        self.trainer.training_step = step_and_keep_loss
+
+    def _save_start(self) -> None:
+        """On the CPU, so that the copy is no part of the device's memory."""
+        changing = {name: one for name, one in self.module.named_parameters() if one.requires_grad}
+        changing.update(self.module.named_buffers())
+        self.start = {name: one.detach().to("cpu", copy=True) for name, one in changing.items()}
+        trainer = self.trainer
+        self.optimizers = (trainer.optimizer, trainer.lr_scheduler)
+        stateful = filter(None, (*self.optimizers, trainer.accelerator.scaler))
+        self.states = [(one, copy.deepcopy(one.state_dict())) for one in stateful]
+
+    def _restore_start(self) -> None:
+        import torch
+
+        with torch.no_grad():
+            for name, tensor in (*self.module.named_parameters(), *self.module.named_buffers()):
+                if name in self.start:
+                    tensor.copy_(self.start[name])
+        # Where these are None, the Trainer makes new ones.
+        self.trainer.optimizer, self.trainer.lr_scheduler = self.optimizers
+        for one, state in self.states:
+            one.load_state_dict(copy.deepcopy(state))
+        seed_everything()
+
+    def _train(self) -> list[Any]:
+        self._restore_start()
+        self.marks, self.losses = [], []
+        self.trainer.train()
+        if (done := self.trainer.state.global_step) != self.benchmark.steps:
+            raise BenchmarkError(
+                f"Training made {done} steps, not {self.benchmark.steps}. Remove whatever stops it early, "
+                "and set `steps` rather than `max_steps`."
+            )
+        record_steps(self, self.marks)
+        return self.losses
+
+
+def _batch_size(inputs: Any) -> int:
+    """Zero for a batch that holds no tensor."""
+    from torch.utils._pytree import tree_leaves
+
+    leaves = tree_leaves(dict(inputs) if hasattr(inputs, "keys") else inputs)
+    return next((leaf.shape[0] for leaf in leaves if getattr(leaf, "shape", None)), 0)

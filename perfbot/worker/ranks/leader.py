@@ -1,0 +1,192 @@
+"""Stands in for a session. It runs no benchmark itself, so it can always say what became of each rank."""
+
+import contextlib
+import functools
+import json
+import math
+import os
+import re
+import select
+import signal
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from perfbot.worker import imports, processes
+from perfbot.worker.cases import Case
+from perfbot.worker.ranks.aggregate import Reply, merge
+from perfbot.worker.ranks.member import WHERE_SIGNAL
+
+POLL_SECONDS = 0.1
+# For a death to show, and for the ranks to write their stacks.
+GRACE_SECONDS = 0.2
+
+
+class RankFault(Exception):
+    def __init__(self, kind: str, message: str) -> None:
+        self.fault = {"kind": kind, "message": message}
+
+
+@dataclass(eq=False)
+class Rank:
+    number: int
+    pid: int
+    socket: socket.socket
+    received: bytes = b""
+    status: int | None = None
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
+    def has_ended(self) -> bool:
+        if self.status is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            self.status = os.waitstatus_to_exitcode(status) if pid else None
+        return self.status is not None
+
+    def read(self) -> Reply | None:
+        """The reply, once all of it has come."""
+        data = b""
+        with contextlib.suppress(ConnectionError):
+            data = self.socket.recv(2**20)
+        if not data:
+            # Closed: usually by death, which takes a moment to show.
+            time.sleep(0.01)
+        self.received += data
+        if not self.received.strip() or not self.received.endswith(b"\n"):
+            return None
+        line, self.received = self.received, b""
+        return json.loads(line)
+
+
+class Leader:
+    def __init__(
+        self, case: Case, loading: dict[str, Any], serve: Callable[[int], NoReturn], limit: float | None
+    ) -> None:
+        """`serve` turns a fork into an interpreter that answers on the given descriptor."""
+        self.case, self.loading, self.serve, self.limit = case, loading, serve, limit
+        self.ranks: list[Rank] = []
+        self.devices: list[str] = []
+        self.deadline = math.inf
+
+    def __getattr__(self, command: str) -> Callable[..., Reply]:
+        return functools.partial(self._relay, command)
+
+    def _relay(self, command: str, **arguments: Any) -> Reply:
+        if self.limit:
+            # Just ahead of the controller, which could not tell which rank hangs.
+            self.deadline = time.monotonic() + max(self.limit - 5 * GRACE_SECONDS, 0.75 * self.limit)
+        try:
+            if not self.ranks:
+                self._start()
+            replies = self._ask(command, lambda _: arguments)
+        except RankFault as error:
+            self._end()
+            return {"fault": error.fault}
+        if command == "finish":
+            self._end(gently=True)
+        return merge(replies, on_gpus=self.devices[0] != "cpu")
+
+    def _start(self) -> None:
+        self.devices = self.case.devices()
+        # Beside the checkout, in the folder that the controller removes.
+        self.folder = tempfile.mkdtemp(prefix="ranks-", dir=imports.checkout.parent)
+        forks = processes.can_fork()
+        for number in range(len(self.devices)):
+            ours, theirs = socket.socketpair()
+            with theirs:
+                pid = self._fork(theirs.fileno()) if forks else _spawn(theirs.fileno())
+            self.ranks.append(Rank(number, pid, ours))
+        if not forks:
+            self._ask("load", lambda _: {**self.loading, "planned": [self.case.id]})
+        place = {"case": self.case.id, "devices": self.devices, "folder": self.folder}
+        self._ask("join", lambda rank: {**place, "rank": rank.number})
+
+    def _fork(self, descriptor: int) -> int:
+        if pid := processes.fork():
+            return pid
+        try:
+            self.serve(descriptor)
+        finally:
+            os._exit(1)
+
+    def _ask(self, command: str, arguments: Callable[[Rank], dict[str, Any]]) -> list[Reply]:
+        for rank in self.ranks:
+            with contextlib.suppress(OSError):
+                rank.socket.sendall(json.dumps({"command": command, **arguments(rank)}).encode() + b"\n")
+        replies: dict[Rank, Reply] = {}
+        while waiting := [rank for rank in self.ranks if rank not in replies]:
+            for rank in select.select(waiting, [], [], POLL_SECONDS)[0]:
+                if (reply := rank.read()) is None:
+                    continue
+                if fault := reply.get("fault"):
+                    # When a rank dies the others lose their connection to it, and may say so first.
+                    time.sleep(GRACE_SECONDS)
+                    self._check_alive()
+                    named = "" if fault["kind"] == "unavailable" else f"Rank {rank.number}: "
+                    raise RankFault(fault["kind"], named + fault["message"])
+                replies[rank] = reply
+            self._check_alive()
+            if time.monotonic() > self.deadline and len(replies) < len(self.ranks):
+                raise self._hang([rank for rank in waiting if rank not in replies])
+        return [replies[rank] for rank in self.ranks]
+
+    def _check_alive(self) -> None:
+        for rank in filter(Rank.has_ended, self.ranks):
+            assert rank.status is not None
+            if rank.status == -signal.SIGKILL:
+                message = f"Rank {rank.number}: Killed by SIGKILL, most often for lack of memory."
+                raise RankFault("crowded", message)
+            names = {-int(number): number.name for number in signal.Signals}
+            how = f"Killed by {names[rank.status]}" if rank.status in names else None
+            raise RankFault("error", f"Rank {rank.number}: {how or f'Exited with status {rank.status}'}.")
+
+    def _hang(self, stuck: list[Rank]) -> RankFault:
+        files = {rank: Path(self.folder, f"stack{rank.number}") for rank in stuck}
+        for rank in stuck:
+            os.kill(rank.pid, WHERE_SIGNAL)
+        time.sleep(GRACE_SECONDS)
+        stacks = {rank: _frames(file) for rank, file in files.items()}
+        # Those inside a collective only wait for the one that is not.
+        causes = [
+            rank for rank in stuck if not stacks[rank] or "/torch/distributed/" not in stacks[rank][0][0]
+        ]
+        where = ", ".join(f"rank {rank.number} is stuck{_place(stacks[rank])}" for rank in causes or stuck)
+        waits = "" if causes else " in a collective that the other ranks have not called"
+        message = f"Timed out after {self.limit:g} s: {where}{waits}. If it needs longer, raise `timeout`."
+        return RankFault("timeout", message)
+
+    def _end(self, *, gently: bool = False) -> None:
+        for rank in self.ranks:
+            if not rank.has_ended():
+                # At the end of its commands a rank flushes what it printed, and leaves.
+                rank.socket.shutdown(socket.SHUT_RDWR) if gently else os.kill(rank.pid, signal.SIGKILL)
+        for rank in self.ranks:
+            if not rank.has_ended():
+                rank.status = os.waitpid(rank.pid, 0)[1]
+
+
+def _spawn(descriptor: int) -> int:
+    """A fresh interpreter, started as this one was, and so held to the same checkout."""
+    *start, config = sys.orig_argv[1:]
+    os.set_inheritable(descriptor, True)
+    command = [sys.executable, *start, json.dumps({**json.loads(config), "descriptor": descriptor})]
+    return os.posix_spawn(sys.executable, command, os.environ)
+
+
+def _frames(stack: Path) -> list[tuple[str, str]]:
+    """Files and lines, innermost first."""
+    text = stack.read_text(errors="replace") if stack.exists() else ""
+    return re.findall(r'File "(.*)", line (\d+)', text)
+
+
+def _place(frames: list[tuple[str, str]]) -> str:
+    for file, line in frames:
+        if Path(file).is_relative_to(imports.checkout):
+            return f" at {Path(file).relative_to(imports.checkout)}:{line}"
+    return ""

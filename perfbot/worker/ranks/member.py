@@ -1,0 +1,87 @@
+"""One rank: an ordinary session, inside a process group."""
+
+import dataclasses
+import datetime
+import faulthandler
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from perfbot.trackers import contention
+from perfbot.worker.cases import Case
+from perfbot.worker.ranks import placement
+from perfbot.worker.reference import CheckedSession
+
+# Makes a rank write its stack to a file, even from inside a call that never returns.
+WHERE_SIGNAL = signal.SIGUSR2
+# The controller has the time limit, and a rank is stopped for as long as the other side runs.
+NO_TIMEOUT = datetime.timedelta(days=7)
+
+
+class Member(CheckedSession):
+    def __init__(self, case: Case, rank: int, devices: list[str], folder: str) -> None:
+        super().__init__(dataclasses.replace(case, device=devices[rank]))
+        self.rank, self.devices, self.folder = rank, devices, Path(folder)
+        stack = os.open(self.folder / f"stack{rank}", os.O_WRONLY | os.O_CREAT)
+        faulthandler.register(WHERE_SIGNAL, stack, all_threads=False)
+
+    def setup(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+        self._join_group()
+        return super().setup(*arguments, **options)
+
+    def prepare(self, output: str | None, *arguments: Any, **options: Any) -> dict[str, Any]:
+        return super().prepare(self._own(output), *arguments, **options)
+
+    def turn(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+        import torch.distributed as distributed
+
+        # Otherwise the first sample would include waiting for the last rank to wake.
+        distributed.barrier()
+        return super().turn(*arguments, **options)
+
+    def finish(self, output: str | None, *arguments: Any, **options: Any) -> dict[str, Any]:
+        reply = super().finish(self._own(output), *arguments, **options)
+        return {**reply, "proof": {**reply.get("proof", {}), **self.group_proof}}
+
+    def _own(self, output: str | None) -> str | None:
+        if not output or not self.rank:
+            return output
+        return str(Path(output).with_name(f"rank{self.rank}-{Path(output).name}"))
+
+    def _join_group(self) -> None:
+        import torch
+        import torch.distributed as distributed
+
+        count, device = len(self.devices), torch.device(self.devices[self.rank])
+        # What torchrun sets, which is how accelerate and others learn of the group.
+        os.environ.update(
+            RANK=str(self.rank),
+            LOCAL_RANK=str(self.rank if device.index is None else device.index),
+            WORLD_SIZE=str(count),
+            LOCAL_WORLD_SIZE=str(count),
+            MASTER_ADDR="127.0.0.1",
+            # Its watchdog would take a stopped process for a hung one.
+            TORCH_NCCL_ENABLE_MONITORING="0",
+        )
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ[name] = "lo0" if sys.platform == "darwin" else "lo"
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(1, min(torch.get_num_threads(), contention.usable_cores()) // count))
+            os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        distributed.init_process_group(
+            placement.backend(self.devices[0]),
+            # A file of this case's own, so that no port can clash with the other side's.
+            store=distributed.FileStore(str(self.folder / "store"), count),
+            rank=self.rank,
+            world_size=count,
+            timeout=NO_TIMEOUT,
+            device_id=device if device.type == "cuda" else None,
+        )
+        self.group_proof = {
+            "ranks": distributed.get_world_size(),
+            "collectives": str(distributed.get_backend()),
+        }
