@@ -48,8 +48,8 @@ def run(plan: Plan, shard: int, folder: Path, python: str | None) -> None:
             comparison, [store.files.read(name) for name in comparison.runs], pair
         )
         writer.add(comparison, runs)
-        limit = actions.MAX_SUMMARY_BYTES // 4 // len(plan.pairs)
-        actions.add_summary(markdown.comment([comparison], limit=max(limit, 2000)))
+        limit = actions.MAX_SUMMARY_BYTES // len(plan.pairs)
+        actions.add_summary(markdown.comment([comparison], limit=limit))
     if failed:
         raise PerfbotError(f"Could not measure {', '.join(failed)}. The cause is above.")
 

@@ -47,10 +47,12 @@ def test_a_backfill_measures_commits_from_before_the_first_benchmark(world):
     assert borrow.NOTE in world.summary
 
 
-def test_deleting_every_benchmark_borrows_none(world):
+def test_deleting_every_benchmark_needs_accepting(world):
     pull = world.propose({"benchmarks/first.py": None})
     dispatch(world, pull_request="1")
-    assert world.github.status(pull["head"]["sha"])[0] != "success"
+    assert world.github.status(pull["head"]["sha"])[0] == "failure" and "2 removed" in world.github.comment
+    world.say("/perfbot accept")
+    assert world.github.status(pull["head"]["sha"])[0] == "success"
 
 
 def test_an_error_of_the_comparison_fails_the_job_and_reaches_the_comment(world):
