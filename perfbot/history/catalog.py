@@ -1,5 +1,6 @@
 """Which series the store holds, under their present names, and their rows."""
 
+import difflib
 import json
 import logging
 from collections import defaultdict
@@ -38,7 +39,9 @@ def entries(store: Store, renames: Mapping[str, str]) -> dict[SeriesKey, Entry]:
     if not store.files.folder.is_dir():
         return found
     present = {old: _present_name(old, renames) for old in renames}
-    for row in store.query("select * from series"):
+    stored = store.query("select * from series")
+    _warn_of_typos(present, {row["benchmark"] for row in stored})
+    for row in stored:
         old = row["benchmark"]
         new = present.get(old, old)
         case_id = row["case_id"].replace(old, new, 1)
@@ -52,10 +55,23 @@ def _present_name(name: str, renames: Mapping[str, str]) -> str:
     seen = {name}
     while renames.get(name, name) != name:
         name = renames[name]
+        if not name.strip():
+            raise PerfbotError("The setting `renames` has an empty new name. Give the benchmark's name.")
         if name in seen:
             raise PerfbotError(f"The setting `renames` goes round in a circle at {name!r}. Remove one entry.")
         seen.add(name)
     return name
+
+
+def _warn_of_typos(present: Mapping[str, str], stored: set[str]) -> None:
+    """A new name with no results is fine just after a rename, unless results go by a name very like it."""
+    others = {name.casefold(): name for name in stored - present.keys()}
+    for old, new in present.items():
+        if old in stored and new not in stored:
+            for near in difflib.get_close_matches(new.casefold(), others, n=1, cutoff=0.8):
+                log.warning(
+                    "`renames` leads to %r, which has no results. Did you mean %r?", new, others[near]
+                )
 
 
 def matching(

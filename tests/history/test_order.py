@@ -159,6 +159,15 @@ def test_a_renamed_benchmark_keeps_its_history(project):
         history.trend(project.root)
 
 
+def test_a_mistyped_rename_is_pointed_out(project):
+    store(project, [run("aaaa", 1, name="old"), run("bbbb", 1, name="Chat")])
+    project.write({"perfbot.toml": "[renames]\nold = 'chat.'"})
+    assert "Did you mean 'Chat'?" in project.perfbot("trend").err
+    project.write({"perfbot.toml": "[renames]\nold = ''"})
+    with pytest.raises(PerfbotError, match="empty new name"):
+        history.trend(project.root)
+
+
 def test_windows_by_tag_commit_and_date(project):
     ids = commits(project, 10)
     project.git("tag", "-a", "-m", "One", "v1", ids[3])
