@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from perfbot.clock import timestamp
+from perfbot.explain.regressions import with_causes
 from perfbot.git import Repository
 from perfbot.measure import locks, machine, results
 from perfbot.measure.budget import Budget
@@ -50,28 +51,39 @@ class Job:
 
     def compare(self, base: str, head: str | None = None, *, merge_base: bool = True) -> Comparison:
         """With no head, the working tree."""
-        repository = self.repository
-        head_commit = repository.resolve("HEAD" if head is None else head)
-        base_commit = repository.resolve(base)
-        if merge_base:
-            base_commit = repository.merge_base(base_commit, head_commit)
+        base_commit, head_commit = self.commits(base, head, merge_base=merge_base)
         settings, notes = with_base_thresholds(
-            repository, self.settings, base_commit, head_commit, self.fixed
+            self.repository, self.settings, base_commit, head_commit, self.fixed
         )
         with self._measuring(settings, None if head is None else head_commit, base_commit) as measurement:
             return measurement.comparison(notes)
 
+    def commits(self, base: str, head: str | None, *, merge_base: bool) -> tuple[str, str]:
+        head_commit = self.repository.resolve("HEAD" if head is None else head)
+        base_commit = self.repository.resolve(base)
+        if merge_base:
+            base_commit = self.repository.merge_base(base_commit, head_commit)
+        return base_commit, head_commit
+
     @contextlib.contextmanager
-    def _measuring(self, settings: Settings, head: str | None, base: str | None) -> Iterator["Measurement"]:
+    def working(
+        self, settings: Settings, head: str | None, base: str | None
+    ) -> Iterator[tuple[Workspace, Budget]]:
+        """The checkouts, with their devices locked."""
         budget = Budget(settings.budget, sequential.LEAST_ROUNDS)
         with (
             _terminating_gently(),
-            open_workspace(self.repository, settings, self.selection, head, base) as space,
+            open_workspace(self.repository, settings, self.selection, head, base, quiet=self.quiet) as space,
             contextlib.ExitStack() as stack,
         ):
             asked = budget.spent
             stack.enter_context(locks.holding(spec.device for spec in space.specs if not spec.unavailable))
-            budget.refund(budget.spent - asked)
+            budget.refund(budget.spent - asked + space.preparing_seconds)
+            yield space, budget
+
+    @contextlib.contextmanager
+    def _measuring(self, settings: Settings, head: str | None, base: str | None) -> Iterator["Measurement"]:
+        with self.working(settings, head, base) as (space, budget):
             measurement = Measurement(self, space, budget)
             measurement.measure()
             yield measurement
@@ -121,7 +133,11 @@ class Measurement:
         space, everyone = self.space, [*self.trials, *self.references]
         base, head = space.sides
         cases = {trial.spec.id: results.case_comparison(trial, self.rules, everyone) for trial in self.trials}
+        if base.failure:
+            cases = {name: _without_base(case, base.failure) for name, case in cases.items()}
         runs = self.finish(cases)
+        if space.settings.explain and not self.job.quiet and not self.interrupted:
+            cases = with_causes(cases, self.trials, space, self.budget)
         removed = [
             CaseComparison(**results.identity(spec), outcome="removed", reason="Head no longer defines it.")
             for spec in space.removed
@@ -141,7 +157,8 @@ class Measurement:
                 name: version
                 for name, version in base.libraries.items()
                 if head.libraries.get(name, version) != version
-            },
+            }
+            | base.moved_packages,
             confidence=1 - sequential.ALPHA,
             threshold=space.settings.threshold,
             budget=space.settings.budget,
@@ -177,7 +194,11 @@ class Measurement:
             dirty=side.dirty,
             overrides=dict(space.selection.overrides),
             machine=self.machine,
-            libraries=space.head.libraries | side.libraries,
+            libraries={
+                name: version
+                for name, version in (space.head.libraries | side.libraries | side.moved_packages).items()
+                if version
+            },
             base=space.base.commit if space.base and side is space.head else None,
             head=space.head.commit if side is space.base else None,
             warnings=tuple(side.warnings),
@@ -189,6 +210,13 @@ class Measurement:
         what = f"Comparing {head} with {space.base.commit[:8]}" if space.base else f"Measuring {head}"
         cases = f"{count} case{'' if count == 1 else 's'}"
         return f"{what} on {self.machine.name}: {cases}, budget {space.settings.budget:g} s."
+
+
+def _without_base(case: CaseComparison, failure: str) -> CaseComparison:
+    """Nothing could be compared, which must not pass for a run of new cases."""
+    if case.outcome == "failed":
+        return replace(case, side="both", reason=f"{case.reason}\n{failure}")
+    return case if case.outcome == "skipped" else replace(case, outcome="failed", side="base", reason=failure)
 
 
 @contextlib.contextmanager

@@ -26,6 +26,13 @@ class Side:
     import_roots: tuple[str, ...]
     # Folders of packages that go in front of the interpreter's own.
     overlays: tuple[str, ...] = ()
+    # The interpreter that they were resolved for.
+    overlay_python: str | None = None
+    # The packages that differ from the other side's: their versions, empty if absent, and their import names.
+    moved_packages: dict[str, str] = field(default_factory=dict)
+    moved_modules: set[str] = field(default_factory=set)
+    # Why its packages could not be installed, or its build failed.
+    failure: str | None = None
     libraries: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 

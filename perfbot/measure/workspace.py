@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,9 +10,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from perfbot.git import Repository
-from perfbot.measure import discovery, sides
+from perfbot.measure import discovery, environments, sides
 from perfbot.measure.crew import Crew
 from perfbot.measure.discovery import CaseSpec, Selection
+from perfbot.measure.package_cache import PackageCache
 from perfbot.measure.scratch import Scratch
 from perfbot.measure.sides import Side
 from perfbot.measure.trial import Trial
@@ -36,6 +38,8 @@ class Workspace:
     edited: list[str] = field(default_factory=list)
     # By benchmark, the thresholds of base's classes, where head's differ.
     base_thresholds: dict[str, float | None] = field(default_factory=dict)
+    # Spent on installing and building.
+    preparing_seconds: float = 0.0
 
     @property
     def sides(self) -> list[Side]:
@@ -52,6 +56,8 @@ class Workspace:
             trial.faults["head"] = Fault(self.head, "error", spec.broken)
         elif spec.unavailable and is_comparable:
             trial.faults["head"] = Fault(self.head, "unavailable", spec.unavailable)
+        elif self.base and self.base.failure and not is_reference:
+            trial.faults["base"] = Fault(self.base, "error", self.base.failure)
         trial.is_done = bool(trial.faults)
         return trial
 
@@ -66,17 +72,24 @@ def open_workspace(
     selection: Selection,
     head: str | None,
     base: str | None = None,
+    *,
+    quiet: bool = False,
 ) -> Iterator[Workspace]:
     """Takes commit ids. With no head, head is the working tree."""
-    with Scratch() as scratch:
+    with PackageCache(settings.environment_cache_gb * 1e9) as cache, Scratch() as scratch:
         space = Workspace(
             settings, selection, scratch, sides.check_out(repository, settings, "head", head, scratch.path)
         )
         if base:
             space.base = sides.check_out(repository, settings, "base", base, scratch.path)
             space.edited = sides.edited_benchmarks(space.base, space.head, settings)
+        start = time.monotonic()
+        environments.prepare(space.sides, settings, scratch, cache, quiet=quiet)
+        space.preparing_seconds = time.monotonic() - start
         specs = discovery.discover(space.head, settings, selection.overrides, scratch)
         specs, gone = _meet_base(space, space.base, specs) if space.base else (specs, [])
+        if space.head.failure:
+            specs = [replace(spec, broken=space.head.failure) for spec in specs]
         wanted = discovery.select([*specs, *gone], selection, settings)
         space.case_count = len(wanted)
         gone_ids = {spec.id for spec in gone}
@@ -84,6 +97,7 @@ def open_workspace(
             (space.removed if spec.id in gone_ids else space.specs).append(spec)
         chosen = {spec.id for spec in space.specs}
         checked = {spec.family for spec in space.specs if spec.check_output and not spec.unavailable}
+        checked = set() if any(side.failure for side in space.sides) else checked
         space.references = [
             spec
             for spec in specs

@@ -1,0 +1,124 @@
+"""`perfbot explain`: times and profiles each case on both sides, and stores no result."""
+
+import logging
+import os
+import statistics
+from pathlib import Path
+from typing import Any
+
+from perfbot.errors import PerfbotError
+from perfbot.explain import speedscope
+from perfbot.explain.collect import Collector, OutOfBudget
+from perfbot.explain.differences import added_seconds
+from perfbot.explain.profiles import Profile
+from perfbot.explain.ranking import rank
+from perfbot.explain.records import CaseExplanation, Explanation
+from perfbot.explain.sources import Sources
+from perfbot.measure.budget import Budget
+from perfbot.measure.job import Job
+from perfbot.measure.results import identity
+from perfbot.measure.trial import Trial
+from perfbot.measure.worker import Fault
+from perfbot.measure.workspace import Workspace
+from perfbot.store import Store
+
+log = logging.getLogger(__name__)
+
+# Each in fresh interpreters, as one pair of processes can differ by chance.
+ROUNDS = 3
+# For each profiler in a round: at least this, and for slow calls enough for a few turns.
+ROUND_SECONDS = 0.4
+TURNS = 4
+NOT_SLOWER = "Head is not measurably slower in a quick timing. `perfbot compare` can find smaller changes."
+NOT_REACHED = "The budget ran out. Raise --budget, or choose cases with -k."
+NO_CAUSE = "No function stands out from the noise. The time may be in another thread or process."
+
+
+def explain(job: Job, base: str, head: str | None, *, merge_base: bool, file: Path | None) -> Explanation:
+    """With no head, the working tree. With no file, the profile goes into the store's folder."""
+    base_commit, head_commit = job.commits(base, head, merge_base=merge_base)
+    cases, profiles = [], {}
+    with job.working(job.settings, None if head is None else head_commit, base_commit) as (space, budget):
+        old, new = space.sides
+        sources = Sources(old)
+        for warning in (*old.warnings, *new.warnings):
+            log.warning(warning)
+        for number, spec in enumerate(space.specs):
+            trial = space.trial(spec)
+            collector = Collector(trial, sources, budget)
+            if not trial.is_done and budget.left > 0:
+                log.info(f"Profiling {spec.id!r}, case {number + 1} of {len(space.specs)}.")
+                _collect(collector, space, budget, budget.left / (len(space.specs) - number))
+            cases.append(_case(trial, collector.base, collector.head, space))
+            if cases[-1].base:
+                profiles[spec.id] = (collector.base, collector.head)
+    name = f"{old.commit[:8]}-{new.commit[:8]}{'-dirty' if new.dirty else ''}.speedscope.json"
+    return Explanation(
+        base=old.commit,
+        head=new.commit,
+        dirty=new.dirty,
+        packages={name: (version, new.moved_packages[name]) for name, version in old.moved_packages.items()},
+        profile=_write(speedscope.render(profiles), file, Store(job.repository.root), name)
+        if profiles
+        else None,
+        cases=tuple(cases),
+    )
+
+
+def _collect(collector: Collector, space: Workspace, budget: Budget, allowance: float) -> None:
+    """A fault is left in the trial."""
+    trial, start, seconds, done = collector.trial, budget.spent, ROUND_SECONDS, 0
+    while done < ROUNDS and (not done or (budget.spent - start) * (done + 1) / done < allowance):
+        try:
+            with space.hire([trial], seed=done + 1) as crew:
+                collector.round(crew, seconds, times=True)
+        except OutOfBudget:
+            return
+        except Fault as fault:
+            if fault.kind != "crowded" or trial.alternates:
+                trial.faults[fault.side.name] = fault
+                return
+            # Both sides do not fit at once. What they had recorded would no longer pair up.
+            trial.alternates, done = True, 0
+            collector.forget()
+            continue
+        done += 1
+        seconds = max(seconds, 2 * TURNS * statistics.median(collector.head.timings[-1]))
+
+
+def _case(trial: Trial, base: Profile, head: Profile, space: Workspace) -> CaseExplanation:
+    common: dict[str, Any] = identity(trial.spec)
+    for side, fault in trial.faults.items():
+        if fault.kind == "unavailable":
+            return CaseExplanation(**common, outcome="skipped", reason=fault.message)
+        if side == "base" and not fault.side.failure:
+            return CaseExplanation(**common, outcome="new", reason=f"It cannot run on base. {fault.message}")
+        return CaseExplanation(**common, outcome="failed", reason=fault.message)
+    if not (base.frames and head.frames):
+        return CaseExplanation(**common, outcome="not_reached", reason=NOT_REACHED)
+    added = added_seconds(base.timings, head.timings, trial.spec.threshold or space.settings.threshold)
+    causes = tuple(rank(base, head, is_slower=bool(added)))
+    before, after = (
+        statistics.median(one for turns in side.timings for one in turns) for side in (base, head)
+    )
+    return CaseExplanation(
+        **common,
+        outcome="slower" if added else "not_slower",
+        reason=NOT_SLOWER if not added else None if causes else NO_CAUSE,
+        base=before,
+        head=before + added if added else after,
+        causes=causes,
+    )
+
+
+def _write(text: str, file: Path | None, store: Store, name: str) -> str | None:
+    try:
+        if file is None:
+            with store.writing():
+                file = store.folder / "profiles" / name
+                file.parent.mkdir(exist_ok=True)
+        file.write_text(text)
+    except (OSError, PerfbotError) as error:
+        log.warning(f"Cannot write the profile ({error}). Name another file with --profile.")
+        return None
+    return os.path.abspath(file)

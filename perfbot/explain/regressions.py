@@ -1,0 +1,65 @@
+"""Gives a comparison's regressions their causes, in a small part of the time that finding them took."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from perfbot.explain.collect import Collector, OutOfBudget
+from perfbot.explain.ranking import rank
+from perfbot.explain.sources import Sources
+from perfbot.measure.budget import Budget
+from perfbot.measure.trial import Trial
+from perfbot.measure.worker import Fault
+from perfbot.measure.workspace import Workspace
+from perfbot.records import CaseComparison
+
+log = logging.getLogger(__name__)
+
+MOST_CAUSES = 3
+# No further case is started after this part of the measuring's time, or after the least seconds.
+TIME_SHARE = 0.25
+LEAST_SECONDS = 2.0
+# For each profiler, in one case.
+PROFILING_SECONDS = (0.2, 2.0)
+# For starting and setting up, beyond what that took in a round.
+MARGIN = 1.2
+
+
+def with_causes(
+    cases: Mapping[str, CaseComparison], trials: Sequence[Trial], space: Workspace, budget: Budget
+) -> dict[str, CaseComparison]:
+    """The worst come first. Whatever goes wrong here costs a case only its causes."""
+    found, start = dict(cases), budget.spent
+    slower = [trial for trial in trials if _slowdown(cases[trial.spec.id])]
+    slower.sort(key=lambda trial: -_slowdown(cases[trial.spec.id]))
+    sources = Sources(space.sides[0])
+    seconds = min(max(PROFILING_SECONDS[0], 0.05 * start / max(1, len(slower))), PROFILING_SECONDS[1])
+    for trial in slower:
+        case = cases[trial.spec.id]
+        if budget.spent - start > max(LEAST_SECONDS, TIME_SHARE * start):
+            break
+        if MARGIN * trial.overhead + seconds > budget.left:
+            continue
+        try:
+            collector = Collector(trial, sources, budget)
+            with space.hire([trial], seed=1) as crew:
+                collector.round(crew, seconds, times=False)
+            found[case.id] = replace(case, causes=tuple(rank(collector.base, collector.head)[:MOST_CAUSES]))
+        except OutOfBudget:
+            break
+        except KeyboardInterrupt:
+            log.warning("Interrupted while looking for causes. Every verdict stands.")
+            break
+        except Exception as error:
+            problem = error.message if isinstance(error, Fault) else repr(error)
+            log.warning(f"Could not profile {case.id!r}, whose verdict stands: {problem!r}")
+    return found
+
+
+def _slowdown(case: CaseComparison) -> float:
+    """0 unless a time regressed: a profile says nothing about memory."""
+    times = (
+        metric for metric in case.metrics.values() if metric.unit == "s" and metric.verdict == "regressed"
+    )
+    return max((metric.change or 0 for metric in times), default=0) if case.outcome == "regressed" else 0

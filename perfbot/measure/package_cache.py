@@ -1,0 +1,116 @@
+"""Installed packages, kept between runs under a key. Any number of jobs may share the cache, and be killed.
+
+An entry gets its name only when it is whole. A job holds a shared lock on each folder that it uses, which the system
+frees however the job ends, and only a folder that nobody holds is ever removed.
+"""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from perfbot.errors import PerfbotError
+
+PARTIAL = "partial-"
+SIZE = "size"
+
+
+class PackageCache:
+    def __init__(self, limit_bytes: float) -> None:
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+        self.home = Path(os.environ.get("PERFBOT_CACHE_DIR") or caches / "perfbot").resolve() / "environments"
+        self.limit_bytes = limit_bytes
+        self._held = contextlib.ExitStack()
+        self._is_used = False
+
+    def __enter__(self) -> "PackageCache":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+        if self._is_used:
+            self._trim()
+
+    def get(self, key: str, fill: Callable[[Path], None]) -> Path:
+        """The entry's folder, safe from eviction until the cache is closed. `fill` writes it if it is missing."""
+        entry, partial = self.home / key, self._partial()
+        try:
+            with self._alone():
+                self._is_used = True
+                if self._take(entry):
+                    return entry
+                partial.mkdir()
+                self._held.enter_context(_locked(partial, fcntl.LOCK_SH))
+            fill(partial)
+            size = sum(file.lstat().st_size for file in partial.rglob("*"))
+            (partial / SIZE).write_text(str(size))
+            with self._alone():
+                # Another job may have installed the same meanwhile.
+                if not self._take(entry):
+                    shutil.rmtree(entry, ignore_errors=True)
+                    partial.rename(entry)
+        except OSError as error:
+            raise PerfbotError(
+                f"Cannot use the package cache {self.home}: {error.strerror}. "
+                "Set PERFBOT_CACHE_DIR to a folder that you can write to."
+            ) from None
+        self._trim()
+        return entry
+
+    def _take(self, entry: Path) -> bool:
+        if _size(entry) is None:
+            return False
+        self._held.enter_context(_locked(entry, fcntl.LOCK_SH))
+        os.utime(entry)
+        return True
+
+    def _trim(self) -> None:
+        """Removes what killed jobs left, then the entries used longest ago until the rest fit."""
+        # The removing itself comes after the cache's lock is freed.
+        with contextlib.suppress(OSError), contextlib.ExitStack() as doomed, self._alone():
+            folders = sorted(self.home.iterdir(), key=_last_used)
+            sizes = {folder: None if PARTIAL in folder.name else _size(folder) for folder in folders}
+            total = sum(filter(None, sizes.values()))
+            for folder, size in sizes.items():
+                if size is not None and total <= self.limit_bytes:
+                    continue
+                with contextlib.suppress(OSError):
+                    doomed.enter_context(_locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    # Renamed first, so that a half-removed entry is never taken for a whole one.
+                    doomed.callback(shutil.rmtree, folder.rename(self._partial()), ignore_errors=True)
+                    total -= size or 0
+
+    def _partial(self) -> Path:
+        return self.home / f"{PARTIAL}{secrets.token_hex(8)}"
+
+    def _alone(self) -> contextlib.AbstractContextManager[None]:
+        self.home.mkdir(parents=True, exist_ok=True)
+        return _locked(self.home, fcntl.LOCK_EX)
+
+
+def _last_used(folder: Path) -> int:
+    try:
+        return folder.stat().st_mtime_ns
+    except FileNotFoundError:
+        # Another job has just finished removing it.
+        return 0
+
+
+def _size(entry: Path) -> int | None:
+    try:
+        return int((entry / SIZE).read_text())
+    except (OSError, ValueError):
+        return None
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,148 @@
+"""Times the functions of the code that may differ between the sides, with the libraries' time folded into them.
+
+cProfile cannot do that: it keeps only pairs of caller and callee, so it loses track in a library that calls back,
+as torch does for every `forward`. A sampler sees a long operator only after its function has returned.
+"""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+from perfbot.worker import imports
+
+# (file, path, line, name, in the repository). `file` is the same on both sides, and `path` is where it lies.
+Place = tuple[str, str, int, str, bool]
+Hook = Callable[[FrameType, str, Any], Any]
+CALIBRATION_CALLS = 200
+
+
+class Watched:
+    """Tells the checkout's code, and that of the named libraries, from all the rest."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self.modules = set(modules)
+        # By id, as hashing a code object is slow. `codes` keeps the ids taken.
+        self.places: dict[int, Place | None] = {}
+        self.codes: list[CodeType] = []
+
+    def learn(self, code: CodeType) -> Place | None:
+        # Comprehensions and lambdas count as part of the function that runs them.
+        is_named = not code.co_name.startswith("<")
+        place = self.place(code.co_filename, code.co_firstlineno, code.co_name) if is_named else None
+        self.places[id(code)] = place
+        self.codes.append(code)
+        return place
+
+    def place(self, path: str, line: int, name: str) -> Place | None:
+        path = os.path.normpath(path)
+        library = path.rpartition("-packages/")[2]
+        if library != path:
+            is_watched = library.partition("/")[0].partition(".")[0] in self.modules
+            return (library, path, line, name, False) if is_watched else None
+        file = path.removeprefix(f"{imports.checkout}/")
+        return (file, path, line, name, True) if file != path else None
+
+
+class Node:
+    """A function, as reached along one chain of calls."""
+
+    __slots__ = ("calls", "children", "entries", "library_calls", "parent", "place", "seconds", "visits")
+
+    def __init__(self, place: Place | None, parent: "Node | None") -> None:
+        self.place, self.parent = place, parent
+        self.children: dict[int, Node] = {}
+        self.seconds = 0.0
+        # A generator is entered many times in one call. `visits` counts the entries of its children.
+        self.calls = self.entries = self.visits = self.library_calls = 0
+
+    def adopt(self, place: Place, nodes: list["Node"]) -> "Node":
+        """Recursion leads back to the ancestor, which keeps the tree small."""
+        node: Node | None = self
+        while node and node.place != place:
+            node = node.parent
+        if node is None:
+            nodes.append(node := Node(place, self))
+        return node
+
+
+def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
+    """The tree of calls, parents first. Each node's seconds leave out those of its children."""
+    node = Node(None, None)
+    nodes, stack = [node], []
+    places, clock = watched.places, time.perf_counter
+
+    def on_call(frame: FrameType, _: str, __: Any) -> Hook | None:
+        nonlocal node, last
+        key = id(frame.f_code)
+        if key in places and places[key] is None:
+            node.library_calls += 1
+            return None
+        node.seconds += clock() - last
+        if place := places.get(key) or watched.learn(frame.f_code):
+            node.visits += 1
+            stack.append(node)
+            if key not in node.children:
+                node.children[key] = node.adopt(place, nodes)
+            node = node.children[key]
+            node.entries += 1
+            node.calls += frame.f_trace is None
+            frame.f_trace_lines = False
+        last = clock()
+        return on_event if place else None
+
+    def on_event(_: FrameType, event: str, __: Any) -> Hook:
+        nonlocal node, last
+        if event == "return" and stack:
+            node.seconds += clock() - last
+            node = stack.pop()
+            last = clock()
+        return on_event
+
+    with tracing(on_call, on_event):
+        last = clock()
+        call()
+        node.seconds += clock() - last
+    return nodes
+
+
+@contextlib.contextmanager
+def tracing(*hooks: Hook) -> Iterator[None]:
+    """Installs the first hook. Dynamo is told to leave them all alone, or it would compile them."""
+    if dynamo := sys.modules.get("torch._dynamo.eval_frame"):
+        for function in (*hooks, Watched.learn, Watched.place, Node.adopt, Node.__init__):
+            dynamo.skip_code(function.__code__)
+    before, limit = sys.gettrace(), sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 20)
+    sys.settrace(hooks[0])
+    try:
+        yield
+    finally:
+        sys.settrace(before)
+        sys.setrecursionlimit(limit)
+
+
+def overheads() -> tuple[float, float, float]:
+    """The seconds that tracing adds to a function for each of its entries, its visits and its library calls."""
+
+    def nothing() -> None:
+        pass
+
+    def repeat() -> None:
+        for _ in range(CALIBRATION_CALLS):
+            nothing()
+
+    def least(place: Place | None) -> list[float]:
+        watched = Watched(())
+        watched.places[id(nothing.__code__)] = place
+        runs = [[node.seconds for node in trace(repeat, watched)] for _ in range(4)]
+        return [min(seconds) / CALIBRATION_CALLS for seconds in zip(*runs, strict=True)]
+
+    start = time.perf_counter()
+    repeat()
+    plain = (time.perf_counter() - start) / CALIBRATION_CALLS
+    (visit, entry), (library,) = least(("", "", 0, "", False)), least(None)
+    return entry, max(visit - plain, 0), max(library - plain, 0)
