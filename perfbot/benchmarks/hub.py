@@ -1,12 +1,17 @@
 """Finds a pretrained model: a folder, or an id on the Hugging Face hub."""
 
+import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from perfbot.benchmarks.workload import BenchmarkError
 from perfbot.worker import imports
+from perfbot.worker.seeds import seed_everything
 
+HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+NETWORK_LIBRARIES = ("httpx", "httpx2", "httpcore", "huggingface_hub")
 # Set once anything had to be downloaded, which is no part of loading.
 downloaded = False
 
@@ -20,18 +25,80 @@ def find_folder(name: str | Path) -> Path | None:
 
 def load(loader: Callable[..., Any], model_id: str | Path, revision: str | None, **options: Any) -> Any:
     """Calls a `from_pretrained`. The local cache comes first, so that every round gets the same weights."""
-    global downloaded
-    if folder := find_folder(model_id):
-        return loader(str(folder), **options)
+    if "dtype" in options:
+        options[_dtype_keyword()] = options.pop("dtype")
     try:
-        return loader(str(model_id), revision=revision, local_files_only=True, **options)
-    except (OSError, ValueError):
+        if folder := find_folder(model_id):
+            return _from_folder(loader, folder, model_id, options)
+        return _from_hub(loader, str(model_id), {"revision": revision, **options})
+    except ValueError as error:
+        if "trust_remote_code" not in str(error):
+            raise
+        raise BenchmarkError(
+            f"The model {str(model_id)!r} brings code of its own, which was not run. "
+            "If you trust it, set `trust_remote_code = True` and pin `revision`."
+        ) from None
+
+
+def with_random_weights(kind: Any, config: Any, dtype: Any, trust_remote_code: bool) -> Any:
+    """Drawn in float32 on the CPU and then rounded, so that every dtype, device and side has the same model."""
+    import torch
+
+    seed_everything()
+    model = kind.from_config(config, trust_remote_code=trust_remote_code, **{_dtype_keyword(): torch.float32})
+    cast_weights(model, dtype)
+    return model
+
+
+def cast_weights(model: Any, dtype: Any) -> None:
+    """Leaves buffers alone, as loading does: `to` would round the rotary frequencies too."""
+    for weight in model.parameters():
+        if weight.is_floating_point():
+            weight.data = weight.data.to(dtype)
+
+
+def _from_folder(loader: Callable[..., Any], folder: Path, name: str | Path, options: dict[str, Any]) -> Any:
+    try:
+        return loader(str(folder), **options)
+    except OSError as error:
+        raise BenchmarkError(
+            f"Cannot load a model from the folder {str(name)!r}: {_cause(error)} "
+            "Fill it with `save_pretrained`; for a config alone, set `random_weights = True`."
+        ) from None
+
+
+def _from_hub(loader: Callable[..., Any], model_id: str, options: dict[str, Any]) -> Any:
+    global downloaded
+    if not HUB_ID.fullmatch(model_id):
+        raise BenchmarkError(
+            f"The model {model_id!r} is neither a folder nor a hub id. "
+            "Check `model_id`; a relative path starts at the repository's root."
+        )
+    try:
+        return loader(model_id, local_files_only=True, **options)
+    # A tokenizer whose files are not cached yet fails in all these ways.
+    except (OSError, ValueError, TypeError, AttributeError):
         downloaded = True
     try:
-        return loader(str(model_id), revision=revision, **options)
-    except OSError as error:
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        return loader(model_id, **options)
+    except Exception as error:
+        if (
+            not isinstance(error, OSError)
+            and type(error).__module__.partition(".")[0] not in NETWORK_LIBRARIES
+        ):
+            raise
         raise BenchmarkError(
-            f"Cannot download the model {str(model_id)!r}, and it is not a folder: {cause[:200]} "
+            f"Cannot download the model {model_id!r}, and it is not a folder: {_cause(error)} "
             "Check `model_id`, `revision` and the network; a gated model needs HF_TOKEN."
         ) from None
+
+
+def _cause(error: Exception) -> str:
+    line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return f"{line[:200].rstrip('.')}."
+
+
+def _dtype_keyword() -> str:
+    """Before 4.56, transformers took `dtype` for an argument of the model itself."""
+    version = getattr(sys.modules.get("transformers"), "__version__", "5.0")
+    return "torch_dtype" if tuple(map(int, version.split(".")[:2])) < (4, 56) else "dtype"

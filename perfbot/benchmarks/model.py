@@ -1,5 +1,6 @@
 """The user's own torch module, and what every torch task has in common."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from perfbot.variants.base import TorchVariant
 
 DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64"}
+COARSE_FIRST = ("bfloat16", "float16")
+MATMUL_PRECISIONS = {"highest": None, "high": "float16", "medium": "bfloat16"}
 
 
 class ModelBenchmark(Benchmark):
@@ -69,6 +72,8 @@ class TorchWorkload(Workload):
             )
         self.benchmark = benchmark
         self.variants: Sequence[TorchVariant] = ()
+        # Settings of torch that last until the case is closed.
+        self.held = contextlib.ExitStack()
 
     def build(self) -> None:
         """Sets `module` and `call`, on the device."""
@@ -84,15 +89,16 @@ class TorchWorkload(Workload):
         benchmark = self.benchmark
         self.device = devices.for_torch(benchmark._device_name())
         if benchmark.threads is not None:
-            torch.set_num_threads(benchmark.threads)
+            torch.set_num_threads(whole_number("threads", benchmark.threads))
         if benchmark.matmul_precision is not None:
             torch.set_float32_matmul_precision(
-                choice("matmul_precision", benchmark.matmul_precision, ("highest", "high", "medium"))
+                choice("matmul_precision", benchmark.matmul_precision, list(MATMUL_PRECISIONS))
             )
-            if benchmark.matmul_precision != "highest":
-                self.precision = "float16" if benchmark.matmul_precision == "high" else "bfloat16"
         torch.set_grad_enabled(False)
+        for variant in self.variants:
+            variant.configure(self)
         self.build()
+        self.precision = self._coarsest_precision() or self.precision
         for variant in self.variants:
             variant.apply(self)
 
@@ -100,10 +106,30 @@ class TorchWorkload(Workload):
         return sum(variant.compilations() for variant in self.variants)
 
     def proof(self) -> dict[str, Any]:
-        found = {"device": self.device.name}
+        import torch
+
+        found: dict[str, Any] = {"device": self.device.name}
+        if self.benchmark.threads is not None:
+            found["threads"] = torch.get_num_threads()
+        if self.benchmark.matmul_precision is not None:
+            found["matmul_precision"] = torch.get_float32_matmul_precision()
         for variant in self.variants:
             found.update(variant.proof(self))
         return found
+
+    def close(self) -> None:
+        self.held.close()
+
+    def _coarsest_precision(self) -> str | None:
+        used = {dtype_name(weight.dtype) for weight in self.module.parameters()}
+        used |= {dtype_name(torch_dtype(self.benchmark.dtype)), str(self.precision)}
+        used.add(str(MATMUL_PRECISIONS[self.benchmark.matmul_precision or "highest"]))
+        # cuDNN convolves float32 in TF32 unless told otherwise, which has as few digits as float16.
+        if self.device.name.startswith("cuda") and any(
+            weight.dim() > 2 for weight in self.module.parameters()
+        ):
+            used.add("float16")
+        return next((name for name in COARSE_FIRST if name in used), None)
 
 
 class ModuleWorkload(TorchWorkload):
@@ -151,6 +177,16 @@ def torch_dtype(name: Any) -> Any:
         return name
     name = choice("dtype", str(name).removeprefix("torch."), (*DTYPE_NAMES, *DTYPE_NAMES.values()))
     return getattr(torch, DTYPE_NAMES.get(name, name))
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def whole_number(option: str, value: Any) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
+        raise BenchmarkError(f"`{option}` cannot be {value!r}. Give a whole number from 1.")
+    return value
 
 
 def choice(option: str, value: str, allowed: Sequence[str]) -> str:

@@ -1,13 +1,22 @@
 """Greedy generation from a causal language model, with the cache on."""
 
 import contextlib
+import importlib.util
 import itertools
+import math
 import random
 from pathlib import Path
 from typing import Any
 
 from perfbot.benchmarks import hub
-from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload, choice, torch_dtype
+from perfbot.benchmarks.model import (
+    ModelBenchmark,
+    TorchWorkload,
+    choice,
+    dtype_name,
+    torch_dtype,
+    whole_number,
+)
 from perfbot.benchmarks.workload import BenchmarkError, Unavailable, Workload
 from perfbot.worker.outputs import Generation
 
@@ -17,6 +26,7 @@ SDPA_BACKENDS = {
     "efficient": "EFFICIENT_ATTENTION",
     "cudnn": "CUDNN_ATTENTION",
 }
+ATTENTIONS = ("eager", "sdpa", *(f"sdpa_{name}" for name in SDPA_BACKENDS), "flash_attention_2")
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
 # The length of the made-up prompt for a model that has no tokenizer.
 FALLBACK_PROMPT_TOKENS = 16
@@ -32,14 +42,21 @@ class TextGeneration(ModelBenchmark):
     prompt_tokens: int | None = None
     batch_size: int = 1
     new_tokens: int = 100
-    # eager, sdpa, or sdpa held to one backend: sdpa_math, sdpa_flash, sdpa_efficient or sdpa_cudnn.
+    # eager, sdpa, flash_attention_2, or sdpa held to a backend: sdpa_math, sdpa_flash, sdpa_efficient, sdpa_cudnn.
     attention: str | None = None
+    # Builds the model from its config alone, so that no weights are downloaded.
+    random_weights: bool = False
     trust_remote_code: bool = False
 
     def model(self) -> Any:
         """Loads `model_id`. Override it to build the model with your own code."""
-        from transformers import AutoModelForCausalLM
+        from transformers import AutoConfig, AutoModelForCausalLM
 
+        if self.random_weights:
+            config = self._pretrained(AutoConfig)
+            return hub.with_random_weights(
+                AutoModelForCausalLM, config, self._dtype(), self.trust_remote_code
+            )
         return self._pretrained(AutoModelForCausalLM, dtype=self._dtype())
 
     def tokenizer(self) -> Any:
@@ -66,11 +83,11 @@ class TextGeneration(ModelBenchmark):
         return torch_dtype(self.dtype or ("fp32" if self._device_name() == "cpu" else "fp16"))
 
     def _prompt_ids(self, vocabulary: int) -> list[int]:
-        tokenizer = None if self.prompt_tokens else self.tokenizer()
-        if tokenizer is None:
-            length = self.prompt_tokens or FALLBACK_PROMPT_TOKENS
-            return random.Random(0).choices(range(vocabulary), k=length)
-        if ids := tokenizer(self.prompt)["input_ids"]:
+        if self.prompt_tokens is not None:
+            return _random_ids(vocabulary, whole_number("prompt_tokens", self.prompt_tokens))
+        if (tokenizer := self.tokenizer()) is None:
+            return _random_ids(vocabulary, FALLBACK_PROMPT_TOKENS)
+        if ids := tokenizer(str(self.prompt))["input_ids"]:
             return ids
         raise BenchmarkError("`prompt` gives no tokens. Write a longer one, or set `prompt_tokens`.")
 
@@ -102,15 +119,22 @@ class GenerationWorkload(TorchWorkload):
         logging.disable_progress_bar()
         benchmark, device = self.benchmark, self.device.name
         for option in ("new_tokens", "batch_size"):
-            if not isinstance(value := getattr(benchmark, option), int) or value < 1:
-                raise BenchmarkError(f"`{option}` cannot be {value!r}. Give a whole number from 1.")
-        self.module = benchmark.model().to(device).eval()
+            whole_number(option, getattr(benchmark, option))
+        if not hasattr(module := benchmark.model(), "generate"):
+            raise BenchmarkError(
+                f"`model` returned {type(module).__name__}. Return a model that has `generate`."
+            )
+        self.module = module.to(device).eval()
         if benchmark.dtype is not None and self.module.dtype != benchmark._dtype():
-            self.module.to(benchmark._dtype())
-        self.precision = self.precision or str(self.module.dtype).removeprefix("torch.")
-        self._held = contextlib.ExitStack()
+            hub.cast_weights(self.module, benchmark._dtype())
+        self.precision = dtype_name(self.module.dtype)
         self._choose_attention(benchmark.attention)
         ids = benchmark._prompt_ids(self.module.get_input_embeddings().num_embeddings)
+        # Learned positions run out, which on a GPU would only show as a device-side assertion.
+        if len(ids) + benchmark.new_tokens > (most := getattr(self.module.config, "n_positions", math.inf)):
+            raise BenchmarkError(
+                f"The model takes {most} tokens at most, and the prompt has {len(ids)}. Lower `new_tokens`."
+            )
         self.prompt = torch.tensor([ids] * benchmark.batch_size, device=device)
         self.options = {
             "attention_mask": torch.ones_like(self.prompt),
@@ -148,7 +172,7 @@ class GenerationWorkload(TorchWorkload):
         try:
             tokens = self._generate(keep_leaders)
         except RuntimeError as error:
-            if "No available kernel" in str(error) or "No viable backend" in str(error):
+            if self.benchmark.attention and lacks_attention_kernel(error):
                 raise Unavailable(
                     f"{self.benchmark.attention} attention has no kernel for this model on {self.device.name}."
                 ) from None
@@ -165,26 +189,32 @@ class GenerationWorkload(TorchWorkload):
 
     def proof(self) -> dict[str, Any]:
         attention = self.benchmark.attention or self.module.config._attn_implementation
-        dtype = str(self.module.dtype).removeprefix("torch.")
-        return {**super().proof(), "dtype": dtype, "attention": attention}
-
-    def close(self) -> None:
-        self._held.close()
+        return {"dtype": dtype_name(self.module.dtype), "attention": attention, **super().proof()}
 
     def _choose_attention(self, attention: str | None) -> None:
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
         if attention is None:
             return
-        choice("attention", attention, ("eager", "sdpa", *(f"sdpa_{name}" for name in SDPA_BACKENDS)))
-        implementation, _, backend = attention.partition("_")
+        implementation, backend = choice("attention", attention, ATTENTIONS), None
+        if attention.startswith("sdpa_"):
+            implementation, backend = attention.split("_")
+        if attention == "flash_attention_2":
+            self._require_flash_attn()
         with contextlib.suppress(ValueError):
             self.module.set_attn_implementation(implementation)
         if self.module.config._attn_implementation != implementation:
             raise Unavailable(f"{type(self.module).__name__} cannot switch to {implementation} attention.")
         if backend:
             # With the others switched off, torch raises rather than falls back.
-            self._held.enter_context(sdpa_kernel(getattr(SDPBackend, SDPA_BACKENDS[backend])))
+            self.held.enter_context(sdpa_kernel(getattr(SDPBackend, SDPA_BACKENDS[backend])))
+
+    def _require_flash_attn(self) -> None:
+        """transformers would put another kernel in its place."""
+        if not self.device.name.startswith("cuda"):
+            raise Unavailable(f"flash_attention_2 needs a CUDA device, and this is {self.device.name}.")
+        if importlib.util.find_spec("flash_attn") is None:
+            raise Unavailable("Needs flash_attn. Install it with `pip install flash-attn`.")
 
     def _generate(self, observer: Any) -> Any:
         from transformers import LogitsProcessorList
@@ -211,6 +241,14 @@ class GenerationWorkload(TorchWorkload):
         device.synchronize()
         record_tokens(self, [device.seconds(*pair) for pair in itertools.pairwise(marks)])
         return tokens
+
+
+def lacks_attention_kernel(error: Exception) -> bool:
+    return "No available kernel" in str(error) or "No viable backend" in str(error)
+
+
+def _random_ids(vocabulary: int, length: int) -> list[int]:
+    return random.Random(0).choices(range(vocabulary), k=length)
 
 
 def record_tokens(workload: Workload, seconds: list[float]) -> None:

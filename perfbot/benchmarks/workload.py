@@ -1,6 +1,8 @@
 """What the worker drives: one case, ready to be called. Users never see it."""
 
-from collections.abc import Callable
+import contextlib
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from perfbot.trackers.devices import Device
@@ -25,6 +27,8 @@ class Workload:
     precision: str | None = None
     # int8 or int4, for quantized weights: the output then only has to come near eager's.
     quantization: str | None = None
+    # The part of `load` that was perfbot's own work.
+    untimed_seconds = 0.0
 
     def __init__(self, call: Callable[[], Any] = lambda: None) -> None:
         # The timed call. An attribute, so that a call of a microsecond pays for no wrapper.
@@ -36,6 +40,13 @@ class Workload:
 
     def load(self) -> None:
         """Builds the model and its inputs."""
+
+    @contextlib.contextmanager
+    def untimed(self) -> Iterator[None]:
+        """Keeps a part of `load` out of `load_time`."""
+        start = time.perf_counter()
+        yield
+        self.untimed_seconds += time.perf_counter() - start
 
     def checked_call(self) -> Any:
         """An untimed call that gives the output to check."""

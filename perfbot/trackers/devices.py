@@ -33,6 +33,10 @@ class Device:
         """Bytes, where the device has memory of its own."""
         return None
 
+    def uuid(self) -> str | None:
+        """NVML's name for it. NVML numbers GPUs otherwise than CUDA does."""
+        return None
+
 
 class Cuda(Device):
     is_asynchronous = True
@@ -59,6 +63,9 @@ class Cuda(Device):
     def peak_memory(self) -> int:
         return self.cuda.max_memory_allocated(self.index)
 
+    def uuid(self) -> str:
+        return f"GPU-{self.cuda.get_device_properties(self.index).uuid}"
+
 
 class Mps(Device):
     name = "mps"
@@ -69,6 +76,9 @@ class Mps(Device):
 
     def synchronize(self) -> None:
         self.mps.synchronize()
+
+    def reset_peak_memory(self) -> None:
+        self.mps.empty_cache()
 
     def peak_memory(self) -> int:
         # MPS keeps no peak, but its allocator holds on to what it has taken from the driver.

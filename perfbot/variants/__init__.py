@@ -28,4 +28,7 @@ def find(name: str) -> Variant:
         raise BenchmarkError(
             f"The variants in {name!r} cannot be combined in that order. Put the backend first."
         )
+    decided = [part.decides for part in dict.fromkeys(parts) if part.decides]
+    for what in filter(lambda what: decided.count(what) > 1, decided):
+        raise BenchmarkError(f"Two variants in {name!r} both decide {what}. List them separately.")
     return Combined(parts)

@@ -41,6 +41,9 @@ class TorchVariant(Variant):
 
     # In a combination, lower numbers are applied first.
     order = 0
+    # Two variants that decide the same thing cannot be combined.
+    decides: str | None = None
+    compiles = False
 
     def frameworks(self, benchmark: ModelBenchmark) -> list[str]:
         return benchmark._frameworks()
@@ -50,6 +53,9 @@ class TorchVariant(Variant):
 
     def workload(self, benchmark: ModelBenchmark) -> Workload:
         return _with_variants(benchmark, [self])
+
+    def configure(self, workload: TorchWorkload) -> None:
+        """Runs before the model is built."""
 
     def apply(self, workload: TorchWorkload) -> None:
         """Raises Unavailable if it would have no effect."""

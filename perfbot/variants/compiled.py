@@ -6,6 +6,7 @@ from typing import Any
 from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload, choice
 from perfbot.benchmarks.workload import Unavailable
 from perfbot.variants.base import TorchVariant
+from perfbot.variants.torch_support import toolchain
 
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
@@ -25,7 +26,9 @@ class Fallbacks(logging.Handler):
 
 
 class Compiled(TorchVariant):
-    order = 2
+    order = 3
+    decides = "how the model is compiled"
+    compiles = True
 
     def __init__(self) -> None:
         self.fallbacks = Fallbacks(logging.WARNING)
@@ -36,9 +39,17 @@ class Compiled(TorchVariant):
     def apply(self, workload: TorchWorkload) -> None:
         from torch._dynamo.utils import counters
 
+        mode = self.mode(workload)
+        if workload.device.name == "cpu":
+            with workload.untimed():
+                toolchain.warm_up()
         counters.clear()
+        self.fallbacks.cause = None
         logging.getLogger("torch._dynamo.convert_frame").addHandler(self.fallbacks)
-        workload.compile(choice("compile_mode", workload.benchmark.compile_mode, MODES))
+        workload.compile(mode)
+
+    def mode(self, workload: TorchWorkload) -> str:
+        return choice("compile_mode", workload.benchmark.compile_mode, MODES)
 
     def compilations(self) -> int:
         from torch._dynamo.utils import counters
@@ -53,16 +64,16 @@ class Compiled(TorchVariant):
             raise Unavailable(
                 f"The model fell back to eager: {self.fallbacks.cause}. Run it with TORCH_LOGS=recompiles to see why."
             )
-        if not self.compilations():
+        if not (graphs := counters["stats"]["unique_graphs"]):
             raise Unavailable(
                 "torch.compile captured no graph, so this would only time eager again. Sparse inputs, "
                 "`torch.compiler.disable` and generating a single token all do that."
             )
         return {
-            "graphs": self.compilations(),
+            "graphs": graphs,
             "graph_breaks": sum(counters["graph_break"].values()),
             "recompiles": sum(count - 1 for count in FRAME_COMPILE_COUNTER.values()),
-            "mode": workload.benchmark.compile_mode,
+            "mode": self.mode(workload),
         }
 
 

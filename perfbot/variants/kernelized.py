@@ -8,7 +8,6 @@ from typing import Any
 from perfbot.benchmarks import hub
 from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload
 from perfbot.benchmarks.workload import BenchmarkError, Unavailable
-from perfbot.variants import compiled
 from perfbot.variants.base import TorchVariant
 
 CPU_KERNELS = {"RMSNorm": Path(__file__).parent / "cpu_kernels"}
@@ -23,6 +22,10 @@ class Kernelized(TorchVariant):
     def apply(self, workload: TorchWorkload) -> None:
         # The first source that replaces anything is used: the user's kernels, else the usual ones.
         chosen, device = workload.benchmark.kernels, workload.device.name
+        if not isinstance(chosen, Mapping):
+            raise BenchmarkError(
+                '`kernels` must be a dict by layer name, such as {"RMSNorm": "kernels/norm"}.'
+            )
         _kernelize(workload, _mapping(chosen, device))
         if not chosen and not _count(workload):
             if device == "cpu":
@@ -36,11 +39,15 @@ class Kernelized(TorchVariant):
     def proof(self, workload: TorchWorkload) -> dict[str, Any]:
         if count := _count(workload):
             return {"kernelized_layers": count}
-        need = " that declares `can_torch_compile`" if compiled.variant in workload.variants else ""
+        need = " that declares `can_torch_compile`" if _will_compile(workload) else ""
         raise Unavailable(
             f"No layer of the model has a kernel for {workload.device.name}{need}, so none was replaced. "
             "Mark layers with `kernels.use_kernel_forward_from_hub`, and name their kernels in `kernels`."
         )
+
+
+def _will_compile(workload: TorchWorkload) -> bool:
+    return any(variant.compiles for variant in workload.variants)
 
 
 def _mapping(sources: Mapping[str, Any], device: str) -> dict[str, Any]:
@@ -54,7 +61,7 @@ def _kernelize(workload: TorchWorkload, mapping: dict[str, Any]) -> None:
 
     device = workload.device.name.partition(":")[0]
     mode = kernels.Mode.INFERENCE
-    if compiled.variant in workload.variants:
+    if _will_compile(workload):
         mode |= kernels.Mode.TORCH_COMPILE
     try:
         with kernels.use_kernel_mapping(mapping):

@@ -3,13 +3,14 @@
 import gc
 import itertools
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from perfbot.benchmarks.workload import BenchmarkError
-from perfbot.trackers import contention, devices, memory
+from perfbot.trackers import contention, devices, energy, memory, meters
 from perfbot.worker import eagerness, imports, outputs, processes
 from perfbot.worker.cases import Case
 from perfbot.worker.seeds import seed_everything
@@ -26,6 +27,8 @@ class Session:
         self.calls = 0
         self.result: Any = None
         self.peaks: dict[str, float] = {}
+        self.memory = memory.Tracker()
+        self.energy = energy.Tracker(None, 0.0)
 
     def setup(self) -> dict[str, Any]:
         self.case.check()
@@ -36,7 +39,7 @@ class Session:
         self.workload = self.case.workload(self.benchmark)
         self.workload.load()
         self.workload.device.synchronize()
-        seconds = time.perf_counter() - start
+        seconds = time.perf_counter() - start - self.workload.untimed_seconds
         return {"values": {"load_time": seconds} if self.workload.times_loading else {}}
 
     def prepare(self, output: str | None) -> dict[str, Any]:
@@ -69,6 +72,7 @@ class Session:
         workload.proof()
         self.result = None
         workload.phases.clear()
+        self.energy = energy.Tracker(meters.find(workload.device), seconds)
         gc.collect()
         self._reset_peaks()
         return {"seconds": seconds, "values": values, "calls": self.calls, "work": workload.work}
@@ -83,6 +87,7 @@ class Session:
         can_discount = not device.is_asynchronous and not processes.has_children()
         latency, lost = [], []
         crowding = helpers_cpu = 0.0
+        self.energy.start_turn(samples * batch)
         for _ in range(samples):
             result = self.result = None
             calls = itertools.repeat(None, batch - 1)
@@ -99,6 +104,7 @@ class Session:
             lost.append(contention.lost_to_others(seconds, used) / batch if can_discount else 0.0)
             crowding += contention.crowding(seconds, used, self.cores)
             helpers_cpu += used.all_cpu - used.cpu + used.children_cpu
+        self.energy.end_turn(samples * batch, batch * sum(latency))
         self.calls += samples * batch
         phases = dict(self.workload.phases)
         self.workload.phases.clear()
@@ -120,10 +126,11 @@ class Session:
         imports.verify()
         if output:
             self._write_output(workload.output(self.result), output)
+        values = {**self.peaks, **self._energy()}
         workload.close()
         self.benchmark.teardown()
         warnings = list(dict.fromkeys(workload.warnings))
-        return {"values": self.peaks, "proof": proof, "calls": self.calls, "warnings": warnings}
+        return {"values": values, "proof": proof, "calls": self.calls, "warnings": warnings}
 
     def profile(self, **options: Any) -> dict[str, Any]:
         from perfbot.worker import profiling
@@ -156,12 +163,24 @@ class Session:
         if not is_whole:
             self.workload.warnings.append("The output is very large, so only part of it was checked.")
 
+    def _energy(self) -> dict[str, float]:
+        joules = self.energy.from_turns()
+        # Ranks must all make the same calls, and a fixed count is a promise to the benchmark.
+        distributed = sys.modules.get("torch.distributed")
+        is_rank = distributed and distributed.is_available() and distributed.is_initialized()
+        if joules is None and self.benchmark.iterations is None and not is_rank:
+            self.result = None
+            joules = self.energy.from_window(self.call, self.workload.device.synchronize)
+        return {"energy": joules} if joules else {}
+
     def _reset_peaks(self) -> None:
-        memory.reset_peak()
+        if self.case.variant:
+            memory.release_free_pages()
+        self.memory.reset_peak()
         self.workload.device.reset_peak_memory()
 
     def _note_peaks(self) -> None:
-        found = {"peak_memory": memory.peak(), "peak_device_memory": self.workload.device.peak_memory()}
+        found = {"peak_memory": self.memory.peak(), "peak_device_memory": self.workload.device.peak_memory()}
         for name, value in found.items():
             if value:
                 self.peaks[name] = max(value, self.peaks.get(name, 0))

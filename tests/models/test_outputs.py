@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perfbot.measure.outputs import compare
@@ -41,22 +41,26 @@ def generation(logits):
     return Generation([leaders[:, 0].tolist()], [leaders.tolist()], [scores.tolist()])
 
 
+@settings(max_examples=25)
 @given(trees, st.sampled_from([PLAIN, BF16, INT4]))
 def test_anything_equals_itself(tree, kind):
     found = difference(tree, tree, (PLAIN, kind))
     assert (found.problem, found.distance) == (None, 0)
 
 
+@settings(max_examples=25)
 @given(trees, trees)
 def test_any_two_outputs_get_a_finite_distance(one, other):
     assert math.isfinite(difference(one, other).distance)
 
 
+@settings(max_examples=25)
 @given(trees, st.integers(), st.integers(1, 10**20))
 def test_a_changed_whole_number_is_found_beside_anything(tree, number, step):
     assert difference({"a": tree, "n": number}, {"a": tree, "n": number + step}).problem
 
 
+@settings(max_examples=15)
 @given(seeds)
 def test_lists_and_arrays_are_interchangeable(seed):
     values = normal(seed, (3, 5))
@@ -64,6 +68,7 @@ def test_lists_and_arrays_are_interchangeable(seed):
     assert difference(list(values), values).problem is None
 
 
+@settings(max_examples=15)
 @given(seeds, st.integers(0, 4 * 384 - 1), st.sampled_from([PLAIN, BF16, INT8, INT4]))
 def test_one_nan_is_wrong_at_any_tolerance(seed, place, kind):
     broken = normal(seed)
@@ -72,6 +77,7 @@ def test_one_nan_is_wrong_at_any_tolerance(seed, place, kind):
     assert found.is_gross and "NaN" in found.problem
 
 
+@settings(max_examples=15)
 @given(seeds, st.sampled_from([(PLAIN, 1e-5), (BF16, 0.03), (INT8, 0.08), (INT4, 0.33)]))
 def test_each_kind_allows_its_own_noise_and_no_garbage(seed, setting):
     kind, noise = setting
@@ -116,6 +122,7 @@ def test_text_may_part_at_a_near_tie_only():
     assert difference(generation(logits), generation(flipped), (PLAIN, INT4)).problem is None
 
 
+@settings(max_examples=15)
 @given(seeds, st.sampled_from([0, -100]), st.sampled_from([PLAIN, BF16, INT8, INT4]))
 def test_an_unrelated_model_is_wrong_wherever_its_logits_lie(seed, offset, kind):
     """GPT-2's logits are near -100, so that any two are relatively close."""

@@ -1,0 +1,55 @@
+"""Drives one case in the test's own process, as a worker would."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from perfbot.measure import outputs
+from perfbot.worker.cases import Case
+from perfbot.worker.session import Session
+
+
+@dataclass
+class Measured:
+    proof: dict
+    values: dict
+    samples: dict
+    output: Path
+    work: tuple
+
+    def against(self, reference):
+        return outputs.compare(reference.output, self.output, None)
+
+
+@contextlib.contextmanager
+def fresh_torch():
+    """Undoes what a worker may leave behind, since it has a process to itself."""
+    threads, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
+    torch.set_num_threads(1)
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_float32_matmul_precision(precision)
+
+
+def measure(folder, kind, variant, **options):
+    output = folder / f"output-{len(os.listdir(folder))}"
+    session = Session(Case(kind.__name__, kind, kind, variant, {"device": "cpu", **options}))
+    with fresh_torch():
+        try:
+            values = session.setup()["values"]
+            prepared = session.prepare(str(output))
+            samples = session.turn(2, 1)["samples"]
+            ending = session.finish(None)
+        finally:
+            if hasattr(session, "workload"):
+                session.workload.close()
+    values = {**values, **prepared["values"], **ending["values"]}
+    return Measured(ending["proof"], values, samples, output, prepared["work"])

@@ -1,0 +1,248 @@
+"""Memory, energy and devices. The meters and the GPUs are fakes."""
+
+import subprocess
+import sys
+import types
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import perfbot
+from perfbot.trackers import devices, energy, memory, meters
+from perfbot.worker.cases import Case
+from perfbot.worker.session import Session
+
+MB = 2**20
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def in_new_process(code):
+    """Gives how far the peak rose, since the test's own process has a past."""
+    start = "import subprocess, sys\nfrom perfbot.trackers import memory\ntracker = memory.Tracker()\n"
+    before = "tracker.reset_peak()\nbefore = tracker.peak()\n"
+    script = f"{start}{before}{code}\nprint(tracker.peak() - before)"
+    return int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) / MB
+
+
+def test_a_short_lived_peak_is_seen():
+    assert 90 < in_new_process("b'x' * 100 * 2**20") < 110
+
+
+def test_the_peak_of_a_child_that_has_ended_is_seen():
+    assert in_new_process("subprocess.run([sys.executable, '-c', 'bytes([1]) * 100 * 2**20'])") > 60
+
+
+@linux
+def test_living_children_are_added():
+    child = "[sys.executable, '-c', 'bytes([1]) * 100 * 2**20; print(flush=True); input()']"
+    code = f"pool = [subprocess.Popen({child}, stdin=-1, stdout=-1) for _ in 'ab']\n"
+    assert in_new_process(code + "for child in pool: child.stdout.readline()") > 200
+
+
+@linux
+def test_a_reset_forgets_earlier_peaks():
+    child = "subprocess.run([sys.executable, '-c', 'bytes([1]) * 100 * 2**20'])"
+    assert in_new_process(f"b'x' * 100 * 2**20\n{child}\ntracker.reset_peak()") < 10
+
+
+def test_freed_pages_can_be_released_anywhere():
+    memory.release_free_pages()
+    assert memory.Tracker().peak() > MB
+
+
+class Machine(meters.Meter):
+    """A clock, and a counter that shows the energy used up to its latest tick."""
+
+    tick = 0.1
+
+    def __init__(self):
+        self.now = self.used = self.shown = 0.0
+        self.calls = self.readings = 0
+
+    def spend(self, seconds, watts):
+        if (edge := (self.now + seconds) // self.tick * self.tick) > self.now:
+            self.shown = self.used + (edge - self.now) * watts
+        self.now += seconds
+        self.used += seconds * watts
+        self.calls += 1
+
+    def joules(self):
+        self.readings += 1
+        return self.shown
+
+    def tracker(self, call_seconds):
+        return energy.Tracker(self, call_seconds, clock=lambda: self.now)
+
+
+@settings(max_examples=30)
+@given(st.floats(0.001, 0.02), st.floats(0.0, 0.3))
+def test_calls_shorter_than_a_tick_get_their_own_energy_and_not_their_rivals(seconds, rival_seconds):
+    machine = Machine()
+    tracker = machine.tracker(seconds)
+    tracker.start_turn(3)
+    tracker.end_turn(3, 3 * seconds)
+    assert (tracker.from_turns(), machine.readings) == (None, 0)
+    machine.spend(rival_seconds, 5000)
+    joules = tracker.from_window(lambda: machine.spend(seconds, 50), lambda: None)
+    assert joules == pytest.approx(50 * seconds, rel=0.05)
+
+
+def test_long_turns_are_metered_for_each_side():
+    machine = Machine()
+    sides = {100: machine.tracker(1.53), 200: machine.tracker(1.53)}
+    for watts in (100, 200, 200, 100):
+        sides[watts].start_turn(2)
+        machine.spend(3.06, watts)
+        sides[watts].end_turn(2, 3.06)
+    assert [side.from_turns() for side in sides.values()] == pytest.approx([153, 306], rel=0.03)
+
+
+def test_a_counter_that_stands_still_gives_no_energy():
+    machine = Machine()
+    assert machine.tracker(0.01).from_window(lambda: machine.spend(0.01, 0), lambda: None) is None
+    assert machine.now < 1.1
+
+
+@pytest.fixture
+def rapl(tmp_path, monkeypatch):
+    zones = {"0": "package-0", "0:0": "core", "0:1": "dram", "1": "psys"}
+
+    def write(microjoules):
+        for number, name in zones.items():
+            zone = tmp_path / f"intel-rapl:{number}"
+            zone.mkdir(exist_ok=True)
+            for file, value in {"name": name, "max_energy_range_uj": 10**7, "energy_uj": microjoules}.items():
+                (zone / file).write_text(f"{value}\n")
+
+    write(0)
+    monkeypatch.setattr(meters, "POWERCAP", tmp_path)
+    return write
+
+
+def test_rapl_adds_packages_and_memory_across_a_wrap(rapl):
+    rapl(9_000_000)
+    meter = meters.find(devices.Device())
+    rapl(500_000)
+    assert meter.joules() == 2 * 1.5
+
+
+def test_there_is_no_meter_without_permission(rapl, monkeypatch):
+    def refuse(_):
+        raise PermissionError
+
+    monkeypatch.setattr(meters.Rapl, "_read", refuse)
+    assert meters.find(devices.Device()) is None
+
+
+def test_a_cpus_meter_says_nothing_about_a_gpu(rapl):
+    assert meters.find(devices.Mps(None)) is None
+
+
+def values_of(run, **options):
+    kind = type("Plain", (perfbot.Benchmark,), {"run": lambda _: run(), **options})
+    session = Session(Case("Plain", kind, kind, None, {}))
+    session.setup()
+    session.prepare(None)
+    session.turn(1, 1)
+    return session.finish(None)["values"]
+
+
+def test_a_session_reports_joules_for_each_call(rapl):
+    calls = []
+
+    def run():
+        calls.append(None)
+        rapl(len(calls) * 250_000 % 10**7)
+
+    assert values_of(run)["energy"] == pytest.approx(2 * 0.25)
+
+
+def test_energy_is_absent_without_a_meter(tmp_path, monkeypatch):
+    monkeypatch.setattr(meters, "POWERCAP", tmp_path)
+    assert list(values_of(lambda: None)) == ["peak_memory"]
+
+
+def test_a_fixed_number_of_iterations_is_not_exceeded_for_energy(rapl, monkeypatch):
+    monkeypatch.setattr(meters.Rapl, "tick", 60)
+    calls = []
+    assert "energy" not in values_of(lambda: calls.append(None), iterations=1)
+    assert len(calls) == 2
+
+
+class FakeCuda:
+    """Work is queued, and its events have a time only once something has waited for it."""
+
+    def __init__(self):
+        self.queued_ms, self.waits, self.peaks = 0.0, [], {0: 1, 1: 500}
+
+    def Event(self, enable_timing):
+        event = types.SimpleNamespace(synchronize=lambda: vars(event).update(done=event.due))
+        event.record = lambda stream: vars(event).update(due=self.queued_ms, stream=stream)
+        event.elapsed_time = lambda end: end.done - event.due
+        return event
+
+    def current_stream(self, index):
+        return index
+
+    def synchronize(self, index):
+        self.waits.append(index)
+
+    def reset_peak_memory_stats(self, index):
+        self.peaks[index] = 0
+
+    def max_memory_allocated(self, index):
+        return self.peaks[index]
+
+    def get_device_properties(self, index):
+        return types.SimpleNamespace(uuid=f"card-{index}")
+
+
+def test_cuda_is_timed_by_events_that_do_not_stall_it():
+    cuda = FakeCuda()
+    device = devices.Cuda(cuda, 1)
+    start = device.mark()
+    cuda.queued_ms += 250
+    end = device.mark()
+    assert (cuda.waits, end.stream, device.seconds(start, end)) == ([], 1, 0.25)
+
+
+def test_cudas_peak_is_that_of_its_own_card():
+    cuda = FakeCuda()
+    device = devices.Cuda(cuda, 1)
+    assert device.peak_memory() == 500
+    device.reset_peak_memory()
+    assert cuda.peaks == {0: 1, 1: 0}
+
+
+def test_mps_waits_at_each_mark_and_forgets_its_cache_at_a_reset():
+    log = []
+    mps = types.SimpleNamespace(
+        synchronize=lambda: log.append("wait"), empty_cache=lambda: log.append("empty")
+    )
+    mps.driver_allocated_memory = lambda: 10 if "empty" in log else 900
+    device = devices.Mps(mps)
+    device.mark()
+    assert (log, device.peak_memory()) == (["wait"], 900)
+    device.reset_peak_memory()
+    assert device.peak_memory() == 10
+
+
+@pytest.mark.parametrize(("status", "joules"), [(0, 7.5), (3, None)], ids=["counter", "unsupported"])
+def test_nvml_reads_the_card_that_torch_uses(monkeypatch, status, joules):
+    def get_handle(uuid, handle):
+        handle.contents.value = {b"GPU-card-0": 10, b"GPU-card-1": 11}[uuid]
+        return 0
+
+    def get_energy(handle, millijoules):
+        millijoules.contents.value = {10: 1, 11: 7500}[handle.value]
+        return status
+
+    library = types.SimpleNamespace(
+        nvmlInit_v2=lambda: 0,
+        nvmlDeviceGetHandleByUUID=get_handle,
+        nvmlDeviceGetTotalEnergyConsumption=get_energy,
+    )
+    monkeypatch.setattr(meters.ctypes, "CDLL", lambda name: library)
+    meter = meters.find(devices.Cuda(FakeCuda(), 1))
+    assert (meter and meter.joules()) == joules
