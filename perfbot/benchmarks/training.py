@@ -1,6 +1,7 @@
 """A few steps of a transformers Trainer, from the same weights in every call."""
 
 import copy
+import gc
 import math
 import tempfile
 from typing import Any
@@ -73,7 +74,11 @@ class TrainingWorkload(TorchWorkload):
             raise Unavailable(f"accelerate has no {self.precision} mixed precision on {self.device.name}.")
         self.trainer.remove_callback(PrinterCallback)
         self._watch_steps()
-        self._save_start()
+        with self.untimed():
+            self._save_start()
+            # `train` starts with a full collection, which would time how many modules are imported.
+            gc.freeze()
+            self.held.callback(gc.unfreeze)
         self.call = self._train
 
     def compile(self, mode: str) -> None:

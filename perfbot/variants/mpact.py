@@ -10,10 +10,6 @@ from perfbot.benchmarks.model import ModelBenchmark, ModuleWorkload
 from perfbot.benchmarks.workload import BenchmarkError, Unavailable, Workload
 from perfbot.variants.base import Variant
 
-BUILD = (
-    "micromamba create -y -p ./.venv-mpact -c conda-forge python=3.10 'pytorch=2.10.0=cpu_generic*' numpy pip "
-    "packaging && .venv-mpact/bin/python -m pip install mpact==20240607"
-)
 # What MLIR gives as the allocation of a constant.
 NOT_ALLOCATED = 0xDEADBEEF
 
@@ -33,8 +29,8 @@ class Mpact(Variant):
             raise Unavailable("MPACT compiles only the module of a plain perfbot.ModelBenchmark.")
         if not all(map(importlib.util.find_spec, ("mpact", "torch"))):
             raise Unavailable(
-                f"Needs mpact, in Python 3.10 on x86-64 Linux. Install it with `{BUILD}`, and set "
-                '`interpreters.mpact = ".venv-mpact/bin/python"`.'
+                "Needs mpact, in an environment of its own. Install it with `perfbot mpact`, and add the "
+                "setting that this prints."
             )
 
     def workload(self, benchmark: ModelBenchmark) -> Workload:

@@ -1,0 +1,1 @@
+"""What the mpact variant needs around it."""
