@@ -25,7 +25,7 @@ def run(plan: Plan, shard: int, folder: Path, python: str | None) -> None:
     try:
         chosen = settings.load(repository.root)
         # The action's `python` input wins over the setting, and the setting over the team's environment.
-        python = python or (None if chosen.python else _team_python())
+        python = python or (None if chosen.python else team_python())
         with actions.git_credentials():
             for pair in plan.pairs:
                 repository.resolve(pair.base)
@@ -71,7 +71,7 @@ def arguments(plan: Plan, pair: Pair, shard: int, python: str | None) -> list[st
     return ["compare", pair.base, pair.head, "--no-merge-base", "--format", "json", *given]
 
 
-def _team_python() -> str | None:
+def team_python() -> str | None:
     return shutil.which("python") or shutil.which("python3")
 
 

@@ -23,7 +23,11 @@ log = logging.getLogger(__name__)
 LABELS = {"cuda": "self-hosted, linux", "mac": "self-hosted, macOS, ARM64", "hosted": "ubuntu-latest"}
 SET_UP = ".github/perfbot-setup.sh"
 # The workflows that name every machine.
-SHARED = {"report.yml": "perfbot-report.yml", "dispatch.yml": machines.DISPATCH_WORKFLOW}
+SHARED = {
+    "report.yml": "perfbot-report.yml",
+    "dispatch.yml": machines.DISPATCH_WORKFLOW,
+    "bisect.yml": "perfbot-bisect.yml",
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Runner:
 
 
 def write(
-    repository: Repository, runners: Sequence[str], source: str | None, *, pages: bool
+    repository: Repository, runners: Sequence[str], source: str | None, *, pages: bool, watch: bool = False
 ) -> Iterator[str]:
     """Writes the files that are missing, and yields the lines that say what was done."""
     root = repository.root
@@ -58,7 +62,7 @@ def write(
     known = {**asked, **_installed(root)} or {"hosted": Runner.parse("hosted")}
     found = sources.check(source) if source else sources.in_use(root) or sources.installed_from()
     branch = default_tip(repository)[0] or "main"
-    wanted = render(root, list(known.values()), found or sources.UNKNOWN, branch, pages)
+    wanted = render(root, list(known.values()), found or sources.UNKNOWN, branch, pages, watch)
     for name in wanted:
         blocking = next((one for one in (root / name).parents if one.exists() and not one.is_dir()), None)
         if blocking:
@@ -90,7 +94,9 @@ def write(
         yield f"\nNext: try `perfbot run`, put your project's installation in {SET_UP}, then commit and push."
 
 
-def render(root: Path, runners: Sequence[Runner], source: str, branch: str, pages: bool) -> dict[str, str]:
+def render(
+    root: Path, runners: Sequence[Runner], source: str, branch: str, pages: bool, watch: bool = False
+) -> dict[str, str]:
     """The text of each file, by its path."""
     # Jinja's own braces would clash with the workflows' ${{ }}.
     environment = jinja2.Environment(
@@ -132,6 +138,8 @@ def render(root: Path, runners: Sequence[Runner], source: str, branch: str, page
     wanted[SET_UP] = text("setup.sh")
     for runner in runners:
         wanted[machines.workflow_path(runner.name)] = text("measure.yml", runner=runner)
+        if watch:
+            wanted[f"{machines.WORKFLOWS}/perfbot-watch-{runner.name}.yml"] = text("watch.yml", runner=runner)
     others = {
         **SHARED,
         "command.yml": "perfbot-command.yml",

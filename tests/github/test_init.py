@@ -70,7 +70,7 @@ def test_no_pull_requests_code_runs_in_a_job_that_can_write(project):
             assert not any("${{" in step.get("run", "") for step in job["steps"])
             (checkout,) = (step["with"] for step in job["steps"] if "checkout@" in step.get("uses", ""))
             assert checkout["persist-credentials"] is False
-            if any("/measure@" in one for one in uses):
+            if any("/measure@" in one or "/bisect@" in one for one in uses):
                 assert job["permissions"] == {"contents": "read"}
             else:
                 assert checkout["ref"] == "${{ github.event.repository.default_branch }}"
@@ -135,5 +135,5 @@ def test_the_source_is_where_perfbot_was_installed_from(project, monkeypatch):
 def test_this_repository_uses_the_workflows_that_init_writes():
     wanted = scaffold.render(ROOT, [scaffold.Runner.parse("hosted")], source.HERE, "main", pages=False)
     generated = {name: text for name, text in wanted.items() if name.endswith(".yml")}
-    assert len(generated) == 4
+    assert len(generated) == 5
     assert {name: (ROOT / name).read_text() for name in generated} == generated

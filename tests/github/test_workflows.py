@@ -58,7 +58,7 @@ def succeed(*command, **options):
 @pytest.mark.parametrize("where", ["generated", "this repository"])
 def test_actionlint_and_zizmor_pass(project, where):
     runners = [word for runner in ("cuda", "cuda:h100", "mac", "hosted") for word in ("--runner", runner)]
-    invoke(project.root, "init", *runners, "--pages", "--source", SOURCE)
+    invoke(project.root, "init", *runners, "--pages", "--watch", "--source", SOURCE)
     root = project.root if where == "generated" else ROOT
     succeed("actionlint", *(root / ".github" / "workflows").glob("*.yml"), cwd=root)
     succeed(Path(sys.executable).with_name("zizmor"), "--offline", "--strict-collection", root / ".github")

@@ -105,6 +105,39 @@ def report_step(text: str | None, result: str | None, folder: Path) -> None:
     ReportJob(folder).run(plan.parse(text) if text else None, result)
 
 
+@command.command("watch", hidden=True)
+@click.option("--machine", required=True)
+def watch_step(machine: str) -> None:
+    from perfbot.github.watch import plan_job
+
+    plan_job.run(machine)
+
+
+@command.command("bisect", hidden=True)
+@click.option("--machine", required=True)
+@click.option("--plan", "text")
+@click.option("--python")
+@folder
+def bisect_step(machine: str, text: str | None, python: str | None, folder: Path) -> None:
+    from perfbot.github import bisect_job
+    from perfbot.github.watch import leads
+
+    if text:
+        bisect_job.for_watch(leads.parse(text), folder, python)
+    else:
+        bisect_job.on_request(machine, python)
+
+
+@command.command("tell", hidden=True)
+@click.option("--plan", "text", required=True)
+@folder
+def tell_step(text: str, folder: Path) -> None:
+    from perfbot.github.watch import leads
+    from perfbot.github.watch.tell_job import TellJob
+
+    TellJob(leads.parse(text), folder).run()
+
+
 @command.command("obey", hidden=True)
 def obey_step() -> None:
     from perfbot.github import commands

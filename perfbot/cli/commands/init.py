@@ -15,10 +15,11 @@ import click
     help="Where perfbot's actions live. Default: where this perfbot was installed from.",
 )
 @click.option("--pages", is_flag=True, help="Add a workflow that publishes the dashboard on GitHub Pages.")
-def command(runners: tuple[str, ...], source: str | None, pages: bool) -> None:
+@click.option("--watch", is_flag=True, help="Add workflows that bisect new slowdowns in history each night.")
+def command(runners: tuple[str, ...], source: str | None, pages: bool, watch: bool) -> None:
     """Writes settings, a first benchmark and the workflows. Overwrites nothing."""
     from perfbot.git import Repository
     from perfbot.init import scaffold
 
-    for line in scaffold.write(Repository.find(), runners, source, pages=pages):
+    for line in scaffold.write(Repository.find(), runners, source, pages=pages, watch=watch):
         click.echo(line)

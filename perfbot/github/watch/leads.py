@@ -1,0 +1,113 @@
+"""The change points that the watch has yet to look into, and its memory of those that it has.
+
+That memory is a set of paths on the data branch, which only ever gains files:
+
+    watch/<machine>/<digest of the case and metric>/<good>-<bad>.json
+    watch/<machine>/<digest of the case and metric>/<good>-<bad>.failed-<run>.json
+"""
+
+import hashlib
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from perfbot.errors import PerfbotError
+from perfbot.history.records import Series
+from perfbot.metrics import METRICS
+from perfbot.records import CommitId
+from perfbot.settings import Settings
+
+# For one night. The others wait for the next.
+MOST_LEADS = 3
+MOST_SERIES = 50
+# A lead that cannot be measured is dropped after this many runs.
+MOST_ATTEMPTS = 3
+
+
+class Lead(Struct, frozen=True):
+    """One bisection to make. `series` holds pairs of a case's id and a metric."""
+
+    good: CommitId
+    bad: CommitId
+    series: tuple[tuple[str, str], ...]
+
+    @property
+    def cases(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(case for case, _ in self.series))
+
+
+class WatchPlan(Struct, frozen=True):
+    machine: str
+    leads: tuple[Lead, ...]
+
+    def paths(self, lead: Lead, failed_run: str | None = None) -> list[str]:
+        name = f"{lead.good}-{lead.bad}{f'.failed-{failed_run}' if failed_run else ''}.json"
+        return [f"watch/{self.machine}/{_digest(*series)}/{name}" for series in lead.series]
+
+
+def parse(text: str) -> WatchPlan:
+    try:
+        return msgspec.json.decode(text, type=WatchPlan)
+    except msgspec.MsgspecError as error:
+        raise PerfbotError(
+            f"The plan is not valid: {error}. Pass the `plan` output of the plan job."
+        ) from None
+
+
+def choose(
+    machine: str, history: Iterable[Series], chain: Sequence[str], files: Iterable[str], settings: Settings
+) -> WatchPlan:
+    """`chain` is the default branch, oldest first, and `files` are the paths on the data branch."""
+    position = {commit: number for number, commit in enumerate(chain)}
+    examined = _examined(machine, files, position)
+    groups: dict[tuple[str, str, str], list[tuple[float, str, str]]] = defaultdict(list)
+    for series in history:
+        kind = METRICS.get(series.metric)
+        decides = kind and (kind.decides or series.metric in settings.deciding_metrics)
+        # History's estimate is rough, but a much smaller step could not be confirmed as a regression.
+        least = settings.thresholds.get(series.metric, settings.threshold) / 100 / 2
+        for change in series.changes if decides and series.machine == machine else ():
+            good, bad = change.likely_range or (change.previous, change.commit)
+            size = math.inf if change.change is None else abs(change.change)
+            if (
+                change.verdict != "regressed"
+                or size < least
+                or not {good, bad, change.commit} <= position.keys()
+            ):
+                continue
+            # More points can move a change point a little, which does not make it a new one.
+            ranges = examined[_digest(series.id, series.metric)]
+            if sum(weight for span, weight in ranges if position[change.commit] in span) >= MOST_ATTEMPTS:
+                continue
+            # In a longer range, each case may have a culprit of its own.
+            is_one_commit = position[bad] - position[good] == 1
+            groups[good, bad, "" if is_one_commit else series.id].append((-size, series.id, series.metric))
+    worst_first = sorted(groups.items(), key=lambda group: min(group[1]))
+    leads = (
+        Lead(good, bad, tuple((case, metric) for _, case, metric in sorted(members)[:MOST_SERIES]))
+        for (good, bad, _), members in worst_first[:MOST_LEADS]
+    )
+    return WatchPlan(machine, tuple(leads))
+
+
+def _examined(
+    machine: str, files: Iterable[str], position: dict[str, int]
+) -> dict[str, list[tuple[range, int]]]:
+    """By series, each range that was looked into, and how many attempts that counts for."""
+    pattern = re.compile(rf"watch/{re.escape(machine)}/(\w+)/(\w+)-(\w+)(\.failed-[^/]+)?\.json")
+    found = defaultdict(list)
+    for match in filter(None, map(pattern.fullmatch, files)):
+        series, good, bad, failed = match.groups()
+        if good in position and bad in position:
+            found[series].append(
+                (range(position[good] + 1, position[bad] + 1), 1 if failed else MOST_ATTEMPTS)
+            )
+    return found
+
+
+def _digest(case: str, metric: str) -> str:
+    return hashlib.sha256(msgspec.json.encode((case, metric))).hexdigest()[:16]
