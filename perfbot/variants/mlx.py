@@ -46,7 +46,7 @@ class Mlx(Backend):
 
     def check(self, benchmark: ModelBenchmark) -> None:
         super().check(benchmark)
-        self.refuse_torch_options(benchmark)
+        self.refuse_ignored(benchmark)
 
     def workload(self, benchmark: ModelBenchmark) -> Workload:
         from perfbot.variants.mlx_support import workloads

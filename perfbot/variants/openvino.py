@@ -31,7 +31,7 @@ class OpenVino(Backend):
     def check(self, benchmark: ModelBenchmark) -> None:
         if not isinstance(benchmark, (TextGeneration, TextEmbedding)):
             raise Unavailable("The openvino variant runs text generation and embeddings only.")
-        self.refuse_torch_options(benchmark)
+        self.refuse_ignored(benchmark)
         if str(benchmark.dtype or "fp32").removeprefix("torch.") not in ("fp32", DTYPE_NAMES["fp32"]):
             raise Unavailable(f"The openvino variant computes in fp32, not in {benchmark.dtype}.")
         needed = ["openvino", "torch", "transformers"]

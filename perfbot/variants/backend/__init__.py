@@ -37,8 +37,12 @@ class Backend(Variant):
     def chosen(self, group: Sequence[str]) -> str | None:
         return next((option for option in group if option in self.options), None)
 
-    def refuse_torch_options(self, benchmark: ModelBenchmark) -> None:
-        """A case that ignored them would be labelled with something that it did not do."""
+    def refuse_ignored(self, benchmark: ModelBenchmark) -> None:
+        """A case that ignored these would be labelled with something that it did not do."""
+        if type(benchmark).run is not ModelBenchmark.run:
+            raise BenchmarkError(
+                f"{self.name} would never call `run`. Remove it, or subclass perfbot.Benchmark."
+            )
         if (attention := getattr(benchmark, "attention", None)) not in (None, "sdpa"):
             raise Unavailable(f"{self.name} has only its own fused attention, not torch's {attention}.")
         if isinstance(benchmark, TextGeneration) and overrides(benchmark, "generate_options"):

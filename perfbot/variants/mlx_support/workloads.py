@@ -74,7 +74,7 @@ class MlxWorkload(Workload):
         if self.dtype:
             module.set_dtype(self.dtype)
         self._quantize()
-        mx.eval(module.parameters())
+        mx.eval(self.module.parameters())
         # What loading freed would otherwise count as the process's memory.
         mx.clear_cache()
         self.precision = next((name for name in COARSEST_FIRST if name in [*rounded, *_dtypes(module)]), None)
@@ -120,7 +120,9 @@ class MlxWorkload(Workload):
                 sizes = [size for size in GROUP_SIZES if can and layer.weight.shape[-1] % size == 0]
                 return bool(sizes) and {"group_size": sizes[0], "bits": wanted}
 
-            nn.quantize(self.module, class_predicate=settings)
+            # Only a module's children are replaced, and the module may itself be one layer.
+            nn.quantize(parent := nn.Sequential(self.module), class_predicate=settings)
+            self.module = parent.layers[0]
             if not self._bits():
                 raise Unavailable("No layer was quantized: MLX needs a width that is a multiple of 32.")
         if bits := self._bits():
@@ -166,7 +168,7 @@ class MlxModule(MlxWorkload):
         inputs = tree_map(self._cast, inputs if isinstance(inputs, (Mapping, tuple, list)) else (inputs,))
         mx.eval(inputs)
         arguments, keywords = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
-        forward = self.maybe_compiled(module)
+        forward = self.maybe_compiled(self.module)
 
         def call() -> Any:
             arrays = eagerness.arrays_in(result := forward(*arguments, **keywords))

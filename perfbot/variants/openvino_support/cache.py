@@ -24,7 +24,6 @@ class Cache:
     """Lies in the side's checkout and is named after the run, so other code or weights can never find it."""
 
     def __init__(self) -> None:
-        self.has_made = False
         if marker := os.environ.get(WORKER_MARKER):
             self.root = imports.checkout / ".perfbot" / Path(marker).parent.name
         else:
@@ -35,7 +34,6 @@ class Cache:
         """The folder that `make` has filled for this key, now or in an earlier round."""
         folder = self.root / hashlib.sha256(json.dumps([sys.executable, key]).encode()).hexdigest()[:32]
         if not folder.exists():
-            self.has_made = True
             self.root.mkdir(parents=True, exist_ok=True)
             # A worker that is killed half way leaves nothing under the final name.
             draft = Path(tempfile.mkdtemp(dir=self.root))

@@ -1,6 +1,7 @@
 """Turns the torch side's model into OpenVINO's format. Tracing carries the user's own layers over too."""
 
 import json
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -110,6 +111,7 @@ def compress(source: Path, folder: Path, weights: str) -> None:
         )
         options = {"mode": nncf.CompressWeightsMode.INT4_ASYM, "group_size": size, "ratio": 1.0}
     ov.save_model(nncf.compress_weights(model, **options), folder / MODEL, compress_to_fp16=False)
+    shutil.copy(source / DETAILS, folder)
 
 
 def _is_linear(op: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
+from perfbot.benchmarks.model import whole_number
 from perfbot.benchmarks.text_generation import record_tokens
 from perfbot.benchmarks.workload import Unavailable, Workload
 from perfbot.variants.backend import greedy, overrides
@@ -29,6 +30,7 @@ FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"
 
 class OpenVinoWorkload(Workload):
     precision = "float32"
+    times_loading = True
 
     def __init__(self, benchmark: Any, weights: str | None) -> None:
         super().__init__()
@@ -44,31 +46,35 @@ class OpenVinoWorkload(Workload):
 
     def load(self) -> None:
         benchmark = self.benchmark
-        # The user's own code may build another model for each size.
-        is_own = overrides(benchmark, "model") or overrides(benchmark, "setup")
-        key = [
-            self.name,
-            {key: value for key, value in self.values.items() if is_own or key not in INPUT_OPTIONS},
-        ]
-        folder = source = self.cache.folder(key, partial(export.export, benchmark))
-        if weights := self.quantization:
-            folder = self.cache.folder([key, weights], lambda draft: export.compress(source, draft, weights))
-        details = json.loads((source / export.DETAILS).read_text())
         # Before the runtime starts its threads, while a fork is still safe.
-        self.build(details)
+        with self.untimed():
+            folder = self._exported()
+            self.build(json.loads((folder / export.DETAILS).read_text()))
         core = ov.Core()
         model = core.read_model(folder / export.MODEL)
         self.ops, self.layers = len(model.get_ops()), _weight_types(model)
-        self.proof_of_weights()
-        threads = {} if benchmark.threads is None else {"INFERENCE_NUM_THREADS": benchmark.threads}
+        self._proof_of_weights()
+        threads = {}
+        if benchmark.threads is not None:
+            threads["INFERENCE_NUM_THREADS"] = whole_number("threads", benchmark.threads)
         self.compiled = core.compile_model(
             model, "CPU", {"PERFORMANCE_HINT": "LATENCY", **FULL_PRECISION, **threads}
         )
         self.request = self.compiled.create_infer_request()
-        # Exporting is perfbot's work, not the model's.
-        self.times_loading = not self.cache.has_made
 
-    def proof_of_weights(self) -> dict[str, int]:
+    def _exported(self) -> Path:
+        # The user's own code may build another model for each size.
+        is_own = overrides(self.benchmark, "model") or overrides(self.benchmark, "setup")
+        key = [
+            self.name,
+            {key: value for key, value in self.values.items() if is_own or key not in INPUT_OPTIONS},
+        ]
+        source = self.cache.folder(key, partial(export.export, self.benchmark))
+        if not (weights := self.quantization):
+            return source
+        return self.cache.folder([key, weights], lambda draft: export.compress(source, draft, weights))
+
+    def _proof_of_weights(self) -> dict[str, int]:
         count = sum(self.layers[kind] for kind in WEIGHT_TYPES[self.quantization])
         if not count:
             raise Unavailable(f"No weight of the exported model is {self.quantization or 'fp32'}.")
@@ -79,8 +85,9 @@ class OpenVinoWorkload(Workload):
         return {
             "device": "+".join(self.compiled.get_property("EXECUTION_DEVICES")).lower(),
             "dtype": self.compiled.get_property("INFERENCE_PRECISION_HINT").to_dtype().name,
+            "threads": self.compiled.get_property("INFERENCE_NUM_THREADS"),
             "ops": self.ops,
-            **self.proof_of_weights(),
+            **self._proof_of_weights(),
         }
 
 
