@@ -1,0 +1,3 @@
+from tests.github.conftest import github, world
+
+__all__ = ["github", "world"]

@@ -1,0 +1,255 @@
+"""The watch's jobs and the manual bisection, against the GitHub stand-in."""
+
+import json
+import os
+
+import msgspec
+import pytest
+
+from perfbot.bisect.records import Bisection
+from perfbot.git import Repository
+from perfbot.github import actions
+from perfbot.github.artifact import Refused
+from perfbot.github.watch import handover, leads, notice
+from perfbot.history.records import ChangePoint, Series
+from perfbot.report.bisect import render
+from perfbot.settings import Settings
+from tests.bisect.support import FAST, SETTINGS, SLOW
+from tests.bisect.watching import SIZED_BENCHMARK, merged, step
+from tests.github.standin import Fault
+from tests.github.support import SOURCE, case, invoke, outside_code
+from tests.github.test_init import workflows
+
+METRIC = {"unit": "s", "change": 0.1, "interval": [0.09, 0.11], "verdict": "regressed"}
+
+
+def plan(world, machine="cuda"):
+    done = world.job("schedule", {}, "watch", "--machine", machine, token="read-token")
+    assert done.status == 0, done.err
+    world.planned = world.outputs["plan"]
+    found = leads.parse(world.planned).leads
+    assert world.outputs["measure"] == json.dumps(bool(found))
+    return found
+
+
+def result(lead, **fields):
+    found = {
+        "outcome": "found",
+        "commit": lead.bad,
+        "candidates": [lead.bad],
+        "reason": "",
+        "machine": "cuda",
+    }
+    about = {"good": lead.good, "bad": lead.bad, "case": lead.cases[0], "metric": "latency", "total": METRIC}
+    return msgspec.convert({**found, **about, **fields}, Bisection)
+
+
+def tell(world, *results, token="write-token"):
+    for number, one in enumerate(results):
+        handover.write(world.folder / "handed", number, one)
+    return world.job(
+        "schedule", {}, "tell", "--plan", world.planned, "--folder", world.folder / "handed", token=token
+    )
+
+
+@pytest.fixture
+def lead(world):
+    """A step in a range of two commits, which came from two pull requests."""
+    world.commits = [world.push(), world.push()]
+    step(world, world.first, world.commits[1])
+    merged(world, 1, world.commits[0])
+    merged(world, 2, world.commits[1])
+    (found,) = plan(world)
+    return found
+
+
+def told(github):
+    return [int(comment["issue_url"].rsplit("/", 1)[1]) for comment in github.comments]
+
+
+def test_a_real_step_is_confirmed_bisected_and_told_and_a_false_one_raises_nothing(world, github):
+    good = world.push({"benchmarks/first.py": SIZED_BENCHMARK, "lib.py": FAST, "perfbot.toml": SETTINGS})
+    culprit, bad, later = world.push({"lib.py": SLOW}), world.push(), world.push()
+    step(world, good, bad)
+    step(world, bad, later)
+    for number, commit in enumerate((culprit, bad, later), 1):
+        merged(world, number, commit)
+    assert {(one.good, one.bad) for one in plan(world)} == {(good, bad), (bad, later)}
+    folder = world.folder / "handed"
+    done = world.job(
+        "schedule", {}, "bisect", "--machine", "cuda", "--plan", world.planned, "--folder", folder, token=""
+    )
+    assert done.status == 0 and f"{culprit[:8]} is the cause" in world.summary
+    assert not github.requests
+    assert tell(world).status == 0
+    assert told(github) == [1] and culprit in github.comment and "slower" in github.comment
+    assert "did not confirm" in world.summary and not github.statuses
+    assert not plan(world)
+
+
+def test_a_manual_bisection_reports_in_the_summary(world):
+    good = world.push({"benchmarks/first.py": SIZED_BENCHMARK, "lib.py": FAST, "perfbot.toml": SETTINGS})
+    culprit = world.push({"lib.py": SLOW})
+
+    def dispatch(**inputs):
+        event = {"inputs": {"machine": "cuda", "bad": "", "budget": "", **inputs}}
+        return world.job("workflow_dispatch", event, "bisect", "--machine", "cuda", "--folder", world.folder)
+
+    assert dispatch(good=good, filter="target").status == 0
+    assert f"{culprit[:8]} is the cause" in world.summary
+    assert dispatch(good=culprit).status == 2 and "the same commit" in world.summary
+    assert "budget" in dispatch(good=good, budget="soon").err
+
+
+def test_it_is_told_once_despite_a_lost_reply_a_failed_push_and_a_rerun(world, github, lead):
+    github.add_comment(2, notice.body(result(lead)), "visitor")
+    github.faults.append(Fault("POST", "/comments", 502, after=True))
+    world.over_http = True
+    assert tell(world, result(lead), token="no-contents-token").status == 2
+    assert tell(world).status == 0
+    assert lead.bad in github.comment and told(github) == [2, 2]
+    github.comments.clear()
+    assert tell(world).status == 0 and not github.comments
+
+
+def test_a_second_case_with_the_same_culprit_adds_no_comment(world, github, lead):
+    tell(world, result(lead), token="personal-token")
+    step(world, lead.good, lead.bad, name="other")
+    (second,) = plan(world)
+    assert tell(world, result(second), token="personal-token").status == 0
+    assert told(github) == [2] and not plan(world)
+
+
+def test_a_range_is_told_to_its_pull_requests_without_blame(world, github, lead):
+    tell(world, result(lead, outcome="narrowed", commit=None, candidates=world.commits))
+    assert told(github) == [1, 2] and all("may have" in body for body in github.bodies())
+
+
+def test_a_commit_with_no_pull_request_gets_a_status(world, github, lead):
+    github.merged.clear()
+    tell(world, result(lead))
+    state, description = github.status(lead.bad, "perfbot/cuda (watch)")
+    assert state == "failure" and "10% slower" in description and not github.comments
+
+
+def test_an_accepted_slowdown_is_not_raised_again(world, github):
+    pull = world.propose()
+    world.check(pull, [case("target[size=1]", 0.1)])
+    world.say("/perfbot accept")
+    commit = world.push()
+    github.merged[commit] = [1]
+    step(world, world.first, commit)
+    (lead,) = plan(world)
+    before = github.bodies()
+    assert tell(world, result(lead)).status == 0
+    assert github.bodies() == before and "accepted" in world.summary
+
+
+def test_what_never_arrived_waits_and_what_keeps_failing_is_dropped(world, github, lead, monkeypatch):
+    assert tell(world).status == 0 and plan(world) == (lead,)
+    handover.write(world.folder / "handed", 0, error="No module named torch\n::error::forged")
+    for run in range(leads.MOST_ATTEMPTS):
+        assert plan(world) == (lead,)
+        monkeypatch.setattr(
+            actions,
+            "variable",
+            lambda name, run=run: str(run) if name == "GITHUB_RUN_ID" else os.environ[name],
+        )
+        done = tell(world)
+        assert done.status == 2 and "torch" in done.err and "\n::error" not in done.err
+    assert not plan(world)
+    assert not github.comments
+
+
+def test_a_forged_result_is_refused(world, github, lead):
+    forgeries = [
+        {"good": world.commits[0]},
+        {"machine": "mac"},
+        {"case": "@everyone"},
+        {"metric": "@everyone"},
+        {"commit": world.first, "candidates": [world.first]},
+        {"commit": world.commits[0]},
+        {"total": None},
+    ]
+    repository = Repository(world.clone.root)
+    for fields in forgeries:
+        handover.write(world.folder / "handed", 0, result(lead, **fields))
+        with pytest.raises(Refused):
+            handover.read(world.folder / "handed", 0, lead, "cuda", repository)
+    path = world.folder / "handed" / "0.json"
+    for data in (b"", b"[" * 10**5, b"{}" + b" " * handover.MAX_BYTES):
+        path.write_bytes(data)
+        with pytest.raises(Refused):
+            handover.read(path.parent, 0, lead, "cuda", repository)
+    done = tell(world)
+    assert done.status == 2 and "refused" in done.err and not github.comments and not github.statuses
+
+
+def test_users_text_stays_text():
+    text = "`@everyone` #1 <img src=x> | <!-- perfbot:watch"
+    lead = leads.Lead("a" * 40, "b" * 40, ((text, "latency"),))
+    shift = {"base": lead.good, "head": lead.bad, "commits": 1, "subject": text, "metric": METRIC}
+    steps = [{"purpose": "search", "base": lead.good, "head": lead.bad, "reason": text}]
+    found = result(lead, reason=f"{text} Forged.", shifts=[shift], steps=steps, warnings=[text])
+    for markdown in (notice.body(found), render(found, "markdown")):
+        assert "everyone" in markdown
+        assert not any(sign in outside_code(markdown) for sign in ("@everyone", "#1", "<img"))
+    assert "Forged" not in notice.body(found)
+
+
+CHAIN = [f"{number:040x}" for number in range(20)]
+
+
+def series(at, previous=None, name="a", metric="latency", machine="cuda", change=0.1, likely=None):
+    point = ChangePoint(
+        **{
+            "commit": CHAIN[at],
+            "previous": CHAIN[previous or at - 1],
+            "change": change,
+            "index": 1,
+            "date": "",
+        },
+        **{"before": 1, "after": 1 + change, "unmeasured": 0, "evidence": "history"},
+        verdict="regressed" if change > 0 else "improved",
+        likely_range=likely and (CHAIN[likely[0]], CHAIN[likely[1]]),
+    )
+    identity = {"id": name, "benchmark": name, "variant": None, "params": {}, "metric": metric}
+    return Series(**identity, machine=machine, unit="s", higher_is_better=False, points=(), changes=(point,))
+
+
+def choose(*history, files=()):
+    return leads.choose("cuda", history, CHAIN, files, Settings())
+
+
+def test_only_this_machines_regressions_in_deciding_metrics_are_leads():
+    others = [{"machine": "mac"}, {"change": -0.1}, {"metric": "load_time"}, {"change": 0.006}]
+    assert not choose(*(series(5, **fields) for fields in others)).leads
+
+
+def test_one_commit_is_one_lead_and_the_worst_come_first():
+    history = [series(5, name="a"), series(5, name="b", change=0.5), series(9, 6, "a", change=0.3)]
+    history += [series(9, 6, "b", change=0.2), series(15, change=0.03)]
+    found = [(CHAIN.index(lead.bad), lead.cases) for lead in choose(*history).leads]
+    assert found == [(5, ("b", "a")), (9, ("a",)), (9, ("b",))]
+
+
+def test_a_change_point_that_moves_within_its_examined_range_is_not_new():
+    planned = choose(series(8, likely=(5, 10)))
+    files = planned.paths(planned.leads[0])
+    assert (planned.leads[0].good, planned.leads[0].bad) == (CHAIN[5], CHAIN[10])
+    assert not choose(series(6), series(10), files=files).leads
+    assert len(choose(series(5), series(11), series(8, name="b"), files=files).leads) == 3
+
+
+def test_the_watch_is_optional_and_its_measuring_job_cannot_write(project):
+    invoke(project.root, "init", "--runner", "cuda", "--runner", "mac", "--source", SOURCE)
+    assert not [name for name in workflows(project.root) if "watch" in name]
+    invoke(project.root, "init", "--watch")
+    found = workflows(project.root)
+    for machine in ("cuda", "mac"):
+        watch = found[f"watch-{machine}"]
+        measuring, writing = watch["jobs"]["bisect"], watch["jobs"]["tell"]
+        assert set(watch["on"]) == {"schedule", "workflow_dispatch"} and watch["permissions"] == {}
+        assert measuring["permissions"] == {"contents": "read"} and "token" not in str(measuring)
+        assert measuring["runs-on"] == found[f"measure-{machine}"]["jobs"]["measure"]["runs-on"]
+        assert writing["runs-on"] == "ubuntu-latest"
