@@ -76,9 +76,6 @@ class TrainingWorkload(TorchWorkload):
         self._watch_steps()
         with self.untimed():
             self._save_start()
-            # `train` starts with a full collection, which would time how many modules are imported.
-            gc.freeze()
-            self.held.callback(gc.unfreeze)
         self.call = self._train
 
     def compile(self, mode: str) -> None:
@@ -91,6 +88,10 @@ class TrainingWorkload(TorchWorkload):
     def checked_call(self) -> Any:
         """A few steps barely move the loss, so the size of the update is checked too."""
         output = self.output(self.call())
+        # `train` starts with a full collection, which would time how much has been imported and compiled.
+        gc.collect()
+        gc.freeze()
+        self.held.callback(gc.unfreeze)
         if not output["losses"].isfinite().all():
             raise BenchmarkError(
                 f"The loss is not finite: {output['losses'].tolist()}. Check the data and dtype."

@@ -1,17 +1,13 @@
 """MPACT, a compiler for sparse tensors, proven by the kernel that it built."""
 
-import ctypes
 import importlib.util
 import inspect
-import weakref
 from typing import Any
 
 from perfbot.benchmarks.model import ModelBenchmark, ModuleWorkload
-from perfbot.benchmarks.workload import BenchmarkError, Unavailable, Workload
+from perfbot.benchmarks.workload import Unavailable, Workload
 from perfbot.variants.base import Variant
-
-# What MLIR gives as the allocation of a constant.
-NOT_ALLOCATED = 0xDEADBEEF
+from perfbot.variants.mpact_support import runtime
 
 
 class Mpact(Variant):
@@ -41,7 +37,7 @@ class Mpact(Variant):
 class MpactWorkload(ModuleWorkload):
     kernels = 0
     layouts = ""
-    # Of the module's result, seen while MPACT traces it.
+    # Of the module's result.
     structure: Any
 
     def build(self) -> None:
@@ -65,24 +61,11 @@ class MpactWorkload(ModuleWorkload):
         return {"device": "cpu", "mpact_kernels": self.kernels, "layouts": self.layouts}
 
     def _compile_and_run(self, *arguments: Any, **keywords: Any) -> Any:
-        from mpact import mpactbackend as backend
-        from torch.utils._pytree import tree_structure
-
         tensors = _positional_tensors(self.module, arguments, keywords)
         self.layouts = ", ".join(_layout(tensor) for tensor in tensors)
-        _mend(backend)
-        with self.module.register_forward_hook(
-            lambda _, __, result: setattr(self, "structure", tree_structure(result))
-        ):
-            try:
-                invoker, module = backend.mpact_jit_compile(self.module, *tensors)
-            except backend.MPACTCompilerError as error:
-                cause = next((line for line in str(error).splitlines() if "error: " in line), str(error))
-                raise BenchmarkError(
-                    f"MPACT cannot compile the model ({cause[:200]}). Change that line, or drop the variant."
-                ) from None
+        run, self.structure = runtime.compile_kernel(self.module, tensors)
         self.kernels += 1
-        self.forward = lambda *_, **__: backend.mpact_jit_run(invoker, module, *tensors)
+        self.forward = lambda *_, **__: run()
         return self.forward()
 
 
@@ -101,45 +84,6 @@ def _positional_tensors(module: Any, arguments: tuple[Any, ...], keywords: dict[
 
 def _layout(tensor: Any) -> str:
     return str(tensor.layout).removeprefix("torch.").removeprefix("sparse_").replace("strided", "dense")
-
-
-def _mend(backend: Any) -> None:
-    """MPACT's runtime lets the collector free a callback in use, and never frees what a kernel returns."""
-    if hasattr(backend, "kept_callbacks"):
-        return
-    backend.kept_callbacks = []
-    register, to_numpy = backend.ExecutionEngine.register_runtime, backend.unranked_memref_to_numpy
-    invoke = backend.ExecutionEngine.invoke
-    free = ctypes.CDLL(None).free
-    free.argtypes = [ctypes.c_void_p]
-    # The kernel's arguments, which it may hand back, and the results that something still refers to.
-    borrowed: set[int | None] = set()
-    owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-
-    def allocation(memref: Any) -> int | None:
-        return ctypes.c_void_p.from_address(memref[0].descriptor).value
-
-    def register_and_keep(engine: Any, name: str, callback: Any) -> None:
-        backend.kept_callbacks.append(callback)
-        register(engine, name, callback)
-
-    def invoke_and_note(engine: Any, name: str, *arguments: Any) -> None:
-        borrowed.clear()
-        borrowed.update(allocation(argument[0]) for argument in arguments)
-        invoke(engine, name, *arguments)
-
-    def to_owned_numpy(memref: Any, dtype: Any) -> Any:
-        array, address = to_numpy(memref, dtype), allocation(memref)
-        if address in owners:
-            return array.copy()
-        if address and address != NOT_ALLOCATED and address not in borrowed:
-            owners[address] = array
-            weakref.finalize(array, free, address)
-        return array
-
-    backend.ExecutionEngine.register_runtime = register_and_keep
-    backend.ExecutionEngine.invoke = invoke_and_note
-    backend.unranked_memref_to_numpy = to_owned_numpy
 
 
 variant = Mpact()

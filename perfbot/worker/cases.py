@@ -156,7 +156,8 @@ def _definitions(module: ModuleType) -> Iterator[tuple[str, Any, type[Benchmark]
 def _check_options(name: str, kind: type[Benchmark]) -> None:
     for option, (types, least) in OPTIONS.items():
         value = getattr(kind, option)
-        if value is not None and (not isinstance(value, types) or not least <= value <= 10**9):
+        is_number = isinstance(value, types)
+        if value is not None and not (is_number and least <= value <= 10**9):
             number = "a positive whole number" if types is int else "a positive number"
             raise BenchmarkError(f"`{option}` of {name} is {value!r}. Give {number}.")
     if hasattr(kind, "variants") and not issubclass(kind, ModelBenchmark):

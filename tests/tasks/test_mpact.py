@@ -31,10 +31,12 @@ BENCHMARKS = """
     class Structured(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.register_buffer("scale", torch.rand(64))
+            self.register_buffer("scale", torch.rand(64), persistent=False)
+            self.register_buffer("shift", torch.rand(64))
+            self.register_buffer("factor", torch.tensor(3.0))
 
         def forward(self, left, right):
-            product = torch.mm(left, right) * self.scale
+            product = torch.mm(left, right) * self.scale * self.factor + self.shift
             return {"product": product, "again": product, "given": right, "total": product.sum()}
 
     class Awkward(MatMul):
