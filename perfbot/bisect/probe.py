@@ -28,7 +28,9 @@ class Prober:
 
     def __init__(self, job: Job, commits: Sequence[str], journal: Journal, overlay: Overlay) -> None:
         # A commit in the range that edits the thresholds must not change what is looked for.
-        self.job = dataclasses.replace(job, stores=False, fixed=frozenset(JUDGING_KEYS))
+        self.job = dataclasses.replace(
+            job, settings=replace(job.settings, explain=False), stores=False, fixed=frozenset(JUDGING_KEYS)
+        )
         self.commits, self.journal, self.overlay = commits, journal, overlay
         self.steps: list[Step] = []
         self.case = self.metric = ""
