@@ -19,7 +19,7 @@ MAX_SHARDS = 256
 SOURCES = ["local", "push", "backfill", "pull_request", "merge_group", "dispatch"]
 
 
-def _positive(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+def positive(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
     if value is not None and not (math.isfinite(value) and 0 < value <= 1e7):
         raise click.BadParameter("give a number above 0, up to 10,000,000.")
     return value
@@ -65,17 +65,17 @@ SELECTING = [
     ),
     click.option("--python", metavar="PATH", help="The interpreter that workers use."),
     click.option(
-        "--timeout", type=float, callback=_positive, metavar="SECONDS", help="The limit for one step."
+        "--timeout", type=float, callback=positive, metavar="SECONDS", help="The limit for one step."
     ),
 ]
 MEASURING = [
     click.option(
-        "--budget", type=float, callback=_positive, metavar="SECONDS", help="The limit for all of it."
+        "--budget", type=float, callback=positive, metavar="SECONDS", help="The limit for all of it."
     ),
     click.option(
         "--threshold",
         type=float,
-        callback=_positive,
+        callback=positive,
         metavar="PERCENT",
         help="The smallest change to report.",
     ),

@@ -1,0 +1,1 @@
+"""Finds what on this machine will spoil a measurement."""

@@ -1,0 +1,67 @@
+"""Compares a commit with itself, to learn the smallest change that this machine can see."""
+
+import math
+import tempfile
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from perfbot import settings as settings_file
+from perfbot.git import Repository
+from perfbot.measure.discovery import Selection
+from perfbot.measure.job import Job
+from perfbot.records import CaseComparison
+from perfbot.settings import Settings
+
+REFERENCE = """\
+import perfbot
+
+@perfbot.benchmark()
+def python_loop():
+    return sum(index * index % 7 for index in range(50_000))
+"""
+# Too small ever to be met, so that the whole budget goes into narrowing the interval.
+THRESHOLD = 0.001
+# A change is caught 8 times in 10 when it is 0.84 standard errors beyond the interval's edge, which is 4 or more out.
+MARGIN_FOR_POWER = 1 + 0.84 / 4
+
+
+class Sensitivity(Struct, frozen=True):
+    id: str
+    rounds: int
+    # Fractions. The true change is 0.
+    measured_change: float | None = None
+    smallest_change: float | None = None
+    reason: str | None = None
+
+
+def measure(keyword: str | None, budget: float) -> list[Sensitivity]:
+    """With a keyword, the user's own cases at HEAD. Without, a loop in pure Python. Nothing is stored."""
+    with tempfile.TemporaryDirectory() as folder:
+        repository = _reference(Path(folder).resolve()) if keyword is None else Repository.find()
+        settings = Settings() if keyword is None else settings_file.load(repository.root)
+        settings = replace(settings, budget=budget, threshold=THRESHOLD, thresholds={})
+        job = Job(repository, settings, Selection(keyword=keyword), stores=False, quiet=True)
+        return [_sensitivity(case) for case in job.compare("HEAD", "HEAD").cases]
+
+
+def _reference(folder: Path) -> Repository:
+    (folder / "benchmarks").mkdir()
+    (folder / "benchmarks" / "reference.py").write_text(REFERENCE)
+    repository = Repository(folder)
+    repository.git("init", "--quiet")
+    repository.git("add", "--all", "--force")
+    # Plumbing, which runs none of the user's hooks.
+    identity = ("-c", "user.name=perfbot", "-c", "user.email=perfbot@example.com")
+    commit = repository.git(*identity, "commit-tree", "-m", "Reference", repository.git("write-tree"))
+    repository.git("update-ref", "HEAD", commit)
+    return repository
+
+
+def _sensitivity(case: CaseComparison) -> Sensitivity:
+    latency = case.metrics.get("latency")
+    if latency is None or latency.interval is None or latency.change is None:
+        return Sensitivity(case.id, case.rounds, reason=case.reason)
+    half_width = math.log1p(latency.interval[1]) - math.log1p(latency.change)
+    return Sensitivity(case.id, case.rounds, latency.change, math.expm1(MARGIN_FOR_POWER * half_width))
