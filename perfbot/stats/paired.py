@@ -1,10 +1,9 @@
 """The change between two sides, from one pair of levels for each round."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from scipy.special import stdtrit
 
 from perfbot.records import Verdict
 
@@ -25,12 +24,19 @@ class Estimate:
 
     def half_width(self, alpha: float) -> float:
         """Of the log ratio's interval, which misses the truth with chance `alpha`."""
-        return math.inf if self.error is None else -float(stdtrit(self.freedom, alpha / 2)) * self.error
+        return math.inf if self.error is None else _critical_t(self.freedom, alpha) * self.error
 
     def interval(self, alpha: float) -> tuple[float, float]:
         # The cap keeps a hopeless interval finite, as JSON needs.
         factor = math.exp(min(self.half_width(alpha), 50))
         return self.head / self.base / factor - 1, self.head / self.base * factor - 1
+
+
+@functools.lru_cache(maxsize=4096)
+def _critical_t(freedom: float, alpha: float) -> float:
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(freedom, alpha / 2))
 
 
 def estimate(base: Sequence[float], head: Sequence[float]) -> Estimate:

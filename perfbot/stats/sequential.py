@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -89,7 +90,10 @@ def _estimate(evidence: Evidence, alpha: float) -> paired.Estimate:
     size = abs(math.log1p(excess.change))
     is_real = size > max(excess.half_width(OCCASIONAL_ALPHA), evidence.threshold / 4)
     would_clear = abs(typical.change) + typical.half_width(alpha) < evidence.threshold
-    return mean if is_real or (would_clear and abs(mean.change) >= evidence.threshold) else typical
+    # The median too, as one stall on the other side can cancel a real cost in the mean of a few rounds.
+    median = statistics.median(after / before for before, after in zip(*evidence.means, strict=True)) - 1
+    is_doubtful = max(abs(mean.change), abs(median)) >= evidence.threshold
+    return mean if is_real or (would_clear and is_doubtful) else typical
 
 
 def outcome(metrics: Mapping[str, Evidence], findings: Mapping[str, Finding]) -> Verdict:

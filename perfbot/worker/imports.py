@@ -1,5 +1,6 @@
 """Makes sure that the project's modules come from this side's checkout, and proves it."""
 
+import functools
 import importlib.machinery
 import importlib.util
 import json
@@ -12,6 +13,8 @@ from typing import Any
 from urllib.parse import unquote, urlparse
 
 from perfbot.worker import seeds
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 user_root: Path | None = None
 checkout = Path()
@@ -31,6 +34,8 @@ def isolate(checkout_path: str, user_path: str, import_roots: Sequence[str], ove
     inherited = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     os.environ["PYTHONPATH"] = os.pathsep.join([*roots, *moved, *inherited])
     sys.meta_path.insert(0, Redirect())
+    # Once for all forks, and before the user's threads can compete for the interpreter.
+    _installed_copies()
 
 
 class Redirect:
@@ -61,17 +66,23 @@ class Redirect:
 
 def _in_checkout(path: str) -> str | None:
     """The checkout's twin of a path in the user's tree. An environment kept in that tree has none."""
-    if user_root is None or not os.path.isabs(path) or path.startswith(str(checkout)):
+    if user_root is None or not os.path.isabs(path) or path.startswith((str(checkout), STANDARD_LIBRARY)):
         return None
-    real = Path(os.path.realpath(path))
-    if not real.is_relative_to(user_root):
+    if "/site-packages/" in path or not (real := _resolved(path)).is_relative_to(user_root):
         return None
     relative = real.relative_to(user_root)
-    prefixes = (Path(os.path.realpath(prefix)) for prefix in (sys.prefix, sys.base_prefix))
+    prefixes = map(_resolved, (sys.prefix, sys.base_prefix))
     installed = {"site-packages", "dist-packages", ".perfbot"}.intersection(relative.parts) or any(
         real.is_relative_to(prefix) and not user_root.is_relative_to(prefix) for prefix in prefixes
     )
     return None if installed else str(checkout / relative)
+
+
+@functools.cache
+def _resolved(path: str) -> Path:
+    """Cached by folder, as every import asks, and each system call is slow beside a busy thread."""
+    folder, name = os.path.split(path)
+    return _resolved(folder) / name if name.endswith(".py") else Path(os.path.realpath(path))
 
 
 def verify() -> None:
@@ -81,8 +92,7 @@ def verify() -> None:
         file = _file_of(module)
         if not file or name == "__main__" or name.partition(".")[0] == "perfbot":
             continue
-        # Most modules lie in site-packages, and resolving thousands of links would take a while.
-        if file in copies or ("site-packages" not in file and _in_checkout(file)):
+        if file in copies or _in_checkout(file):
             raise WrongCode(
                 f"`{name}` was imported from {file}, not from the commit being measured, so both sides would "
                 "run the same code. Add the folder that holds it to `paths` in the settings."
@@ -98,6 +108,7 @@ def _file_of(module: Any) -> str | None:
     return file if isinstance(file, str) else None
 
 
+@functools.cache
 def _installed_copies() -> set[str]:
     """The files that `pip install .` copied out of the user's tree."""
     files: set[str] = set()

@@ -2,11 +2,12 @@
 
 import random
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 SEED = 0
-SEEDERS = {
+SEEDERS: dict[str, Callable[[ModuleType], object]] = {
     "numpy.random": lambda module: module.seed(SEED),
     "torch": lambda module: module.manual_seed(SEED),
     "mlx.core": lambda module: module.random.seed(SEED),

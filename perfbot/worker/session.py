@@ -85,34 +85,32 @@ class Session:
         scheduler.find_threads()
         # Waiting for a core costs nothing certain while a device or a child carries on.
         can_discount = not device.is_asynchronous and not processes.has_children()
-        latency, lost = [], []
-        crowding = helpers_cpu = 0.0
+        latency = []
         self.energy.start_turn(samples * batch)
+        # Not for each sample: a system call hands over the GIL, and a busy thread would then run untimed.
+        before = scheduler.usage()
         for _ in range(samples):
             result = self.result = None
             calls = itertools.repeat(None, batch - 1)
-            before = scheduler.usage()
             start = clock()
             for _ in calls:
                 call()
             result = call()
             device.synchronize()
-            seconds = clock() - start
-            used = scheduler.usage().since(before)
+            latency.append((clock() - start) / batch)
             self.result = result
-            latency.append(seconds / batch)
-            lost.append(contention.lost_to_others(seconds, used) / batch if can_discount else 0.0)
-            crowding += contention.crowding(seconds, used, self.cores)
-            helpers_cpu += used.all_cpu - used.cpu + used.children_cpu
-        self.energy.end_turn(samples * batch, batch * sum(latency))
+        used, seconds = scheduler.usage().since(before), batch * sum(latency)
+        self.energy.end_turn(samples * batch, seconds)
+        lost = contention.lost_to_others(seconds, used) if can_discount else 0.0
+        helpers_cpu = used.all_cpu - used.cpu + used.children_cpu
         self.calls += samples * batch
         phases = dict(self.workload.phases)
         self.workload.phases.clear()
         return {
             "samples": {"latency": latency, **phases},
-            "lost": lost,
-            "crowding": crowding,
-            "has_helpers": threading.active_count() > 1 or helpers_cpu > 0.05 * batch * sum(latency),
+            "lost": [lost / (samples * batch)] * samples,
+            "crowding": contention.crowding(seconds, used, self.cores),
+            "has_helpers": threading.active_count() > 1 or helpers_cpu > 0.05 * seconds,
         }
 
     def finish(self, output: str | None) -> dict[str, Any]:

@@ -1,0 +1,61 @@
+from types import SimpleNamespace
+
+from perfbot.doctor import checks
+from tests.measure.plain import BENCHMARKS, sleeper
+
+
+def problems(found):
+    found = list(found)
+    assert all(check.ok == (check.remedy is None) for check in found)
+    return {check.name: not check.ok for check in found}
+
+
+def test_load():
+    assert problems(checks.load(SimpleNamespace(idle=98))) == {"load": False}
+    assert problems(checks.load(SimpleNamespace(idle=40, steal=10))) == {"load": True, "stolen time": True}
+
+
+def test_governor_and_throttling(project):
+    assert problems(checks.governor(project.root)) == {}
+    assert checks.throttle_count(project.root) is None
+    project.write(
+        {"cpu0/cpufreq/scaling_governor": "performance\n", "cpu0/thermal_throttle/core_throttle_count": "3"}
+    )
+    assert problems(checks.governor(project.root)) == {"frequency governor": False}
+    project.write({"cpu1/cpufreq/scaling_governor": "powersave\n"})
+    assert problems(checks.governor(project.root)) == {"frequency governor": True}
+    assert problems(checks.thermal(0, checks.throttle_count(project.root))) == {"thermal throttling": True}
+    assert problems(checks.thermal(0, 0)) == {"thermal throttling": False}
+
+
+def test_gpus():
+    nvml = SimpleNamespace(
+        NVMLError=KeyError,
+        nvmlDeviceGetComputeRunningProcesses=lambda gpu: [SimpleNamespace(pid=pid) for pid in gpu["pids"]],
+        nvmlDeviceGetCurrentClocksThrottleReasons=lambda gpu: gpu["reasons"],
+    )
+    idle, hot, unsupported = {"pids": [], "reasons": 0x01}, {"pids": [42], "reasons": 0x40}, {}
+    assert list(problems(checks.gpus(nvml, [idle, hot, unsupported])).values()) == [False, False, True, True]
+
+
+def test_a_mac():
+    def pmset(source, mode):
+        outputs = {
+            "batt": f"Now drawing from '{source}'",
+            "therm": "",
+            None: f" standby 1\n lowpowermode   {mode}",
+        }
+        return lambda what=None: outputs[what]
+
+    assert problems(checks.mac(pmset("Battery Power", 1))) == {"power": True, "low-power mode": True}
+    assert problems(checks.mac(pmset("AC Power", 0))) == {"power": False, "low-power mode": False}
+
+
+def test_the_command_measures_a_commit_against_itself_and_stores_nothing(project):
+    project.commit({"benchmarks/bench.py": BENCHMARKS, "lib.py": sleeper(0.001)})
+    result = project.perfbot("doctor", "--budget", "8", "-k", "target", "--format", "json")
+    assert result.status == 0
+    case = result.cases["target"]
+    assert case["smallest_change"] > 0 if case["rounds"] >= 4 else "budget" in case["reason"]
+    assert "python_loop" in project.perfbot("doctor", "--budget", "1").out
+    assert not (project.root / ".perfbot").exists()

@@ -1,0 +1,202 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.measure.plain import BENCHMARKS, LOOSE, is_running, library, sleeper, two_commits, wait_until
+from tests.support import PERFBOT
+
+FAULTS = {
+    "raises": ("raise ValueError('bad shape')", "ValueError: bad shape (lib.py:4)"),
+    "hangs": ("time.sleep(1000)", "Timed out"),
+    "exits": ("sys.exit(0)", "exited, with 0"),
+    "vanishes": ("os._exit(7)", "Exited with status 7"),
+    "is killed": ("os.kill(os.getpid(), signal.SIGKILL)", "SIGKILL"),
+    "crashes": ("os.kill(os.getpid(), signal.SIGSEGV)", "SIGSEGV"),
+    "runs out of memory": ("bytearray(2**60)", "Out of memory"),
+    "fails later": ("sys.n = getattr(sys, 'n', 0) + 1; assert sys.n < 5, 'worn out'; return 1", "worn out"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_on_head_costs_only_its_case(project, fault):
+    body, cause = FAULTS[fault]
+    _, head = two_commits(project, sleeper(0), library(body))
+    result = project.compare(*LOOSE, "--timeout", "5" if fault == "hangs" else "100")
+    case = result.cases["target"]
+    assert (result.status, case["outcome"], case["side"], case["metrics"]) == (3, "failed", "head", {})
+    assert cause in case["reason"]
+    assert result.cases["bystander"]["outcome"] == "unchanged"
+    assert project.sql(f"select distinct benchmark from results where commit_id = '{head}'") == [
+        {"benchmark": "bystander"}
+    ]
+
+
+def test_a_case_that_fails_on_both_sides_says_so(project):
+    two_commits(project, library("raise KeyError"), library("raise IndexError"))
+    case = project.compare("-k", "target").cases["target"]
+    assert (case["outcome"], case["side"]) == ("failed", "both")
+
+
+def test_a_file_that_cannot_be_imported_is_a_failure(project):
+    other = "import perfbot\n@perfbot.benchmark()\ndef other(): pass"
+    project.commit({"benchmarks/bench.py": BENCHMARKS, "benchmarks/other.py": other, "lib.py": sleeper(0)})
+    project.commit({"lib.py": "def broken(:", "benchmarks/added.py": "import missing_module"})
+    result = project.compare(*LOOSE)
+    assert result.status == 3
+    assert {name: case["outcome"] for name, case in result.cases.items()} == {
+        "benchmarks/added.py": "failed",
+        "target": "failed",
+        "bystander": "failed",
+        "other": "unchanged",
+    }
+    assert "SyntaxError" in result.cases["target"]["reason"]
+    assert project.perfbot("run", "-k", "target").status == 3
+    assert project.perfbot("list").status == 3
+
+
+def test_a_model_that_fits_only_once_is_still_compared(project, tmp_path):
+    benchmark = f"""
+        import fcntl, perfbot, lib
+
+        class Large(perfbot.Benchmark):
+            def setup(self):
+                self.device = open({str(tmp_path / "device")!r}, "w")
+                try:
+                    fcntl.flock(self.device, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except OSError:
+                    raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB") from None
+            def run(self): return lib.work()
+    """
+    two_commits(project, sleeper(0.002), sleeper(0.02), benchmark)
+    case = project.compare(*LOOSE).cases["Large"]
+    assert case["outcome"] == "regressed"
+    assert "whole processes took turns" in case["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("after", "problem"),
+    [
+        ("return [0.5, 0.7]", "0.7, not 0.25"),
+        ("return [0.5, float('nan')]", "NaN"),
+        ("return None", "is None"),
+        ("sys.n = getattr(sys, 'n', 0) + 1\nreturn [0.5, 0.25 * min(sys.n, 2)]", "after repeated calls"),
+    ],
+)
+def test_faster_and_wrong_is_wrong_output(project, after, problem):
+    _, head = two_commits(project, library("time.sleep(0.005)\nreturn [0.5, 0.25]"), library(after))
+    result = project.compare("-k", "target")
+    assert (result.status, result.cases["target"]["outcome"]) == (3, "wrong_output")
+    assert problem in result.cases["target"]["reason"]
+    assert project.sql(f"select * from results where commit_id = '{head}'") == []
+
+
+def test_seeded_randomness_set_order_and_rounding_are_not_wrong(project):
+    body = "import random, numpy\nreturn random.random(), numpy.random.rand(3), list(set('abcdef')), __file__, {}"
+    two_commits(project, library(body.format("0.1 + 0.2")), library(body.format("0.3")))
+    case = project.compare(*LOOSE, "-k", "target").cases["target"]
+    assert (case["outcome"], case["warnings"]) == ("unchanged", [])
+
+
+def test_an_output_that_never_repeats_is_a_warning(project):
+    two_commits(project, library("return os.urandom(8)"), library("return  os.urandom(8)"))
+    case = project.compare(*LOOSE, "-k", "target").cases["target"]
+    assert case["outcome"] == "unchanged"
+    assert "differs from run to run" in case["warnings"][0]
+
+
+UNRULY = """
+    import os, perfbot, subprocess, sys, threading, time
+
+    class Unruly(perfbot.Benchmark):
+        def setup(self):
+            threading.Thread(target=time.sleep, args=[1000]).start()
+            children = [
+                subprocess.Popen(["sleep", "1000"]),
+                subprocess.Popen(["sleep", "1000"], start_new_session=True, env={{"PATH": os.environ["PATH"]}}),
+            ]
+            daemon = subprocess.check_output(["sh", "-c", "sleep 1000 >/dev/null 2>&1 & echo $!"], start_new_session=True)
+            with open({pids!r}, "a") as file:
+                print(os.getpid(), os.getppid(), *[child.pid for child in children], int(daemon), file=file)
+
+        def run(self):
+            print('{{"fault": "not a reply"}}')
+            os.write(1, b"\\xff" * 1000)
+            print("noise", file=sys.stderr)
+            sys.stdin.read()
+            if os.path.exists({stall!r}):
+                open({stall!r} + "ed", "w").close()
+                time.sleep(1000)
+            time.sleep(0.001)
+"""
+
+
+@pytest.fixture
+def unruly(project, tmp_path):
+    source = UNRULY.format(pids=str(tmp_path / "pids"), stall=str(tmp_path / "stall"))
+    project.commit({"benchmarks/unruly.py": source})
+    project.commit()
+    return lambda: [pid for pid in map(int, (tmp_path / "pids").read_text().split()) if is_running(pid)]
+
+
+def test_prints_threads_and_children_corrupt_nothing_and_do_not_survive(project, unruly):
+    result = project.compare(*LOOSE)
+    assert result.cases["Unruly"]["outcome"] == "unchanged"
+    assert "noise" not in result.err
+    assert unruly() == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_run_keeps_its_results_and_leaves_nothing(project, unruly, tmp_path, number):
+    project.commit({"benchmarks/a.py": "import perfbot\n@perfbot.benchmark()\ndef early(): pass"})
+    (tmp_path / "stall").touch()
+    (scratch := tmp_path / "scratch").mkdir()
+    process = subprocess.Popen(
+        [*PERFBOT, "compare", "HEAD~1"],
+        cwd=project.root,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_until((tmp_path / "stalled").exists)
+    process.send_signal(number)
+    assert "Traceback" not in process.communicate()[0]
+    assert process.returncode == (-9 if number == signal.SIGKILL else 130)
+    wait_until(lambda: not unruly() and not list(scratch.glob("*/run-*")))
+    rows = project.sql("select benchmark, count(*) as sides from results where metric = 'latency' group by 1")
+    assert rows == [{"benchmark": "early", "sides": 2}]
+    assert project.git("status", "--porcelain") == ""
+    assert len(project.git("worktree", "list").splitlines()) == 1
+
+
+def test_the_next_run_clears_leftovers(project, tmp_path):
+    two_commits(project, sleeper(0), sleeper(0) + "\n")
+    leftover = Path(tmp_path / "scratch" / f"perfbot-{os.getuid()}" / "run-old")
+    (leftover / "base").mkdir(parents=True)
+    code = "import time; time.sleep(1000)"
+    orphan = subprocess.Popen([sys.executable, "-c", code], env={"PERFBOT_WORKER": f"{leftover}/1"})
+    try:
+        assert project.perfbot("list", env={"TMPDIR": str(tmp_path / "scratch")}).status == 0
+        assert orphan.wait(60) == -9
+    finally:
+        orphan.kill()
+    assert not leftover.exists()
+
+
+def test_two_jobs_do_not_measure_on_one_device_at_once(project, tmp_path):
+    log = tmp_path / "calls"
+    body = f"print(os.environ['JOB'], end='', file=open({str(log)!r}, 'a'), flush=True)\ntime.sleep(0.01)"
+    project.commit({"benchmarks/bench.py": BENCHMARKS, "lib.py": library(body)})
+    jobs = [
+        subprocess.Popen([*PERFBOT, "run", "-k", "target"], cwd=project.root, env={**os.environ, "JOB": name})
+        for name in "ab"
+    ]
+    assert [job.wait() for job in jobs] == [0, 0]
+    calls = log.read_text()
+    assert calls.count("ab") + calls.count("ba") == 1

@@ -1,0 +1,47 @@
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from perfbot.measure import pace
+from perfbot.measure.discovery import CaseSpec
+
+SPEC = CaseSpec(id="case", benchmark="case", file="bench.py")
+
+
+def warm_up(seconds):
+    """On a fake clock, whose calls take these times."""
+    return pace.warm_up(SPEC, lambda count: sum(itertools.islice(seconds, count)) / count)
+
+
+def test_warm_up_outlasts_slow_first_calls_and_later_rounds_repeat_it():
+    warmth = warm_up(itertools.chain([0.05] * 4, [0.02, 0.01], itertools.repeat(0.005)))
+    assert (warmth.seconds, pace.later_warm_up(SPEC, warmth)) == (0.005, 6)
+
+
+def test_a_call_of_ten_seconds_is_warmed_once_and_timed_singly():
+    calls = iter([10.0])
+    warmth = warm_up(calls)
+    assert (warmth.seconds, pace.later_warm_up(SPEC, warmth)) == (10, 0)
+    assert pace.plan(SPEC, 10, overhead=5, has_helpers=False) == pace.Pace(1, 1, 1)
+
+
+def test_a_call_of_a_microsecond_is_timed_in_batches():
+    warmth = warm_up(itertools.repeat(1e-6))
+    assert warmth.seconds == pytest.approx(1e-6)
+    assert pace.plan(SPEC, warmth.seconds, overhead=0.1, has_helpers=False).batch >= 200
+
+
+@given(st.floats(1e-8, pace.SLOW_CALL_SECONDS), st.floats(0, 100), st.booleans())
+def test_calls_come_in_tens_and_samples_stay_few(seconds, overhead, has_helpers):
+    plan = pace.plan(SPEC, seconds, overhead, has_helpers)
+    assert plan.calls % 10 == 0
+    assert 10 <= plan.turns * plan.samples <= 8 * pace.MOST_SAMPLES
+
+
+@given(st.floats(1e-8, 100), st.integers(1, 10_000))
+def test_fixed_iterations_are_kept_exactly(seconds, iterations):
+    spec = CaseSpec(id="case", benchmark="case", file="bench.py", iterations=iterations)
+    plan = pace.plan(spec, seconds, 1, False)
+    assert (plan.calls, plan.batch) == (iterations, 1)

@@ -1,0 +1,112 @@
+import math
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from perfbot.stats import paired, sequential
+from perfbot.stats.summary import summarise
+from perfbot.stats.turns import Turn, levels
+
+TIMES = st.floats(1e-9, 1e4)
+PAIRS = st.lists(st.tuples(TIMES, TIMES), min_size=2, max_size=40).map(
+    lambda pairs: list(zip(*pairs, strict=True))
+)
+
+
+@given(PAIRS)
+def test_swapping_the_sides_inverts_the_ratio(pairs):
+    forward, backward = paired.estimate(*pairs), paired.estimate(*reversed(pairs))
+    assert forward.head / forward.base == pytest.approx(backward.base / backward.head)
+    assert forward.error == pytest.approx(backward.error, abs=1e-9)
+    low, high = forward.interval(0.01)
+    assert -1 <= low <= forward.change <= high < math.inf
+
+
+def test_the_interval_is_students_and_from_ten_rounds_a_trimmed_mean():
+    ratios = [0.01, 0.03, -0.02, 0.05, 0.02, 0.0, 0.04, 0.01, 0.02, 0.9]
+    head = [math.exp(ratio) for ratio in ratios]
+    expected = stats.ttest_1samp(ratios[:6], 0).confidence_interval(0.99)
+    assert paired.estimate([1] * 6, head[:6]).interval(0.01) == pytest.approx(
+        tuple(map(math.expm1, expected))
+    )
+    assert paired.estimate([1] * 10, head).change == pytest.approx(math.expm1(stats.trim_mean(ratios, 0.1)))
+
+
+@pytest.mark.parametrize(
+    ("change", "interval", "lower_is_better", "higher_is_better"),
+    [
+        (0.03, (0.001, 0.06), "regressed", "improved"),
+        (-0.03, (-0.06, -0.001), "improved", "regressed"),
+        (0.01, (0.005, 0.015), "unchanged", "unchanged"),
+        (0.015, (0.005, 0.025), "inconclusive", "inconclusive"),
+        (0.3, (-0.1, 0.7), "inconclusive", "inconclusive"),
+    ],
+)
+def test_verdicts(change, interval, lower_is_better, higher_is_better):
+    assert paired.verdict(change, interval, 0.02) == lower_is_better
+    assert paired.verdict(change, interval, 0.02, higher_is_better=True) == higher_is_better
+
+
+@pytest.mark.parametrize(
+    ("rise", "decides", "outcome"),
+    [(8e6, True, "unchanged"), (4e7, True, "regressed"), (4e7, False, "unchanged")],
+)
+def test_memory_needs_an_absolute_change_and_only_deciding_metrics_decide(rise, decides, outcome):
+    memory = sequential.Evidence([2e7] * 4, [2e7 + rise] * 4, 0.02, floor=16e6, decides=decides)
+    metrics = {"latency": sequential.Evidence([1] * 4, [1] * 4, 0.02), "peak_memory": memory}
+    assert sequential.outcome(metrics, sequential.assess(metrics, 1)) == outcome
+
+
+def test_too_few_rounds_give_no_verdict():
+    metrics = {
+        "latency": sequential.Evidence([1] * 3, [9] * 3, 0.02),
+        "compile_time": sequential.Evidence([1], [9], 0.02, decides=False),
+    }
+    findings = sequential.assess(metrics, 1)
+    assert [(one.verdict, one.interval) for one in findings.values()] == [
+        ("inconclusive", None),
+        (None, None),
+    ]
+
+
+@given(st.lists(TIMES, min_size=2, max_size=50))
+def test_a_summary_agrees_with_the_standard_library(samples):
+    found = summarise(samples)
+    assert found["min"] <= found["p50"] <= found["p90"] <= found["p95"] <= found["p99"] <= found["max"]
+    assert found["value"] == pytest.approx(statistics.median(samples))
+    assert found["stdev"] == pytest.approx(statistics.stdev(samples), abs=1e-8)
+
+
+def turns(times, lost=None, crowding=None):
+    none = [0] * len(times)
+    return [
+        Turn({"latency": [t]}, [x], c) for t, x, c in zip(times, lost or none, crowding or none, strict=True)
+    ]
+
+
+def ratios(base, head):
+    before, after = (side["latency"] for side in levels([base, head]))
+    return after.typical / before.typical, after.mean / before.mean
+
+
+def test_what_slows_both_sides_cancels():
+    machine = [1, 1, 2, 2, 5, 1, 3, 1, 1, 2]
+    assert ratios(turns(machine), turns([1.03 * speed for speed in machine])) == pytest.approx((1.03, 1.03))
+
+
+def test_only_the_mean_sees_one_slow_call():
+    assert ratios(turns([1] * 10), turns([1] * 9 + [3])) == pytest.approx((1, 1.2))
+
+
+def test_time_in_line_for_a_core_is_discounted_unless_the_code_runs_to_a_deadline():
+    waits = [0, 0.5, 0.2, 0, 0.4, 0.3]
+    assert ratios(turns([1] * 6), turns([1 + wait for wait in waits], waits)) == pytest.approx((1, 1))
+    assert ratios(turns([1] * 6), turns([1] * 6, waits)) == pytest.approx((1, 1))
+
+
+def test_crowded_pairs_are_left_out():
+    head = turns([1.1] * 4 + [30] * 6, crowding=[0] * 4 + [0.5] * 6)
+    assert ratios(turns([1] * 10), head) == pytest.approx((1.1, 1.1))

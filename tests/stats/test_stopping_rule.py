@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from perfbot.stats import sequential
+from tests.stats.simulation import Noise, case
+
+NOISES = {
+    "offsets": Noise(offset=0.015, first=0.008),
+    "very noisy": Noise(offset=0.1),
+    "heavy tails": Noise(offset=0.02, tails=2, stalls=0.1),
+    "slow processes and drift": Noise(offset=0.02, slow_processes=0.1, drift=0.01),
+}
+
+
+def misses(finding, truth):
+    return not finding.interval[0] <= truth <= finding.interval[1]
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_at_most_one_comparison_in_a_hundred_is_wrong_about_unchanged_code(noise):
+    generator, alarms, missed, total = np.random.default_rng(1), 0, 0, 0
+    for cases, metrics, comparisons in [(1, 1, 1000), (1, 4, 300), (6, 2, 150), (40, 2, 15), (200, 3, 3)]:
+        for _ in range(comparisons):
+            options = {"cases": cases, "metrics": metrics, "budget": int(generator.integers(4, 50))}
+            findings = [
+                f for _ in range(cases) for f in case(generator, NOISES[noise], **options)[1].values()
+            ]
+            alarms += any(finding.verdict in ("regressed", "improved") for finding in findings)
+            missed += any(misses(finding, 0) for finding in findings)
+            total += 1
+    assert alarms <= missed <= total * sequential.ALPHA
+
+
+@pytest.mark.parametrize("change", [0.01, 0.02, 0.03, 0.1, -0.05])
+def test_intervals_cover_the_truth_despite_early_stopping(change):
+    generator = np.random.default_rng(2)
+    findings = [case(generator, Noise(0.012, tails=5), change=change)[1]["latency"] for _ in range(1000)]
+    assert sum(misses(finding, change) for finding in findings) <= 1000 * sequential.ALPHA
+
+
+@pytest.mark.parametrize(("change", "least"), [(0.03, 0.8), (0.05, 0.95)])
+def test_small_slowdowns_are_caught_in_twenty_rounds(change, least):
+    generator = np.random.default_rng(3)
+    outcomes = [
+        case(generator, Noise(0.012), change=change, cases=6, metrics=2, budget=20)[0] for _ in range(400)
+    ]
+    assert outcomes.count("regressed") >= least * 400
+    assert outcomes.count("unchanged") == 0
+
+
+def test_unchanged_code_on_a_quiet_machine_is_called_unchanged():
+    generator = np.random.default_rng(4)
+    outcomes = [case(generator, Noise(0.01), cases=20, metrics=2)[0] for _ in range(400)]
+    assert outcomes.count("unchanged") >= 0.95 * 400
+
+
+def test_cost_that_typical_calls_hide_is_caught_and_never_called_unchanged():
+    generator = np.random.default_rng(5)
+    outcomes = [case(generator, Noise(0.003, stalls=0.05), occasional=0.06)[0] for _ in range(400)]
+    assert outcomes.count("regressed") >= 0.95 * 400
+    assert outcomes.count("unchanged") <= 0.01 * 400
+
+
+def test_a_large_slowdown_stops_early():
+    generator = np.random.default_rng(6)
+    assert max(case(generator, Noise(0.01), change=0.5)[2] for _ in range(200)) <= 6
+
+
+def test_the_forecast_of_rounds_is_about_right():
+    generator, forecasts, taken = np.random.default_rng(7), [], []
+    for _ in range(200):
+        outcome, findings, _ = case(generator, Noise(0.04), change=0.05, budget=10)
+        if outcome == "inconclusive":
+            forecasts.append(sequential.rounds_to_settle(findings["latency"], 10) or sequential.MOST_ROUNDS)
+        taken.append(case(generator, Noise(0.04), change=0.05)[2])
+    assert 0.5 <= np.median(forecasts) / np.median(taken) <= 2
