@@ -117,6 +117,13 @@ class TorchWorkload(Workload):
             found.update(variant.proof(self))
         return found
 
+    def leave_fast_path(self) -> None:
+        """On it, torch's own transformer layers call neither their linear layers nor the usual attention."""
+        from torch.backends import mha
+
+        self.held.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
+
     def close(self) -> None:
         self.held.close()
 

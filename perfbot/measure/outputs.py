@@ -120,8 +120,8 @@ class _Matcher:
 
     def numbers(self, expected: Node, actual: Node, place: str) -> None:
         precisions = [expected.get("precision"), actual.get("precision")]
-        if not any(precisions) and self.slack and expected["kind"] == "array":
-            return self.labels(expected, actual, place)
+        if not any(precisions) and expected["kind"] == "array" and (share := self.flipping_share()):
+            return self.labels(expected, actual, place, share)
         if any(precisions):
             precisions += [self.expected.precision, self.actual.precision]
         relative, absolute = self.limits(*precisions)
@@ -134,12 +134,17 @@ class _Matcher:
         if distance > relative:
             raise _Mismatch(f"{place} is off by {distance:.1%} as a whole, where {relative:.0%} is allowed")
 
-    def labels(self, expected: Node, actual: Node, place: str) -> None:
-        """Whole numbers from a quantized model, such as class ids: those near a tie may flip."""
+    def flipping_share(self) -> float:
+        """Whole numbers, such as class ids, may flip near a tie where one side's model is the coarser."""
+        kinds = {self.expected.precision, self.actual.precision}
+        coarse = [TOLERANCES[kind] for kind in ("float16", "bfloat16") if kind in kinds and len(kinds) > 1]
+        return max([self.slack, *coarse])
+
+    def labels(self, expected: Node, actual: Node, place: str, share: float) -> None:
         pairs = zip(self.expected.chunks(expected), self.actual.chunks(actual), strict=True)
         flipped = sum(int((want != got).sum()) for want, got in pairs)
         self.distance = max(self.distance, flipped / max(expected["count"], 1))
-        if flipped > self.slack * expected["count"]:
+        if flipped > share * expected["count"]:
             raise _Mismatch(f"{place} differs in {flipped} of {expected['count']} whole numbers")
 
     def l2_distance(self, expected: Node, actual: Node, absolute: float) -> float:

@@ -11,6 +11,8 @@ OUTLIER_THRESHOLD = 6.0
 class BnbInt8(Quantized):
     library = "bitsandbytes"
     quantization = "int8"
+    # It rounds activations to 8 bits, as many as this type has.
+    precision = "bfloat16"
 
     def quantize(self, layer: Any) -> Any:
         from bitsandbytes.nn import Int8Params, Linear8bitLt

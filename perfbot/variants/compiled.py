@@ -34,16 +34,18 @@ class Compiled(TorchVariant):
         self.fallbacks = Fallbacks(logging.WARNING)
 
     def frameworks(self, benchmark: ModelBenchmark) -> list[str]:
-        return [*super().frameworks(benchmark), "torch._dynamo"]
+        # Importing the compiler takes seconds, which are no part of compiling.
+        return [*super().frameworks(benchmark), "torch._dynamo", "torch._inductor.compile_fx"]
 
     def apply(self, workload: TorchWorkload) -> None:
-        from torch._dynamo.utils import counters
+        from torch._dynamo.utils import counters, graph_break_reasons
 
         mode = self.mode(workload)
         if workload.device.name == "cpu":
             with workload.untimed():
                 toolchain.warm_up()
         counters.clear()
+        graph_break_reasons.clear()
         self.fallbacks.cause = None
         logging.getLogger("torch._dynamo.convert_frame").addHandler(self.fallbacks)
         workload.compile(mode)
@@ -71,10 +73,19 @@ class Compiled(TorchVariant):
             )
         return {
             "graphs": graphs,
-            "graph_breaks": sum(counters["graph_break"].values()),
+            "graph_breaks": _graph_breaks(),
             "recompiles": sum(count - 1 for count in FRAME_COMPILE_COUNTER.values()),
             "mode": self.mode(workload),
         }
+
+
+def _graph_breaks() -> int:
+    """The places in the code that break a graph. Dynamo's own counter has each once for every caller above it."""
+    from torch._dynamo.utils import counters, graph_break_reasons
+
+    innermost = [reason.user_stack[-1] for reason in graph_break_reasons if reason.user_stack]
+    # A break that makes Dynamo skip a whole function, as in a loop, leaves only its kind.
+    return max(len({(frame.filename, frame.lineno) for frame in innermost}), len(counters["graph_break"]))
 
 
 variant = Compiled()

@@ -17,7 +17,6 @@ class FlashAttention(TorchVariant):
         self.calls = 0
 
     def apply(self, workload: TorchWorkload) -> None:
-        import torch
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
         if (attention := getattr(workload.benchmark, "attention", None)) not in (None, "sdpa", "sdpa_flash"):
@@ -27,11 +26,7 @@ class FlashAttention(TorchVariant):
         if hasattr(workload.module, "set_attn_implementation"):
             with contextlib.suppress(ValueError):
                 workload.module.set_attn_implementation("sdpa")
-        # The fast path of torch's own transformer layers picks its attention by itself.
-        workload.held.callback(
-            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
-        )
-        torch.backends.mha.set_fastpath_enabled(False)
+        workload.leave_fast_path()
         # With the others switched off, torch raises rather than falls back.
         workload.held.enter_context(sdpa_kernel(SDPBackend.FLASH_ATTENTION))
         first_call = workload.checked_call

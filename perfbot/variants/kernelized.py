@@ -20,6 +20,12 @@ class Kernelized(TorchVariant):
         return [*super().frameworks(benchmark), "kernels"]
 
     def apply(self, workload: TorchWorkload) -> None:
+        import kernels
+
+        if not hasattr(kernels, "get_kernelized_layers"):
+            raise Unavailable(
+                "This release of kernels cannot say what it replaced. Run `pip install -U kernels`."
+            )
         # The first source that replaces anything is used: the user's kernels, else the usual ones.
         chosen, device = workload.benchmark.kernels, workload.device.name
         if not isinstance(chosen, Mapping):

@@ -1,6 +1,7 @@
 """Drives one case in the test's own process, as a worker would."""
 
 import contextlib
+import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,10 +32,13 @@ def fresh_torch():
     torch.set_num_threads(1)
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
+    # Otherwise each collection would walk all that the frameworks have imported.
+    gc.freeze()
     try:
         with torch.enable_grad():
             yield
     finally:
+        gc.unfreeze()
         torch.set_num_threads(threads)
         torch.set_float32_matmul_precision(precision)
 

@@ -43,3 +43,6 @@ def module_benchmark(build, inputs=lambda: torch.randn(4, 8)):
 def function_benchmark(function, **options):
     methods = {"forward": lambda _, *arguments: function(*arguments)}
     return module_benchmark(type("Function", (torch.nn.Module,), methods), **options)
+
+
+Linear = module_benchmark(lambda: torch.nn.Linear(8, 8))

@@ -7,7 +7,7 @@ import pytest
 
 from perfbot import variants
 from perfbot.benchmarks.workload import Unavailable
-from tests.models.subjects import Block, Chat, Search
+from tests.models.subjects import Block, Chat, Linear, Search
 
 TASKS = ("module", "llama", "gpt2", "bert")
 
@@ -26,7 +26,7 @@ class Entry:
 
 
 ENTRIES = {
-    "eager": Entry({"device": "cpu", "graphs": 0}),
+    "eager": Entry({"graphs": 0}),
     "compiled": Entry({"graphs": ..., "graph_breaks": 0, "recompiles": 0}, tried=("bert",)),
     "kernelized": Entry({"kernelized_layers": ...}, runs=("module", "llama")),
     "fp32": Entry({"dtype": "float32", "cast_tensors": ...}),
@@ -38,15 +38,15 @@ ENTRIES = {
     "nf4": Entry({"quantized_layers": ..., "weight_type": "Params4bit"}, needs=("bitsandbytes",)),
     "flash_attention": Entry({"flash_attention_calls": ...}),
     "cuda_graphs": Entry({"cuda_graphs": ...}, device="cuda"),
-    "mlx": Entry({"device": ..., "dtype": "float32"}, runs=("llama", "bert"), needs=("mlx", "mlx_lm")),
-    "openvino": Entry({"device": ...}, runs=("bert",), needs=("openvino",), tried=("module", "bert")),
-    "mpact": Entry({"device": ...}, runs=(), needs=("mpact",), tried=("module",)),
+    "mlx": Entry({"dtype": "float32"}, runs=("llama", "bert"), needs=("mlx", "mlx_lm")),
+    "openvino": Entry({"dtype": "float32"}, runs=("bert",), needs=("openvino",), tried=("module", "bert")),
+    "mpact": Entry({"mpact_kernels": ...}, runs=("linear",), needs=("mpact",), tried=("linear",)),
 }
 
 
 def subject(task, saved):
-    if task == "module":
-        return Block, {}
+    if task in ("module", "linear"):
+        return Block if task == "module" else Linear, {}
     return Search if task == "bert" else Chat, {"model_id": saved[task]}
 
 
@@ -54,8 +54,7 @@ def check_contract(measure, saved, name, task, **options):
     kind, own = subject(task, saved)
     found = measure(kind, name, **own, **options)
     for key, value in ENTRIES[name].proof.items():
-        if key != "device" or "device" not in options:
-            assert found.proof[key] if value is ... else found.proof[key] == value, found.proof
+        assert found.proof[key] if value is ... else found.proof[key] == value, found.proof
     difference = found.against(measure(kind, "eager", **own, **options))
     assert difference.problem is None
     if "quantized_layers" in found.proof:

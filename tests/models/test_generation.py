@@ -102,7 +102,7 @@ def test_too_many_tokens_for_the_model(chat, saved):
 
 
 @pytest.mark.parametrize("variant", ["eager", "bf16", "int4"])
-def test_different_weights_are_wrong(chat, config_only, variant):
+def test_different_weights_are_wrong(chat, variant):
     class Shuffled(Chat):
         def model(self):
             model = super().model()

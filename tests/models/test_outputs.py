@@ -103,11 +103,13 @@ def test_one_wild_value_is_wrong_in_a_large_coarse_array():
     assert difference(normal(0, 100_000), broken, (PLAIN, BF16)).problem
 
 
-def test_a_few_labels_may_flip_under_quantization():
+def test_a_few_labels_may_flip_in_a_coarser_model():
     labels = np.arange(100)
     flipped = np.where(labels < 5, 99, labels)
     assert difference(labels, flipped).problem
     assert difference(labels, flipped, (PLAIN, INT8)).problem is None
+    assert difference(labels, flipped, (PLAIN, BF16)).problem is None
+    assert difference(labels, flipped, (BF16, BF16)).problem
     assert difference(labels, labels[::-1], (PLAIN, INT4)).problem
 
 

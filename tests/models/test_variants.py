@@ -12,9 +12,8 @@ from perfbot.benchmarks.workload import BenchmarkError, Unavailable
 from perfbot.variants import cuda_graphs, kernelized
 from perfbot.variants.torch_support import toolchain
 from tests.models.harness import fresh_torch
-from tests.models.subjects import Block, Norm, function_benchmark, module_benchmark
+from tests.models.subjects import Block, Linear, Norm, function_benchmark, module_benchmark
 
-Linear = module_benchmark(lambda: torch.nn.Linear(8, 8))
 Normed = module_benchmark(lambda: Norm(8))
 
 
@@ -45,6 +44,16 @@ def test_graph_breaks_are_counted(measure):
         return square(x)
 
     assert counts(measure(function_benchmark(broken), "compiled")) == [3, 2, 0]
+
+
+def test_a_break_in_a_loop_is_counted(measure):
+    def looping(x):
+        for _ in range(2):
+            x = square(x)
+            torch._dynamo.graph_break()
+        return x
+
+    assert measure(function_benchmark(looping), "compiled").proof["graph_breaks"] == 1
 
 
 def test_recompiles_are_counted_and_not_timed(measure):
@@ -103,9 +112,12 @@ def test_no_graph_is_a_skip(measure, kind):
 
 def test_only_a_passed_toolchain_test_is_remembered(monkeypatch, tmp_path):
     monkeypatch.setattr("torch._inductor.runtime.runtime_utils.default_cache_dir", lambda: str(tmp_path))
-    isa, tested = types.SimpleNamespace(build_arch_flags=lambda: "-mavx2"), []
-    check = toolchain._remembered(lambda _, code: tested.append(code) or code == "good")
-    assert [check(isa, code) for code in ("good", "bad", "good", "bad")] == [True, False, True, False]
+    tested = []
+
+    def check(code):
+        return toolchain._once(code, lambda: tested.append(code) or code == "good")
+
+    assert [check(code) for code in ("good", "bad", "good", "bad")] == [True, False, True, False]
     assert tested == ["good", "bad", "bad"]
 
 

@@ -12,6 +12,8 @@ class Quantized(TorchVariant):
     library: str
     # int8 or int4: how near to eager's the output has to come.
     quantization: str
+    # Where the layers round their activations too, so that even equal weights give only near outputs.
+    precision: str | None = None
 
     def quantize(self, layer: Any) -> Any:
         """The quantized form of a `torch.nn.Linear`."""
@@ -24,16 +26,10 @@ class Quantized(TorchVariant):
         return [*super().frameworks(benchmark), self.library]
 
     def apply(self, workload: TorchWorkload) -> None:
-        import torch
-
         module = workload.module
         if module.training:
             raise Unavailable("Quantized weights take no gradients, so they cannot be trained.")
-        # The fast path of torch's own transformer layers reads weights without calling their layers.
-        workload.held.callback(
-            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
-        )
-        torch.backends.mha.set_fastpath_enabled(False)
+        workload.leave_fast_path()
         # A language model's head usually shares the embedding's weights, and quantizing it costs the most accuracy.
         head = module.get_output_embeddings() if hasattr(module, "get_output_embeddings") else None
         for layer in list(module.modules()):
@@ -42,6 +38,7 @@ class Quantized(TorchVariant):
                 quantized = self.quantize(linear)
                 layer.__class__, layer.__dict__ = type(quantized), {**vars(layer), **_own_state(quantized)}
         workload.quantization = self.quantization
+        workload.precision = self.precision or workload.precision
         self.proof(workload)
 
     def proof(self, workload: TorchWorkload) -> dict[str, Any]:

@@ -5,7 +5,8 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+
+EMPTY_KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float* values) {}\n'
 
 
 @functools.cache
@@ -13,31 +14,34 @@ def warm_up() -> None:
     """Uses private parts of Inductor. Where a release lacks them, compiling is only slower."""
     # A missing compiler is reported by the real compile, if that needs one.
     with contextlib.suppress(Exception):
-        from torch._inductor import cpu_vec_isa
+        from torch._inductor.codecache import CppPythonBindingsCodeCache
+        from torch._inductor.cpu_vec_isa import VecISA, _get_isa_dry_compile_fingerprint, pick_vec_isa
 
-        cpu_vec_isa.VecISA.check_build = _remembered(cpu_vec_isa.VecISA.check_build)
-        cpu_vec_isa.pick_vec_isa()
+        # Inductor tests each instruction set in every process, by building a library and loading it in another.
+        check_build = VecISA.check_build
+        VecISA.check_build = lambda isa, code: _once(
+            _get_isa_dry_compile_fingerprint(isa.build_arch_flags()) + code, lambda: check_build(isa, code)
+        )
+        # A machine's first kernel also precompiles torch's headers, which base would always pay for.
+        _once(
+            _get_isa_dry_compile_fingerprint(pick_vec_isa().build_arch_flags()),
+            lambda: bool(CppPythonBindingsCodeCache.load_pybinding(["float*"], EMPTY_KERNEL)),
+        )
 
 
-def _remembered(check_build: Callable[[Any, str], bool]) -> Callable[[Any, str], bool]:
-    """Inductor tests each instruction set in every process, by a build and a fresh `import torch`.
-
-    A pass holds for as long as the compiler, the flags and torch stay the same. A failure is tried again.
-    """
+def _once(key: str, attempt: Callable[[], bool]) -> bool:
+    """Remembers a success beside Inductor's headers, for this copy of torch. A failure is tried again."""
     import torch
-    from torch._inductor.cpu_vec_isa import _get_isa_dry_compile_fingerprint
     from torch._inductor.runtime.runtime_utils import default_cache_dir
 
-    def check(isa: Any, code: str) -> bool:
-        key = f"{_get_isa_dry_compile_fingerprint(isa.build_arch_flags())} {torch.__file__} {code}"
-        passed = Path(default_cache_dir(), "perfbot", hashlib.sha256(key.encode()).hexdigest())
-        if passed.exists():
-            return True
-        if not check_build(isa, code):
-            return False
-        with contextlib.suppress(OSError):
-            passed.parent.mkdir(parents=True, exist_ok=True)
-            passed.touch()
+    mark = Path(
+        default_cache_dir(), "perfbot", hashlib.sha256(f"{torch.__file__} {key}".encode()).hexdigest()
+    )
+    if mark.exists():
         return True
-
-    return check
+    if not attempt():
+        return False
+    with contextlib.suppress(OSError):
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+    return True
