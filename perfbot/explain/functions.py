@@ -32,11 +32,13 @@ class Totals:
                 self.calls[function] += frame.calls / turns
                 self.chains[function][frame.stack[:-1]] += frame.calls / turns
         # Callers come before their callees.
-        self.functions = dict.fromkeys(self.seconds)
+        self.functions = {function: number for number, function in enumerate(self.seconds)}
 
     def usual_caller(self, function: Function) -> Function:
+        """Among those that come before it, so that functions which call each other make no loop."""
         chains = self.chains[function]
-        return max(chains, key=chains.__getitem__)[-1]
+        earlier = (chain for chain in chains if self.functions[chain[-1]] < self.functions[function])
+        return max(earlier, key=chains.__getitem__)[-1]
 
 
 class Gains:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from perfbot.explain.differences import steady_rise
 from perfbot.explain.functions import UNEDITED_RISE, Gains
 from perfbot.explain.profiles import CompilerEvent, Operation, Profile
 from perfbot.explain.sources import OUTSIDE, Function
@@ -79,10 +78,11 @@ def _operations(base: Profile, head: Profile, shares: dict[Function, float], tot
     for (kind, name, function), new in after.items() if total else ():
         old = before[kind, name, function]
         seconds = [np.array([sum(one.seconds for one in turn) for turn in side]) for side in (old, new)]
-        rise = steady_rise(seconds[1] - seconds[0])
+        # There are few turns, and other programs only ever add to an operator's time.
+        rise = float(seconds[1].min() - seconds[0].min())
         # The wait for a device falls to whichever function next needs a result.
         share = rise / total if kind == "kernel" else min(rise / total, shares.get(function, 0))
-        if share < LEAST_OPERATOR_SHARE or rise < UNEDITED_RISE * np.median(seconds[1]):
+        if share < LEAST_OPERATOR_SHARE or rise < UNEDITED_RISE * seconds[1].min():
             continue
         old_rows, new_rows = ([one for turn in side for one in turn] for side in (old, new))
         worst = _worst_line(head, old_rows, new_rows)

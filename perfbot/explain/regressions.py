@@ -24,6 +24,15 @@ LEAST_SECONDS = 2.0
 PROFILING_SECONDS = (0.2, 2.0)
 # For starting and setting up, beyond what that took in a round.
 MARGIN = 1.2
+# Of the budget.
+MOST_KEPT = 0.1
+
+
+def time_to_keep(trial: Trial, case: CaseComparison, trials: Sequence[Trial], budget: Budget) -> float:
+    """What undecided cases should leave of the budget for this one's causes. Never a round that a verdict needs."""
+    wanted = min(2 * trial.cost + 4 * PROFILING_SECONDS[1], MOST_KEPT * budget.seconds)
+    owed = sum(budget.owed(one) for one in trials if not one.is_done)
+    return wanted if _slowdown(case) and budget.left > wanted + 2 * owed else 0.0
 
 
 def with_causes(

@@ -90,7 +90,7 @@ class Installer:
     def _probe(self, question: str, *arguments: Sequence[str], layer: Path | None = None) -> Any:
         answer = self.scratch.path / "probe.json"
         answer.unlink(missing_ok=True)
-        path = os.pathsep.join(filter(None, (layer and str(layer), os.environ.get("PYTHONPATH"))))
+        path = os.pathsep.join(filter(None, (str(layer or ""), os.environ.get("PYTHONPATH"))))
         command = [self.python, "-c", PROBE.read_text(), str(answer), question, json.dumps(arguments)]
         steps.run(command, self.scratch.path, self.scratch, max(self.timeout, 60), {"PYTHONPATH": path})
         if not answer.exists():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from perfbot.clock import timestamp
-from perfbot.explain.regressions import with_causes
+from perfbot.explain.regressions import time_to_keep, with_causes
 from perfbot.git import Repository
 from perfbot.measure import locks, machine, results
 from perfbot.measure.budget import Budget
@@ -99,6 +99,9 @@ class Measurement:
         self.references = [space.trial(spec, is_reference=True) for spec in space.references]
         self.machine = machine.describe(job.machine)
         self.interrupted = False
+        self.explains = space.settings.explain and not job.quiet
+        # Seconds of the budget that are held back from the rounds, for the causes of regressions.
+        self.kept = 0.0
         self.runs = {side.name: self._empty_run(side) for side in space.sides}
         self.store = Store(job.repository.root)
         self.journals = {name: self.store.begin(run) for name, run in self.runs.items() if job.stores}
@@ -113,6 +116,7 @@ class Measurement:
         except KeyboardInterrupt:
             self.interrupted = True
             log.warning("Interrupted. Keeping what has been measured.")
+        self.budget.refund(self.kept)
 
     def finish(self, compared: dict[str, CaseComparison]) -> list[Run]:
         """Stores a run for each side, and returns them, base first."""
@@ -136,7 +140,7 @@ class Measurement:
         if base.failure:
             cases = {name: _without_base(case, base.failure) for name, case in cases.items()}
         runs = self.finish(cases)
-        if space.settings.explain and not self.job.quiet and not self.interrupted:
+        if self.explains and not self.interrupted:
             cases = with_causes(cases, self.trials, space, self.budget)
         removed = [
             CaseComparison(**results.identity(spec), outcome="removed", reason="Head no longer defines it.")
@@ -180,6 +184,10 @@ class Measurement:
             if case and (case.outcome != "ok" or trial.recorded < len(trial.rounds)):
                 journal.append(case)
         trial.recorded = len(trial.rounds)
+        if self.explains and not self.kept and trial.is_done and trial.is_paired:
+            compared = results.case_comparison(trial, self.rules, ())
+            self.kept = time_to_keep(trial, compared, self.trials, self.budget)
+            self.budget.refund(-self.kept)
 
     def _empty_run(self, side: Side) -> Run:
         job, space = self.job, self.space

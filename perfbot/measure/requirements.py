@@ -68,7 +68,8 @@ class Requirements:
         if not is_path or not (path := self._local(target, self.checkout)):
             return
         if path.resolve() == self.checkout:
-            self._add_files(path, [file for pattern in PROJECT_FILES for file in path.glob(pattern)])
+            described = (file for pattern in PROJECT_FILES for file in path.glob(pattern))
+            self._add_files(path, [file for file in described if file.resolve() not in self._seen])
         else:
             files = (file for file in path.rglob("*") if not {"__pycache__", ".git"} & {*file.parts})
             self._add_files(path, [path, *files])

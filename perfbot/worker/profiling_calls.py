@@ -18,6 +18,8 @@ from perfbot.worker import imports
 Place = tuple[str, str, int, str, bool]
 Hook = Callable[[FrameType, str, Any], Any]
 CALIBRATION_CALLS = 200
+# Only a stretch this long can hold a wait for a core that matters, so shorter ones are spared the look.
+LONG_SECONDS = 100e-6
 
 
 class Watched:
@@ -69,11 +71,36 @@ class Node:
         return node
 
 
+class Waits:
+    """Time in line for a core that another program held, which is no function's fault. Only Linux tells."""
+
+    def __init__(self) -> None:
+        self.file, self.seen = None, 0.0
+        with contextlib.suppress(OSError):
+            self.file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        self.since_last_look()
+
+    def since_last_look(self) -> float:
+        if self.file is None:
+            return 0.0
+        before, self.seen = self.seen, int(os.pread(self.file, 128, 0).split()[1]) / 1e9
+        return self.seen - before
+
+    def close(self) -> None:
+        if self.file is not None:
+            os.close(self.file)
+
+
 def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
     """The tree of calls, parents first. Each node's seconds leave out those of its children."""
     node = Node(None, None)
-    nodes, stack = [node], []
+    nodes, last = [node], 0.0
+    stack: list[Node] = []
     places, clock = watched.places, time.perf_counter
+    waits = Waits()
+
+    def own(seconds: float) -> float:
+        return max(0.0, seconds - waits.since_last_look())
 
     def on_call(frame: FrameType, _: str, __: Any) -> Hook | None:
         nonlocal node, last
@@ -81,7 +108,8 @@ def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
         if key in places and places[key] is None:
             node.library_calls += 1
             return None
-        node.seconds += clock() - last
+        seconds = (now := clock()) - last
+        node.seconds += seconds if seconds < LONG_SECONDS else own(seconds)
         if place := places.get(key) or watched.learn(frame.f_code):
             node.visits += 1
             stack.append(node)
@@ -91,33 +119,36 @@ def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
             node.entries += 1
             node.calls += frame.f_trace is None
             frame.f_trace_lines = False
-        last = clock()
+        if (last := clock()) - now > LONG_SECONDS:
+            waits.since_last_look()
         return on_event if place else None
 
     def on_event(_: FrameType, event: str, __: Any) -> Hook:
         nonlocal node, last
         if event == "return" and stack:
-            node.seconds += clock() - last
+            seconds = (now := clock()) - last
+            node.seconds += seconds if seconds < LONG_SECONDS else own(seconds)
             node = stack.pop()
-            last = clock()
+            if (last := clock()) - now > LONG_SECONDS:
+                waits.since_last_look()
         return on_event
 
-    with tracing(on_call, on_event):
+    with contextlib.closing(waits), tracing(on_call, on_event, own, Waits.since_last_look):
         last = clock()
         call()
-        node.seconds += clock() - last
+        node.seconds += own(clock() - last)
     return nodes
 
 
 @contextlib.contextmanager
-def tracing(*hooks: Hook) -> Iterator[None]:
-    """Installs the first hook. Dynamo is told to leave them all alone, or it would compile them."""
+def tracing(hook: Hook, *helpers: Any) -> Iterator[None]:
+    """Dynamo is told to leave the hook and its helpers alone, or it would compile them."""
     if dynamo := sys.modules.get("torch._dynamo.eval_frame"):
-        for function in (*hooks, Watched.learn, Watched.place, Node.adopt, Node.__init__):
+        for function in (hook, *helpers, Watched.learn, Watched.place, Node.adopt, Node.__init__):
             dynamo.skip_code(function.__code__)
     before, limit = sys.gettrace(), sys.getrecursionlimit()
     sys.setrecursionlimit(limit + 20)
-    sys.settrace(hooks[0])
+    sys.settrace(hook)
     try:
         yield
     finally:

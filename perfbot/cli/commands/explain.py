@@ -9,6 +9,9 @@ from perfbot.cli import measuring, options
 if TYPE_CHECKING:
     from perfbot.measure.job import Job
 
+# The other options for measuring are about stored results, and this command stores none.
+budget_option, threshold_option = measuring.MEASURING[:2]
+
 
 @click.command()
 @click.argument("base")
@@ -20,7 +23,9 @@ if TYPE_CHECKING:
     help="Where to write the profile for speedscope. [default: in .perfbot/profiles/]",
 )
 @options.output_format()
-@measuring.takes_job()
+@budget_option
+@threshold_option
+@measuring.takes_job(measures=False)
 def command(
     job: "Job", base: str, head: str | None, no_merge_base: bool, profile: Path | None, output_format: str
 ) -> None:

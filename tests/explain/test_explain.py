@@ -1,0 +1,141 @@
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+
+APP = """\
+import time
+
+
+def helper():
+    time.sleep(0.002)
+
+
+def inner():
+    time.sleep(0.002)
+
+
+def outer():
+    inner()
+    for _ in range(1):
+        helper()
+"""
+BENCHMARK = "import perfbot, app\n\n@perfbot.benchmark()\ndef case():\n    return app.outer()\n"
+SLOWER_INNER = APP.replace("inner():\n    time.sleep(0.002)", "inner():\n    time.sleep(0.02)")
+
+
+def change(project, before, after, **files):
+    project.commit({"app.py": before, "benchmarks/case.py": BENCHMARK, **files})
+    project.commit({"app.py": f"# Every line moves.\n{after}"})
+
+
+def explain(project, *arguments):
+    return project.perfbot("explain", "HEAD~1", "--format", "json", *arguments)
+
+
+def places(case):
+    return [(cause["name"], cause["file"], cause["line"]) for cause in case["causes"]]
+
+
+def test_the_callee_is_blamed_and_the_profile_holds_it(project):
+    change(project, APP, SLOWER_INNER)
+    result = explain(project)
+    case = result.cases["case"]
+    assert (result.status, case["outcome"], places(case)) == (0, "slower", [("inner", "app.py", 9)])
+    assert case["causes"][0]["share"] > 0.9 and case["causes"][0]["touched"]
+    profile = json.loads(Path(result.json["profile"]).read_text())
+    head = next(one for one in profile["profiles"] if one["name"] == "case: head, functions")
+    _, heaviest = max(zip(head["weights"], head["samples"], strict=True))
+    assert [profile["shared"]["frames"][number]["name"] for number in heaviest[1:]] == [
+        "case",
+        "outer",
+        "inner",
+    ]
+    assert project.git("status", "--porcelain") == ""
+
+
+def test_a_helper_called_more_is_named_with_its_caller(project):
+    change(project, APP, APP.replace("range(1)", "range(8)"))
+    helper, caller = explain(project).cases["case"]["causes"]
+    assert (helper["name"], helper["base_calls"], helper["head_calls"], helper["touched"]) == (
+        "helper",
+        1,
+        8,
+        False,
+    )
+    assert (caller["name"], caller["line"], caller["touched"]) == ("outer", 13, True)
+
+
+def test_work_that_only_moved_is_no_cause(project):
+    moved = SLOWER_INNER.replace("helper", "renamed").replace("0.002", "0.02")
+    change(project, APP.replace("0.002", "0.02", 1), moved)
+    assert [name for name, *_ in places(explain(project).cases["case"])] == ["inner"]
+
+
+def test_unchanged_code_says_so(project, tmp_path):
+    change(project, APP, APP)
+    options = ("--threshold", "30", "--format", "markdown", "--profile", tmp_path / "out.json")
+    result = project.perfbot("explain", "HEAD~1", *options)
+    assert "not measurably slower" in result.out and "share" not in result.out
+    assert (tmp_path / "out.json").exists()
+
+
+def test_a_failure_on_head_is_reported(project):
+    change(project, APP, APP.replace("    inner()\n", "    1 / 0\n"))
+    result = explain(project)
+    assert (result.status, result.cases["case"]["outcome"]) == (3, "failed")
+    assert "ZeroDivisionError" in result.cases["case"]["reason"]
+
+
+def test_compare_attaches_causes(project):
+    change(project, APP, SLOWER_INNER)
+    assert places(project.compare().cases["case"])[0] == ("inner", "app.py", 9)
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_crash_while_profiling_leaves_the_verdict(project, is_on):
+    crash = "    import os, sys\n    sys.gettrace() and os._exit(1)\n    inner()\n"
+    change(
+        project,
+        APP,
+        SLOWER_INNER.replace("    inner()\n", crash),
+        **{"perfbot.toml": f"explain = {json.dumps(is_on)}"},
+    )
+    result = project.compare()
+    assert (result.status, result.cases["case"]["outcome"], result.cases["case"]["causes"]) == (
+        1,
+        "regressed",
+        [],
+    )
+    assert ("Could not profile" in result.err) == is_on
+
+
+def test_an_operator_and_a_graph_break_get_their_lines(project):
+    pytest.importorskip("torch")
+    model = textwrap.dedent("""\
+        import torch
+        TABLE = torch.ones(2000, 2000)
+
+        def embed():
+            row = TABLE[0]
+            return row * 2
+
+        @torch.compile(backend="eager")
+        def activate(x):
+            x = x.sin()
+            return x.cos()
+
+        def outer():
+            return activate(embed())
+    """)
+    slower = model.replace("TABLE[0]", "TABLE.clone()[0]").replace("x.sin()", "x.sin()\n    print(end='')")
+    change(project, model, slower)
+    causes = explain(project).cases["case"]["causes"]
+    found = {(cause["kind"], cause["name"], cause["line"]) for cause in causes}
+    assert {
+        ("function", "embed", 5),
+        ("operator", "aten::clone", 6),
+        ("graph_break", "activate", 12),
+    } <= found
+    assert causes[0]["name"] == "embed"

@@ -1,0 +1,83 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from perfbot.explain.differences import added_seconds
+from perfbot.explain.sources import Function, Source
+from perfbot.worker.profiling_torch import summarize
+
+CODE = """\
+LIMIT = 1
+class A:
+    @property
+    def x(self):
+        return LIMIT
+    @x.setter
+    def x(self, v): pass
+"""
+
+
+def source(tmp_path, text):
+    (tmp_path / "a.py").write_text(text)
+    return Source(str(tmp_path / "a.py"))
+
+
+def test_functions_with_one_name_stay_apart(tmp_path):
+    assert [source(tmp_path, CODE).enclosing(line) for line in (1, 3, 5, 6)] == [
+        None,
+        ("A.x", 0),
+        ("A.x", 0),
+        ("A.x", 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_edit"),
+    [
+        ("return LIMIT", '"""Doc."""\n        return (LIMIT)  # Why.', False),
+        ("pass", "print()", False),
+        ("LIMIT = 1", "LIMIT = 2", True),
+        ("@property", "@functools.cache", True),
+    ],
+)
+def test_what_counts_as_an_edit(tmp_path, old, new, is_edit):
+    before, after = (
+        source(tmp_path, text).meaning(Function("a.py", "A.x")) for text in (CODE, CODE.replace(old, new))
+    )
+    assert (before != after) == is_edit
+
+
+def test_noise_is_rarely_a_slowdown_and_a_real_one_is_found():
+    random = np.random.default_rng(0)
+
+    def rounds(level):
+        return [level * random.normal(1, 0.01) + random.exponential(0.05, 12) for _ in range(3)]
+
+    assert sum(bool(added_seconds(rounds(1), rounds(1), 2)) for _ in range(200)) <= 10
+    assert sum(0.1 < added_seconds(rounds(1), rounds(1.2), 2) < 0.3 for _ in range(200)) >= 195
+
+
+def test_a_kernel_goes_to_the_line_of_the_operator_that_launched_it():
+    def event(name, start, length, device="CPU", number=0, link=0):
+        values = {
+            "name": name,
+            "start_ns": start,
+            "duration_ns": length,
+            "device_type": SimpleNamespace(name=device),
+            "correlation_id": number,
+            "linked_correlation_id": link,
+            "start_thread_id": 1,
+            "is_user_annotation": False,
+        }
+        return SimpleNamespace(**{key: lambda value=value: value for key, value in values.items()})
+
+    events = [
+        event("aten::addmm", 12, 80, number=2),
+        event("aten::linear", 10, 100, number=1),
+        event("sgemm", 500, 4000, device="CUDA", link=2),
+    ]
+    assert summarize(events, lambda at: ("forward", at)) == [
+        ["operator", "aten::linear", "forward", 10, 1, 100e-9, "aten::addmm"],
+        ["kernel", "sgemm", "forward", 10, 1, 4000e-9, "aten::linear"],
+    ]
