@@ -22,6 +22,9 @@ from perfbot.store.journal import join_rounds
 
 # For a speed-up over eager, which informs and raises no alarm.
 SPEEDUP_ALPHA = 0.05
+UNCONFIRMED = (
+    "A small change between autotuned graphs was not confirmed by a fresh compile. A larger budget may help."
+)
 NOT_REACHED = "The run was interrupted before it was measured."
 
 
@@ -104,15 +107,20 @@ def case_comparison(trial: Trial, rules: Rules, trials: Sequence[Trial]) -> Case
             threshold=rules.threshold(trial, name),
         )
     verdict = sequential.outcome(evidence, findings)
+    reason = trial.cut_short
+    if trial.to_confirm and (verdict != trial.to_confirm or not trial.restarts):
+        verdict, reason = "inconclusive", UNCONFIRMED
+        for name in findings:
+            metrics[name] = replace(metrics[name], verdict=metrics[name].verdict and "inconclusive")
     is_open = verdict == "inconclusive"
     common["warnings"] += (*_proof_changes(last["base"].proof, last["head"].proof),)
     return CaseComparison(
         **common,
         outcome=verdict,
-        reason=trial.cut_short if is_open else None,
+        reason=reason if is_open else None,
         metrics=metrics,
         base_proof=last["base"].proof,
-        budget_needed=_budget_needed(trial, findings["latency"]) if is_open and not trial.cut_short else None,
+        budget_needed=_budget_needed(trial, findings["latency"]) if is_open and not reason else None,
     )
 
 

@@ -1,17 +1,14 @@
 """One round of one case: the sides are set up in fresh processes, and take turns."""
 
 import dataclasses
-import os
 import random
-import shutil
 import time
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from perfbot.measure import pace, placement
+from perfbot.measure import compile_caches, pace, placement
 from perfbot.measure.crew import Crew
 from perfbot.measure.sides import Side
 from perfbot.measure.trial import Observation, Trial
@@ -63,7 +60,7 @@ class Round:
             self._play(present)
             players += present
         if self.is_first:
-            self._merge_caches()
+            trial.graphs_differ = compile_caches.merge(trial.folder)
         share = self.crew.share_of_start
         trial.overhead = self.overhead + share
         trial.cost = time.monotonic() - start - starting - self.cold_seconds + share
@@ -79,7 +76,7 @@ class Round:
     def repeat(self, side: Side, calls: int) -> None:
         """Makes the first round's calls again on one side, to see whether its outputs repeat."""
         player = Player(self.crew.ready([side])[0])
-        self._open(player, "shared")
+        self._open(player, is_second=False)
         made = self._ask(player, "prepare", output=str(self.trial.output("again", "first")))["calls"]
         if calls > made:
             self._ask(player, "turn", samples=1, batch=calls - made)
@@ -111,8 +108,7 @@ class Round:
         start, cold = time.monotonic(), 0.0
         for player in players:
             self.checkpoint()
-            # Compile time is taken with a cache of each side's own. Later rounds share one, and so share kernels.
-            self._open(player, "second" if self.is_first and player.name == "head" else "shared")
+            self._open(player, is_second=self.is_first and player.name == "head")
             if self.is_first or not self.trial.spec.variant:
                 player.worker.send("prepare", output=self._output(player, "first"))
                 self._prepared(player)
@@ -126,9 +122,8 @@ class Round:
         self.cold_seconds += cold
         self.overhead += time.monotonic() - start - cold
 
-    def _open(self, player: Player, cache: str) -> None:
-        folder = self.trial.folder / cache
-        env = {"TORCHINDUCTOR_CACHE_DIR": str(folder), "TRITON_CACHE_DIR": str(folder / "triton")}
+    def _open(self, player: Player, *, is_second: bool) -> None:
+        env = compile_caches.environment(self.trial.folder, is_second=is_second)
         self._ask(player, "open", case=self.trial.spec.id, env=env)
         player.values.update(self._ask(player, "setup")["values"])
 
@@ -206,18 +201,6 @@ class Round:
     def _output(self, player: Player, moment: str) -> str | None:
         is_checked = self.is_first and self.trial.spec.check_output
         return str(self.trial.output(player.name, moment)) if is_checked else None
-
-    def _merge_caches(self) -> None:
-        """Adds what only head compiled to the shared cache. Where both compiled a graph, base's kernels stay."""
-
-        def move_if_new(source: str, target: str) -> None:
-            if not os.path.exists(target):
-                os.replace(source, target)
-
-        second: Path = self.trial.folder / "second"
-        if second.exists():
-            shutil.copytree(second, second.with_name("shared"), copy_function=move_if_new, dirs_exist_ok=True)
-            shutil.rmtree(second)
 
 
 def _observation(player: Player, found: dict[str, Level]) -> Observation:

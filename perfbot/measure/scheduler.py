@@ -5,12 +5,13 @@ import random
 import time
 from collections.abc import Callable, Sequence
 
-from perfbot.measure import checks, pace
+from perfbot.measure import checks
 from perfbot.measure.budget import Budget
 from perfbot.measure.crew import Crew
 from perfbot.measure.progress import Progress
 from perfbot.measure.rounds import Round
 from perfbot.measure.rules import Rules
+from perfbot.measure.second_looks import reopen_if_doubtful
 from perfbot.measure.sides import Side
 from perfbot.measure.trial import Trial
 from perfbot.measure.worker import Fault
@@ -77,42 +78,17 @@ class Scheduler:
             crew.dismiss()
             return self._stop_for_budget(trial)
         if not trial.is_done:
-            if len(trial.rounds) == 1 and not trial.least_calls:
+            if len(trial.rounds) == 1 and not trial.restarts:
                 checks.check_against_base(trial, self._repeat)
             trial.is_done |= self._is_settled(trial)
         self.record(trial)
-        if trial.is_done and self._hides_rare_cost(trial, crew):
-            # Short rounds measured something else, so they cannot be mixed with the long ones to come.
-            del trial.rounds[:]
-            trial.is_done, trial.recorded = False, 0
-
-    def _hides_rare_cost(self, trial: Trial, crew: Crew) -> bool:
-        """Whether two long rounds both show a cost that the short rounds of an unchanged case never reached."""
-        if not trial.is_paired or trial.faults or trial.wrong_output or trial.least_calls or not trial.warmth:
-            return False
-        evidence = self.rules.evidence(trial)
-        calls = pace.long_round_calls(trial.spec, trial.warmth.seconds, trial.rounds[-1]["head"].timed_calls)
-        # Enough for the two long rounds, and for a verdict from more of them.
-        is_affordable = 8 * (trial.overhead + 2 * calls * trial.warmth.seconds) < self.budget.left
-        verdict = sequential.outcome(evidence, sequential.assess(evidence, self.rules.cases))
-        if not calls or not is_affordable or verdict != "unchanged":
-            return False
-        trial.least_calls, directions = calls, set()
-        for _ in range(2):
-            try:
-                sides = Round(trial, crew).measure()
-            except Fault as fault:
-                crew.dismiss()
-                self._handle(trial, fault)
-                self.record(trial)
-                return False
-            base, head = (
-                sides[name].means["latency"] / sides[name].levels["latency"] for name in ("base", "head")
-            )
-            if abs(head / base - 1) < evidence["latency"].threshold:
-                return False
-            directions.add(head > base)
-        return len(directions) == 1
+        try:
+            if trial.is_done:
+                reopen_if_doubtful(trial, crew, self.rules, self.budget)
+        except Fault as fault:
+            crew.dismiss()
+            self._handle(trial, fault)
+            self.record(trial)
 
     def _measure(self, trial: Trial, crew: Crew) -> None:
         """Adds a round to the trial, or ends it."""

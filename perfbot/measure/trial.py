@@ -50,6 +50,11 @@ class Trial:
     has_helpers: bool = False
     # Raised for a case with a cost too rare for short rounds to see.
     least_calls: int = 0
+    # Head compiled a graph that base did not.
+    graphs_differ: bool = False
+    # A verdict that stands only if it is reached again after a restart.
+    to_confirm: str | None = None
+    restarts: int = 0
     # Seconds that a further round would take: to get started, and in all.
     overhead: float = 0.0
     cost: float = 0.0
@@ -69,6 +74,10 @@ class Trial:
 
     def levels(self, side: str, metric: str) -> list[float]:
         return [one[side].levels[metric] for one in self.rounds if metric in one[side].levels]
+
+    def restart(self) -> None:
+        self.rounds, self.recorded, self.is_done = [], 0, False
+        self.restarts += 1
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:

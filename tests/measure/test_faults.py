@@ -118,7 +118,8 @@ UNRULY = """
                 subprocess.Popen(["sleep", "1000"]),
                 subprocess.Popen(["sleep", "1000"], start_new_session=True, env={{"PATH": os.environ["PATH"]}}),
             ]
-            daemon = subprocess.check_output(["sh", "-c", "sleep 1000 >/dev/null 2>&1 & echo $!"], start_new_session=True)
+            orphaning = "sleep 1000 >/dev/null 2>&1 & echo $!"
+            daemon = subprocess.check_output(orphaning, shell=True, start_new_session=True)
             with open({pids!r}, "a") as file:
                 print(os.getpid(), os.getppid(), *[child.pid for child in children], int(daemon), file=file)
 
