@@ -58,12 +58,13 @@ def prepare(folder: Path, count: int) -> None:
         (folder / name).write_text(text.format(count=count))
     (folder / "perfbot.toml").write_text("explain = false\n")
     packages = f"{{env_dir}}/lib/python{sysconfig.get_python_version()}/site-packages"
+    copy = f"{{build_dir}}/workload.py {packages}"
     # Installing is one copy, so that asv's time is its measuring and not pip's.
     config = {
         **{"version": 1, "project": "workload", "repo": ".", "branches": ["main"]},
         **{"benchmark_dir": "asv_benchmarks", "environment_type": "virtualenv"},
-        **{"build_command": [], "uninstall_command": [f"rm -rf {packages}/__pycache__"]},
-        "install_command": [f"cp {{build_dir}}/workload.py {packages}/"],
+        **{"build_command": [], "uninstall_command": []},
+        "install_command": [f'python -c "import shutil, sys; shutil.copy(*sys.argv[1:])" {copy}'],
     }
     (folder / "asv.conf.json").write_text(json.dumps(config))
 

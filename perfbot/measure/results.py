@@ -79,7 +79,7 @@ def case_comparison(trial: Trial, rules: Rules, trials: Sequence[Trial]) -> Case
     base_fault = trial.faults.get("base")
     if fault := trial.faults.get("head"):
         outcome, reason = _fault_outcome(trial, "head", rules)
-        side = None if outcome == "skipped" else "both" if base_fault else "head"
+        side: Any = None if outcome == "skipped" else "both" if base_fault else "head"
         return CaseComparison(**common, outcome=outcome, reason=reason or fault.message, side=side)
     if trial.wrong_output:
         return CaseComparison(**common, outcome="wrong_output", reason=trial.wrong_output, side="head")

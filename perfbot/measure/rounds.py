@@ -124,13 +124,14 @@ class Round:
 
     def _open(self, player: Player, *, is_second: bool) -> None:
         env = compile_caches.environment(self.trial.folder, is_second=is_second)
-        self._ask(player, "open", case=self.trial.spec.id, env=env)
+        self._ask(player, "open", case=self.trial.spec.id, env=env, limit=self.trial.timeout)
         player.values.update(self._ask(player, "setup")["values"])
 
     def _prepared(self, player: Player) -> None:
         trial = self.trial
         reply = player.worker.receive(trial.timeout)
-        player.work = tuple(reply["work"] or player.work)
+        amount, unit = reply["work"] or player.work
+        player.work = amount, unit
         player.call_seconds = reply["seconds"]
         trial.have_run.add(player.name)
         if self.is_first:

@@ -70,7 +70,8 @@ def clear(folder: Path) -> None:
         for parent, names, _ in os.walk(folder):
             for path in (Path(parent, name) for name in names):
                 with contextlib.suppress(OSError):
-                    path.is_symlink() or path.chmod(stat.S_IRWXU)
+                    if not path.is_symlink():
+                        path.chmod(stat.S_IRWXU)
         shutil.rmtree(folder, ignore_errors=True)
 
 

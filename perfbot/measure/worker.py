@@ -1,6 +1,7 @@
 """The controller's end of a worker process."""
 
 import contextlib
+import importlib
 import json
 import os
 import secrets
@@ -15,13 +16,12 @@ from typing import Any, Literal
 
 import psutil
 
-import perfbot.models
 from perfbot.errors import PerfbotError
 from perfbot.measure import placement
 from perfbot.measure.scratch import MARKER, Scratch, end_marked, signal_groups
 from perfbot.measure.sides import Side
 
-PACKAGES = {"perfbot": perfbot.__path__[0], "perfbot.models": perfbot.models.__path__[0]}
+PACKAGES = {name: importlib.import_module(name).__path__[0] for name in ("perfbot", "perfbot.models")}
 STEPS = {
     "load": "importing the benchmark",
     "describe": "listing the cases",

@@ -9,6 +9,7 @@ import pytest
 from perfbot import records
 from perfbot.errors import PerfbotError
 from perfbot.records import CaseResult, Comparison, Machine, Metric, Run
+from perfbot.report import render
 from perfbot.store import Store
 
 SAMPLES = Path(__file__).parent / "formats"
@@ -115,7 +116,8 @@ def test_a_file_of_format_1_opens_whole(name, kind):
             return all(key in new and holds(new[key], value) for key, value in old.items())
         return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
 
-    opened = msgspec.json.decode(records.to_json(records.read(SAMPLES / name, kind)))
+    record = records.read(SAMPLES / name, kind)
+    opened = msgspec.json.decode(records.to_json(record) if kind is Run else render([record], "json"))
     assert holds(opened, msgspec.json.decode((SAMPLES / name).read_bytes()))
 
 

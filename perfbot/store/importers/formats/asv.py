@@ -103,7 +103,7 @@ def _add(reading: Reading, batch: Batch, data: Data, name: str, row: Row, descri
     kind = (match[1] or match[2]).lower() if match else "track"
     unit = parse_unit(description.unit or UNITS.get(kind, "unit"))
     # mem_ measures an object's size, not a peak.
-    metric = "memory" if description.type == "memory" or kind == "mem" else None
+    metric = "memory" if description.type == "memory" or (kind == "mem" and not description.type) else None
     axes = [_labels(axis) for axis in row.params or []]
     values = row.result if isinstance(row.result, list) else [row.result]
     if row.result is None:
