@@ -1,15 +1,17 @@
 """Greedy decoding as transformers does it, so that another backend's text can be checked against eager's."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from perfbot.benchmarks.model import whole_number
-from perfbot.benchmarks.text_generation import TextGeneration
-from perfbot.benchmarks.workload import BenchmarkError
+from perfbot.benchmarks.text_generation import TextGeneration, record_tokens
+from perfbot.benchmarks.workload import BenchmarkError, Workload
 from perfbot.worker.outputs import Generation
 
 
@@ -49,16 +51,34 @@ def prompt_ids(benchmark: TextGeneration, config: Mapping[str, Any], vocabulary:
     return ids
 
 
-class Transcript:
-    """Keeps each step's token and best candidates."""
+class Greedy(Workload):
+    """The checked and the timed form of a backend's own generation loop."""
 
-    def __init__(self, rows: int) -> None:
-        self.generation = Generation(*([[] for _ in range(rows)] for _ in range(3)))
+    benchmark: TextGeneration
 
-    def add(self, tokens: Any, logits: Any) -> None:
-        for row, scores in enumerate(np.asarray(logits)):
-            # NaN would sort last, and hide.
-            leaders = np.argsort(-np.nan_to_num(scores, nan=np.inf), kind="stable")[: Generation.LEADERS]
-            self.generation.tokens[row].append(tokens[row].item())
-            self.generation.leaders[row].append(leaders.tolist())
-            self.generation.scores[row].append(scores[leaders].tolist())
+    def generate(self, observe: Callable[[Any, Any], None]) -> None:
+        """Shows each step's tokens and logits to `observe` as soon as they have been computed."""
+        raise NotImplementedError
+
+    def timed_generate(self) -> None:
+        marks = [time.perf_counter()]
+        self.generate(lambda *_: marks.append(time.perf_counter()))
+        record_tokens(self, [end - start for start, end in itertools.pairwise(marks)])
+
+    def checked_call(self) -> Generation:
+        rows = range(self.benchmark.batch_size)
+        found = Generation([[] for _ in rows], [[] for _ in rows], [[] for _ in rows])
+
+        def keep_leaders(tokens: Any, logits: Any) -> None:
+            for row, scores in enumerate(np.asarray(logits)):
+                # NaN would sort last, and hide.
+                leaders = np.argsort(-np.nan_to_num(scores, nan=np.inf), kind="stable")[: Generation.LEADERS]
+                found.tokens[row].append(tokens[row].item())
+                found.leaders[row].append(leaders.tolist())
+                found.scores[row].append(scores[leaders].tolist())
+
+        self.generate(keep_leaders)
+        return found
+
+    def output(self, result: Any) -> None:
+        """Tokens alone cannot tell a near tie from a fault, so only `checked_call` is checked."""

@@ -105,7 +105,8 @@ def read(folder: Path, config: dict[str, Any], trust_remote_code: bool) -> Encod
     _refuse_others(config)
     encoder, weights = Encoder(config), {}
     for file in sorted(folder.glob("model*.safetensors")):
-        for name, weight in mx.load(str(file)).items():
+        stored: Any = mx.load(str(file))
+        for name, weight in stored.items():
             for pattern, replacement in NAMES.items():
                 name = re.sub(pattern, replacement, name)
             # The rest is a pooler or a task's head.

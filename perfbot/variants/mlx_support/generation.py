@@ -1,7 +1,6 @@
 """Greedy generation with mlx-lm's models and caches."""
 
 import itertools
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,14 @@ from mlx_lm import utils
 from mlx_lm.models import gpt2
 from mlx_lm.models.cache import KVCache, make_prompt_cache
 
-from perfbot.benchmarks.text_generation import TextGeneration, record_tokens
+from perfbot.benchmarks.text_generation import TextGeneration
 from perfbot.benchmarks.workload import BenchmarkError, Unavailable
 from perfbot.variants.backend import greedy
 from perfbot.variants.mlx_support.workloads import MlxWorkload
-from perfbot.worker.outputs import Generation
 
 # As in mlx-lm: a long prompt goes in pieces, which bounds the memory that attention takes.
 PREFILL_TOKENS = 2048
+start_computing: Callable[[Any], None] = mx.async_eval
 
 
 class FixedCache:
@@ -37,7 +36,7 @@ class FixedCache:
         return (ages >= 0) & (ages < window_size) if window_size else ages >= 0
 
 
-class MlxGeneration(MlxWorkload):
+class MlxGeneration(MlxWorkload, greedy.Greedy):
     benchmark: TextGeneration
 
     def build(self) -> None:
@@ -55,26 +54,12 @@ class MlxGeneration(MlxWorkload):
         )
         self.fixed_step = self.maybe_compiled(self._fixed_step)
         self.work = (benchmark.batch_size * benchmark.new_tokens, "tokens")
-        self.call = self._timed_generate
+        self.call = self.timed_generate
         if self.plan.device != "cpu":
             # As mlx-lm does, so that the system cannot page the weights out between tokens.
-            mx.set_wired_limit(mx.device_info()["max_recommended_working_set_size"])
+            mx.set_wired_limit(int(mx.device_info()["max_recommended_working_set_size"]))
 
-    def checked_call(self) -> Generation:
-        transcript = greedy.Transcript(self.benchmark.batch_size)
-        self._generate(transcript.add)
-        return transcript.generation
-
-    def output(self, result: Any) -> None:
-        """Tokens alone cannot tell a near tie from a fault, so only `checked_call` is checked."""
-
-    def _timed_generate(self) -> None:
-        marks = [time.perf_counter()]
-        self._generate(lambda *_: marks.append(time.perf_counter()))
-        record_tokens(self, [end - start for start, end in itertools.pairwise(marks)])
-
-    def _generate(self, observe: Callable[[Any, Any], None]) -> None:
-        """Shows each token and its logits to `observe` as soon as they have been computed."""
+    def generate(self, observe: Callable[[Any, Any], None]) -> None:
         cache = make_prompt_cache(self.module)
         context = self.prompt[:, :-1]
         for start in range(0, context.shape[1], PREFILL_TOKENS):
@@ -100,7 +85,7 @@ class MlxGeneration(MlxWorkload):
             following = choose(decode(history[-1]))
             if running:
                 finish(running)
-            mx.async_eval(following[0])
+            start_computing(following[0])
             running = following
         if running:
             finish(running)

@@ -1,8 +1,6 @@
 """Runs an exported model on OpenVINO's runtime, in a process that holds nothing of torch."""
 
-import itertools
 import json
-import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -13,13 +11,11 @@ import numpy as np
 import openvino as ov
 
 from perfbot.benchmarks.model import whole_number
-from perfbot.benchmarks.text_generation import record_tokens
 from perfbot.benchmarks.workload import Unavailable, Workload
 from perfbot.variants.backend import greedy, overrides
 from perfbot.variants.openvino_support import export
 from perfbot.variants.openvino_support.cache import Cache
 from perfbot.worker.cases import Case
-from perfbot.worker.outputs import Generation
 
 WEIGHT_TYPES = {None: ("f32",), "int8": ("u8", "i8"), "int4": ("u4", "i4")}
 # These shape the input. The exported model takes any size, so the cases of a sweep share it.
@@ -98,7 +94,7 @@ class OpenVinoEmbedding(OpenVinoWorkload):
         self.call = lambda: self.request.infer([ids, mask], share_inputs=True)[0]
 
 
-class OpenVinoGeneration(OpenVinoWorkload):
+class OpenVinoGeneration(OpenVinoWorkload, greedy.Greedy):
     def build(self, details: dict[str, Any]) -> None:
         benchmark, vocabulary = self.benchmark, details["vocabulary"]
 
@@ -114,25 +110,15 @@ class OpenVinoGeneration(OpenVinoWorkload):
         )
         self.rules = greedy.Rules.read(details["generation_config"], vocabulary)
         self.work = (benchmark.batch_size * benchmark.new_tokens, "tokens")
-        self.call = self._timed_generate
+        self.call = self.timed_generate
 
-    def checked_call(self) -> Generation:
+    def load(self) -> None:
+        super().load()
         self.input_names = {name for port in self.compiled.inputs for name in port.get_names()}
         if not self.request.query_state():
             raise Unavailable("The exported model keeps no attention cache between tokens.")
-        transcript = greedy.Transcript(self.benchmark.batch_size)
-        self._generate(transcript.add)
-        return transcript.generation
 
-    def output(self, result: Any) -> None:
-        """Tokens alone cannot tell a near tie from a fault, so only `checked_call` is checked."""
-
-    def _timed_generate(self) -> None:
-        marks = [time.perf_counter()]
-        self._generate(lambda *_: marks.append(time.perf_counter()))
-        record_tokens(self, [end - start for start, end in itertools.pairwise(marks)])
-
-    def _generate(self, observe: Callable[[Any, Any], None]) -> None:
+    def generate(self, observe: Callable[[Any, Any], None]) -> None:
         """The model keeps its cache as state, so each step is given only the tokens that are new."""
         self.request.reset_state()
         history, rows, length = [self.prompt], len(self.prompt), 0
