@@ -54,7 +54,12 @@ def _result(step: Step, metric: str) -> str:
         return f"not measured. {escape.plain(step.reason or '', 160)}"
     # A step has a threshold of its own, at which "unchanged" would claim too much.
     if step.purpose != "ends" and step.metric.verdict not in ("regressed", "improved"):
-        return numbers.change(step.metric, metric).partition("(")[2].rstrip(")")
+        ends = [
+            f"{numbers.percent(end)} {numbers.direction(step.metric, end, metric)}"
+            for end in step.metric.interval or ()
+            if end
+        ]
+        return f"between {' and '.join(ends)}" if len(ends) == 2 else "the same"
     return numbers.change(step.metric, metric)
 
 

@@ -16,6 +16,7 @@ def test_the_watch_and_a_manual_bisection(tmp_path, github, runner):
     step(world, good, culprit)
     merged(world, 1, culprit)
     world.act("watch-cuda", "schedule", {}, "write-token")
+    assert github.comments, world.log
     assert culprit in github.comment
     world.act("watch-cuda", "schedule", {}, "read-token")
     assert "no new change point" in world.log and "Searching" not in world.log

@@ -3,7 +3,7 @@ description: Copies out of $ARTIFACTS. Like the real one, it gives a lone artifa
 inputs:
   pattern: { description: Which artifacts. }
   path: { description: Where to. }
-  run-id: { description: The run that uploaded them. }
+  run-id: { description: The run that uploaded them., default: "${{ github.run_id }}" }
 runs:
   using: composite
   steps:
