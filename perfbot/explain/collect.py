@@ -16,8 +16,11 @@ from perfbot.measure.worker import Fault, Worker
 # A turn is long enough to hold a cost that comes only every few calls, and short enough to be one of many.
 TURNS_WANTED = 24
 LEAST_TURNS = 3
+# For `explain`, where calls are quick: on a busy machine the clock alone would allow too few.
+THOROUGH_TURNS = 8
+QUICK_SECONDS = 0.05
 MOST_TURNS = 50
-MOST_OPERATOR_TURNS = 5
+OPERATOR_TURNS = (LEAST_TURNS, 5)
 
 
 class OutOfBudget(Exception):
@@ -57,33 +60,34 @@ class Collector:
             self._ask(worker, "open", case=self.trial.spec.id, env=env)
             self._ask(worker, "setup")
             self._ask(worker, "prepare", output=None)
-        batch = self._warm_up(workers, seconds / TURNS_WANTED)
+        batch, call_seconds = self._warm_up(workers, seconds / TURNS_WANTED)
+        counts = (THOROUGH_TURNS if times and call_seconds < QUICK_SECONDS else LEAST_TURNS, MOST_TURNS)
         has_torch = False
         for worker in workers:
             reply = self._profile(worker, "compiler", 0)
             self._side(worker).set_compiler_events(reply)
             has_torch |= reply["has_torch"]
         if times:
-            timings = [(worker, self._time(worker, batch)) for worker in _turns(workers, seconds, MOST_TURNS)]
+            timings = [(worker, self._time(worker, batch)) for worker in _turns(workers, seconds, *counts)]
             for worker in workers:
                 self._side(worker).timings.append([one for whose, one in timings if whose is worker])
-        self._record(workers, "functions", Profile.add_frames, batch, seconds, MOST_TURNS)
+        self._record(workers, "functions", Profile.add_frames, batch, seconds, counts)
         if has_torch:
-            self._record(workers, "operators", Profile.add_operations, batch, seconds, MOST_OPERATOR_TURNS)
+            self._record(workers, "operators", Profile.add_operations, batch, seconds, OPERATOR_TURNS)
         for worker in workers:
             self._ask(worker, "finish", output=None)
         for worker in workers:
             worker.close_case()
 
-    def _warm_up(self, workers: Sequence[Worker], turn_seconds: float) -> int:
-        """Returns the calls for a turn."""
+    def _warm_up(self, workers: Sequence[Worker], turn_seconds: float) -> tuple[int, float]:
+        """Returns the calls for a turn, and the seconds of one."""
         batch = 1
         for _ in range(2):
             call_seconds = max(1e-7, *(self._time(worker, batch) for worker in workers))
             if call_seconds > 10 * turn_seconds:
-                return 1
+                break
             batch = max(1, min(round(turn_seconds / call_seconds), 30 * batch))
-        return batch
+        return batch, call_seconds
 
     def _record(
         self,
@@ -92,10 +96,10 @@ class Collector:
         add: Callable[[Profile, dict[str, Any], int], None],
         batch: int,
         seconds: float,
-        most: int,
+        counts: tuple[int, int],
     ) -> None:
         start = time.monotonic()
-        for number, worker in enumerate(_turns(workers, seconds, most), start=1):
+        for number, worker in enumerate(_turns(workers, seconds, *counts), start=1):
             add(self._side(worker), self._profile(worker, subject, batch), batch)
             if number == len(workers):
                 # Code that makes very many small calls runs many times slower under a profiler.
@@ -118,10 +122,10 @@ class Collector:
         return self.base if worker.side.name == "base" else self.head
 
 
-def _turns(workers: Sequence[Worker], seconds: float, most: int) -> Iterator[Worker]:
+def _turns(workers: Sequence[Worker], seconds: float, least: int, most: int) -> Iterator[Worker]:
     """Gives each the same number of turns. The least number may take a few times `seconds`, but no longer."""
     start = time.monotonic()
     for number in range(1, most + 1):
         yield from random.sample(workers, len(workers))
-        if time.monotonic() - start > seconds * (1 if number >= LEAST_TURNS else 4):
+        if time.monotonic() - start > seconds * (1 if number >= least else 4):
             return

@@ -96,11 +96,16 @@ def _case(trial: Trial, base: Profile, head: Profile, space: Workspace) -> CaseE
         return CaseExplanation(**common, outcome="failed", reason=fault.message)
     if not (base.frames and head.frames):
         return CaseExplanation(**common, outcome="not_reached", reason=NOT_REACHED)
-    added = added_seconds(base.timings, head.timings, trial.spec.threshold or space.settings.threshold)
-    causes = tuple(rank(base, head, is_slower=bool(added)))
+    threshold = trial.spec.threshold or space.settings.threshold
     before, after = (
         statistics.median(one for turns in side.timings for one in turns) for side in (base, head)
     )
+    added, causes = added_seconds(base.timings, head.timings, threshold), tuple(rank(base, head))
+    # Noise in the rest of a call can blur its timing, while an edited function's own gain is still clear.
+    if not added and after > before * (1 + threshold / 100) and any(one.touched for one in causes):
+        added = after - before
+    if not added:
+        causes = tuple(rank(base, head, is_slower=False))
     return CaseExplanation(
         **common,
         outcome="slower" if added else "not_slower",

@@ -57,17 +57,17 @@ class Gains:
     def is_called_more(self, function: Function) -> bool:
         return self.head.calls[function] > 1.01 * self.base.calls[function]
 
-    def edited_caller(self, function: Function) -> Function | None:
-        """The nearest edited function on the chain that gained the most calls, or else has the most."""
+    def responsible_caller(self, function: Function) -> Function | None:
+        """The nearest edited function on the chain that gained the most calls, or else has the most.
+
+        Where the calls rose although no caller was edited, it is the one in which the extra calls begin.
+        """
         before, after = self.base.chains[function], self.head.chains[function]
-        chains = sorted(
-            after, key=lambda chain: (round(after[chain] - before[chain], 3), after[chain]), reverse=True
-        )
-        for chain in chains[:1] if self.is_called_more(function) else chains:
-            edited = [caller for caller in reversed(chain) if self.is_touched(caller)]
-            if edited:
-                return edited[0]
-        return None
+        chains = sorted(after, key=lambda chain: (-round(after[chain] - before[chain], 3), -after[chain]))
+        is_called_more = self.is_called_more(function)
+        callers = [one for chain in (chains[:1] if is_called_more else chains) for one in reversed(chain)]
+        origins = (one for one in callers if is_called_more and one.file and not self.is_called_more(one))
+        return next(filter(self.is_touched, callers), None) or next(origins, None)
 
     def _differences(self) -> dict[Function, Turns]:
         """Work that only moved, into a new function or out of one that is gone, has not been added."""

@@ -16,6 +16,8 @@ from perfbot.explain.sources import OUTSIDE, Function
 from perfbot.records import Cause
 
 LEAST_SHARE = 0.03
+# With neither an edit nor more calls behind it, a small gain is most often one process's bad luck.
+LEAST_UNEXPLAINED_SHARE = 0.15
 LEAST_OPERATOR_SHARE = 0.1
 MOST_CAUSES = 10
 # The order of equal shares.
@@ -49,19 +51,25 @@ def _functions(gains: Gains, shares: dict[Function, float]) -> Iterator[Cause]:
         return _cause(function, share, touched=gains.is_touched(function), detail=detail, **counts)
 
     causes: dict[Function, Cause] = {}
-    helpers = defaultdict(list)
+    helpers, most = defaultdict(list), max(shares.values(), default=0)
     for function, share in sorted(shares.items(), key=lambda item: -item[1]):
         is_edited = gains.is_touched(function)
         # An edited function can be called more as well, but one that is new is always called more.
         is_driven = not is_edited or (gains.is_called_more(function) and gains.base.calls[function] > 0)
-        caller = gains.edited_caller(function) if is_driven else None
+        caller = gains.responsible_caller(function) if is_driven else None
         detail = None
         if caller:
             helpers[caller].append(function)
             detail = (
                 f"{'called more' if gains.is_called_more(function) else 'given more work'} by {caller.name}"
             )
-        causes[function] = cause(function, share, detail)
+        if (
+            is_edited
+            or caller
+            or gains.is_called_more(function)
+            or share >= min(LEAST_UNEXPLAINED_SHARE, most)
+        ):
+            causes[function] = cause(function, share, detail)
     for caller, driven in helpers.items():
         through, own = sum(shares[function] for function in driven), shares.get(caller, 0)
         if through >= own:

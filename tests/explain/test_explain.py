@@ -67,6 +67,12 @@ def test_a_helper_called_more_is_named_with_its_caller(project):
     assert (caller["name"], caller["line"], caller["touched"]) == ("outer", 13, True)
 
 
+def test_a_caller_is_named_although_the_edit_lies_elsewhere(project):
+    app = APP.replace("range(1)", "range(Config.repeats)") + "\n\nclass Config:\n    repeats = 1\n"
+    change(project, app, app.replace("repeats = 1", "repeats = 8"))
+    assert [name for name, *_ in places(explain(project).cases["case"])] == ["helper", "outer"]
+
+
 def test_work_that_only_moved_is_no_cause(project):
     moved = SLOWER_INNER.replace("helper", "renamed").replace("0.002", "0.02")
     change(project, APP.replace("0.002", "0.02", 1), moved)
