@@ -9,6 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from perfbot import settings as settings_file
+from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.measure import discovery, environments, sides
 from perfbot.measure.crew import Crew
@@ -106,12 +108,22 @@ def open_workspace(
         yield space
 
 
+def _as_on_base(space: Workspace, base: Side) -> Settings:
+    """Also looks where only base's settings say to, or head could drop benchmarks by no longer listing them."""
+    try:
+        before, after = (settings_file.load(side.folder).benchmarks for side in (base, space.head))
+    except PerfbotError:
+        return space.settings
+    dropped = [entry for entry in before if entry not in after]
+    return replace(space.settings, benchmarks=(*space.settings.benchmarks, *dropped))
+
+
 def _meet_base(
     space: Workspace, base: Side, specs: Sequence[CaseSpec]
 ) -> tuple[list[CaseSpec], list[CaseSpec]]:
     """Reads base's own benchmarks, then gives it head's. Returns head's cases, and those that it deleted."""
     notes = list(base.warnings)
-    old = discovery.discover(base, space.settings, space.selection.overrides, space.scratch)
+    old = discovery.discover(base, _as_on_base(space, base), space.selection.overrides, space.scratch)
     sides.share_benchmarks(base, space.head, space.edited)
     # What base's own files say of themselves no longer applies.
     base.warnings = notes
@@ -124,11 +136,12 @@ def _meet_base(
         }
     broken_files = {spec.file: spec.broken for spec in specs if spec.id == spec.file}
     homes = {spec.benchmark: spec.file for spec in specs}
-    ids = {spec.id for spec in specs}
+    # A case that head took out of the chosen subset has gone from this comparison too.
+    ids = {spec.id for spec in specs if space.selection.subset in (None, *spec.subsets)}
     lost = [
         replace(spec, file=homes.setdefault(spec.benchmark, spec.file)) for spec in old if spec.id not in ids
     ]
-    lost = [spec for spec in lost if not spec.broken]
+    lost = [spec for spec in lost if not spec.broken and space.selection.subset in (None, *spec.subsets)]
     # The cases of a file that no longer imports have failed, not gone, and stand for that file's failure.
     failed = [replace(spec, broken=broken_files[spec.file]) for spec in lost if spec.file in broken_files]
     named = {spec.file for spec in failed if space.selection.keeps(spec)}

@@ -117,6 +117,16 @@ def test_new_and_removed_benchmarks_do_not_fail(project):
     assert result.cases["fresh"]["metrics"]["latency"]["base"] is None
 
 
+@pytest.mark.parametrize("how", ["settings", "subset"])
+def test_head_cannot_hide_a_removal(project, how):
+    source = "import perfbot\nclass {}(perfbot.Benchmark):\n  subsets = {}\n  def run(self): pass"
+    quick = {"quick": {}}
+    project.commit({f"benchmarks/{name}.py": source.format(name, quick) for name in ("Kept", "Dropped")})
+    narrowed = {"perfbot.toml": "benchmarks = ['benchmarks/Kept.py']"}
+    project.commit(narrowed if how == "settings" else {"benchmarks/Dropped.py": source.format("Dropped", {})})
+    assert project.compare("--subset", "quick", "-k", "Dropped").cases["Dropped"]["outcome"] == "removed"
+
+
 def test_an_edited_benchmark_is_not_taken_for_changed_code(project):
     benchmark = "import perfbot, time\n@perfbot.benchmark()\ndef nap(): time.sleep({})"
     project.commit({"benchmarks/nap.py": benchmark.format(0.001)})
