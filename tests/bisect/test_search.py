@@ -77,7 +77,7 @@ def test_64_commits_take_six_steps_and_a_confirmation():
 
 
 @pytest.mark.parametrize(
-    ("noise", "runs", "least_right"), [(0.01, 1500, 0.99), (0.02, 700, 0.95), (0.05, 300, 0.2)]
+    ("noise", "runs", "least_right"), [(0.01, 1500, 0.99), (0.02, 700, 0.95), (0.05, 300, 0.85)]
 )
 def test_noise_costs_answers_but_never_gives_a_wrong_commit(noise, runs, least_right):
     right = 0
@@ -87,7 +87,7 @@ def test_noise_costs_answers_but_never_gives_a_wrong_commit(noise, runs, least_r
         assert answer.kind != "found" or answer.candidates == [culprit], seed
         assert answer.kind in ("found", "vanished") or culprit in answer.candidates, seed
         right += answer.candidates == indistinguishable(culprit, history.broken)
-    print(noise, right / runs)
+    print(f"{noise:.0%} noise: right in {right} of {runs}")
     assert right >= least_right * runs
 
 
@@ -124,7 +124,6 @@ def test_a_slowdown_in_several_commits_names_each_and_blames_none(changes):
 @pytest.mark.parametrize("changes", [dict.fromkeys(range(1, 65), 0.002), {10: 0.04, 40: 0.04}])
 def test_under_noise_a_spread_slowdown_is_not_pinned_on_one_commit(changes):
     kinds = Counter(History(changes, noise=0.01, seed=seed).search().kind for seed in range(150))
-    print(kinds)
     assert kinds["found"] <= (1 if len(changes) == 2 else 0)
     assert kinds["spread"] >= 140
 
