@@ -15,10 +15,10 @@ BENCHMARKS = """
     class _Net(perfbot.ModelBenchmark):
         device = "cpu"
         variants = ["eager", "compiled"]
-        threshold = 60
+        threshold = 250
         iterations = 10
         def model(self): return getattr(nets, type(self).__name__)()
-        def inputs(self): return torch.randn(64, 256)
+        def inputs(self): return torch.randn(128, 256)
 
     class Slowed(_Net): pass
     class Untouched(_Net): pass
@@ -41,7 +41,7 @@ NETS = """
             return x
 
     class Slowed(Untouched):
-        repeats = 40 if HEAD else 1
+        repeats = 100 if HEAD else 1
 
     class LostGraph(Untouched):
         if HEAD:
