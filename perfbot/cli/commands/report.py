@@ -15,13 +15,13 @@ def command(files: tuple[Path, ...], output_format: str, template: Path | None) 
     Several files make one report: shards are joined, and each machine gets a section.
     The Markdown report is the pull request's comment.
     """
-    import os
     import sys
 
     from perfbot import records, settings
+    from perfbot.cli.output import show
     from perfbot.errors import PerfbotError
     from perfbot.git import Repository
-    from perfbot.report import merge, render
+    from perfbot.report import merge
 
     if template and output_format != "markdown":
         raise PerfbotError("--template shapes the Markdown report. Add --format markdown.")
@@ -32,11 +32,5 @@ def command(files: tuple[Path, ...], output_format: str, template: Path | None) 
         root = Path.cwd()
     if output_format == "markdown" and not template and (configured := settings.load(root).template):
         template = root / configured
-    history = None
-    if output_format != "json" and (root / ".perfbot" / "runs").is_dir():
-        from perfbot.history import recent
-
-        history = recent(root, comparisons)
-    color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    click.echo(render(comparisons, output_format, template=template, history=history, color=color))
+    show(comparisons, output_format, root, template)
     sys.exit(merge.exit_status(merge.merge(comparisons)))
