@@ -8,3 +8,4 @@ class Llama(perfbot.TextGeneration):
 
     model_id = "HuggingFaceTB/SmolLM2-135M-Instruct"
     variants = ["eager", "compiled", "kernelized"]
+    subsets = {"quick": {"variant": ["eager", "kernelized"]}}
