@@ -68,7 +68,7 @@ SELECTING = [
         "--timeout", type=float, callback=positive, metavar="SECONDS", help="The limit for one step."
     ),
 ]
-MEASURING = [
+JUDGING = [
     click.option(
         "--budget", type=float, callback=positive, metavar="SECONDS", help="The limit for all of it."
     ),
@@ -79,6 +79,9 @@ MEASURING = [
         metavar="PERCENT",
         help="The smallest change to report.",
     ),
+]
+MEASURING = [
+    *JUDGING,
     click.option("--require", multiple=True, metavar="VARIANT", help="Fail if it is skipped. Repeatable."),
     click.option("--machine", metavar="NAME", help="The name that results are kept under."),
     click.option("--source", type=click.Choice(SOURCES), default="local", help="What started this run."),

@@ -7,6 +7,7 @@ from typing import Any
 
 from perfbot.explain.profiles import Profile
 from perfbot.explain.sources import Sources
+from perfbot.measure import compile_caches
 from perfbot.measure.budget import Budget
 from perfbot.measure.crew import Crew
 from perfbot.measure.sides import Side
@@ -54,10 +55,9 @@ class Collector:
 
     def _play(self, crew: Crew, sides: Sequence[Side], seconds: float, times: bool) -> None:
         workers = crew.ready(sides)
-        cache = self.trial.folder / "shared"
-        env = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "TRITON_CACHE_DIR": str(cache / "triton")}
+        env = compile_caches.environment(self.trial.folder, is_second=False)
         for worker in workers:
-            self._ask(worker, "open", case=self.trial.spec.id, env=env)
+            self._ask(worker, "open", case=self.trial.spec.id, env=env, limit=self.trial.timeout)
             self._ask(worker, "setup")
             self._ask(worker, "prepare", output=None)
         batch, call_seconds = self._warm_up(workers, seconds / TURNS_WANTED)

@@ -59,7 +59,7 @@ class Worker:
             "checkout": str(side.folder),
             "user_root": str(side.user_root),
             "paths": side.import_roots,
-            "overlays": side.overlays,
+            "overlays": side.overlays if python == side.overlay_python else (),
             "layout": hash_seed,
         }
         env = {**os.environ, MARKER: self.marker, "PWD": str(side.folder)}

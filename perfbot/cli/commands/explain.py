@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from perfbot.measure.job import Job
 
 # The other options for measuring are about stored results, and this command stores none.
-budget_option, threshold_option = measuring.MEASURING[:2]
+budget_option, threshold_option = measuring.JUDGING
 
 
 @click.command()
