@@ -69,7 +69,10 @@ def _blame(
 ) -> None:
     """A difference counts unless the reference does not even agree with itself."""
     source, side, moment = reference
-    if repeat(source, side):
+    # An output with few possible values can repeat once by chance.
+    for _ in range(1 if trial.spec.variant or found.is_gross else 3):
+        if not repeat(source, side):
+            break
         before, again = source.output(side.name, moment), source.output("again", moment)
         unstable = _compare(trial, before, again)
         if unstable.problem and (unstable.is_gross or not found.is_gross):

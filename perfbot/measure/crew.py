@@ -24,6 +24,10 @@ class Crew:
         self.workers: dict[Side, Worker] = {}
         # Of the latest start.
         self.start_seconds = 0.0
+        # Both sides fork or neither does: a fork does not count the pages of libraries that it never touches.
+        self.forks = True
+        # Moves memory about otherwise than `seed` does.
+        self.layout = 0
 
     def __enter__(self) -> "Crew":
         return self
@@ -37,10 +41,10 @@ class Crew:
         needed = [side for side in sides if side not in self.workers or not self.workers[side].is_alive]
         planned = [trial.spec.id for trial in self.trials]
         for side in needed:
-            self.workers[side] = Worker(side, spec.python, self.scratch, self.seed)
+            self.workers[side] = Worker(side, spec.python, self.scratch, self.seed, self.layout)
             self.workers[side].send("load", file=spec.file, overrides=self.overrides, planned=planned)
         for side in needed:
-            self.workers[side].receive(self.timeout)
+            self.forks &= self.workers[side].receive(self.timeout)["forks"]
             self.start_seconds = time.monotonic() - start
         return [self.workers[side] for side in sides]
 

@@ -1,5 +1,6 @@
 """Asks workers which cases a side has, and picks those that the user wants."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,11 +72,12 @@ def discover(
     """Every case of a side. A file that cannot be imported gives one broken case, named after the file."""
 
     def describe(file: str, python: str) -> list[CaseSpec]:
-        worker = Worker(side, python, scratch, hash_seed=1)
+        worker, start = Worker(side, python, scratch, hash_seed=1), time.monotonic()
         try:
             loaded = worker.ask("load", settings.timeout, file=file, overrides=overrides, planned=[])
             described = worker.ask("describe", settings.timeout)
         except Fault as fault:
+            side.lost_seconds += time.monotonic() - start
             return [
                 CaseSpec(id=file, benchmark=file, file=file, broken=f"Cannot import {file}. {fault.message}")
             ]

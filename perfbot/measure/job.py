@@ -79,6 +79,7 @@ class Job:
             asked = budget.spent
             stack.enter_context(locks.holding(spec.device for spec in space.specs if not spec.unavailable))
             budget.refund(budget.spent - asked + space.preparing_seconds)
+            budget.refund(sum(side.lost_seconds for side in space.sides))
             yield space, budget
 
     @contextlib.contextmanager

@@ -48,7 +48,13 @@ def warm_up(spec: CaseSpec, call: Callable[[int], float]) -> Warmth:
     """Calls until the time stops falling. `call(n)` makes n calls and gives the seconds of one."""
     if spec.warmup is not None:
         # The first call, whose output is checked, was the first of the warm-up.
-        return Warmth(call(spec.warmup - 1), max(spec.warmup - 1, 0))
+        left = count = max(spec.warmup - 1, 0)
+        seconds = call(0)
+        while left:
+            # In short steps, as each has the time limit of one call.
+            step = min(left, max(1, round(0.1 / seconds)))
+            seconds, left = call(step), left - step
+        return Warmth(seconds, count)
     batches, times = [1], [call(1)]
     spent = times[0]
     while spent < MOST_WARMUP_SECONDS:
@@ -62,7 +68,10 @@ def warm_up(spec: CaseSpec, call: Callable[[int], float]) -> Warmth:
     first_warm = next(
         number for number, seconds in enumerate(times) if seconds <= 1.25 * warm or warm == 1e-8
     )
-    return Warmth(warm, sum(batches[:first_warm]))
+    # Short calls are paced by their mean, or a rare pause would make a turn last for seconds.
+    recent = list(zip(batches, times, strict=True))[max(first_warm, len(times) - 3) :]
+    mean = sum(count * seconds for count, seconds in recent) / sum(count for count, _ in recent)
+    return Warmth(max(warm, min(mean, TURN_SECONDS)), sum(batches[:first_warm]))
 
 
 def later_warm_up(spec: CaseSpec, warmth: Warmth) -> int:
@@ -74,7 +83,8 @@ def later_warm_up(spec: CaseSpec, warmth: Warmth) -> int:
 
 def long_round_calls(spec: CaseSpec, call_seconds: float, usual_calls: int) -> int:
     """0 where a long round would add little, or the class fixes its own length."""
-    calls = min(LONG_ROUND_CALLS, int(LONG_ROUND_SECONDS / call_seconds))
+    # Ten at least, as the usual rounds of slow calls never reach the tenth.
+    calls = max(10, min(LONG_ROUND_CALLS, int(LONG_ROUND_SECONDS / call_seconds)))
     return calls if spec.iterations is None and calls >= 1.5 * usual_calls else 0
 
 

@@ -67,7 +67,7 @@ class Round:
         found = levels([player.turns for player in players])
         assert trial.warmth
         # A busy moment in the first warm-up must not set the pace for good.
-        seconds = max(side["latency"].typical for side in found)
+        seconds = max(side["latency"].mean for side in found)
         trial.warmth = dataclasses.replace(
             trial.warmth, seconds=min(seconds, trial.warmth.seconds) if trial.rounds else seconds
         )
@@ -78,8 +78,10 @@ class Round:
         player = Player(self.crew.ready([side])[0])
         self._open(player, is_second=False)
         made = self._ask(player, "prepare", output=str(self.trial.output("again", "first")))["calls"]
-        if calls > made:
-            self._ask(player, "turn", samples=1, batch=calls - made)
+        assert self.trial.warmth
+        step = max(1, round(0.1 / self.trial.warmth.seconds))
+        for done in range(made, calls, step):
+            self._ask(player, "turn", samples=1, batch=min(step, calls - done))
         self._ask(player, "finish", output=str(self.trial.output("again", "last")))
         player.worker.close_case()
 
@@ -124,7 +126,9 @@ class Round:
 
     def _open(self, player: Player, *, is_second: bool) -> None:
         env = compile_caches.environment(self.trial.folder, is_second=is_second)
-        self._ask(player, "open", case=self.trial.spec.id, env=env, limit=self.trial.timeout)
+        self._ask(
+            player, "open", case=self.trial.spec.id, env=env, limit=self.trial.timeout, fork=self.crew.forks
+        )
         player.values.update(self._ask(player, "setup")["values"])
 
     def _prepared(self, player: Player) -> None:

@@ -152,6 +152,8 @@ class Scheduler:
 
     def _repeat(self, trial: Trial, side: Side) -> bool:
         with self.hire([trial], self.first_seed) as crew:
+            # At other addresses, which any edit also causes, and which order a set of plain objects.
+            crew.layout = _hash_seed()
             try:
                 Round(trial, crew).repeat(side, trial.rounds[0][side.name].calls)
             except Fault:

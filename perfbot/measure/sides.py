@@ -33,6 +33,8 @@ class Side:
     moved_modules: set[str] = field(default_factory=set)
     # Why its packages could not be installed, or its build failed.
     failure: str | None = None
+    # Spent waiting for files that could not be imported.
+    lost_seconds: float = 0.0
     libraries: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 

@@ -48,7 +48,7 @@ class Fault(Exception):
 class Worker:
     """A fresh interpreter. It runs only between `send` and the reply: the rest of the time it is stopped."""
 
-    def __init__(self, side: Side, python: str, scratch: Scratch, hash_seed: int) -> None:
+    def __init__(self, side: Side, python: str, scratch: Scratch, hash_seed: int, layout: int = 0) -> None:
         self.side, self.scratch = side, scratch
         self.marker = f"{scratch.path}/{secrets.token_hex(4)}"
         self.log = Path(f"{self.marker}.log")
@@ -60,7 +60,7 @@ class Worker:
             "user_root": str(side.user_root),
             "paths": side.import_roots,
             "overlays": side.overlays if python == side.overlay_python else (),
-            "layout": hash_seed,
+            "layout": layout or hash_seed,
         }
         env = {**os.environ, MARKER: self.marker, "PWD": str(side.folder)}
         # The environment's length decides where the stack begins.
@@ -141,9 +141,11 @@ class Worker:
         self.is_alive = False
         # Not after a quiet close: with no children then, there is nothing to look for.
         is_unsure = self.has_children or self.command not in ("finish", "describe")
+        # A dead interpreter has no children left to find.
+        known = self.strays if self.process.poll() is not None else set()
         if is_unsure:
             self._find_strays(self.process.pid)
-        groups = {self.process.pid, self.active, *self.strays}
+        groups = {self.process.pid, self.active, *self.strays, *known}
         signal_groups(groups, signal.SIGKILL)
         if is_unsure:
             end_marked(self.marker.__eq__)

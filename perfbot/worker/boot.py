@@ -2,7 +2,9 @@
 
 import importlib.util
 import json
+import os
 import sys
+import types
 
 
 def load_package(name: str, folder: str) -> None:
@@ -12,12 +14,21 @@ def load_package(name: str, folder: str) -> None:
     spec.loader.exec_module(module)
 
 
+# multiprocessing runs this file in each child that it spawns, which then imports the benchmark by name.
+if __name__ == "__mp_main__":
+    for name, folder in json.loads(os.environ.get("PERFBOT_PACKAGES", "{}")).items():
+        load_package(name, folder)
+    if folder := os.environ.get("PERFBOT_BENCHMARKS"):
+        sys.modules["_benchmarks"] = types.ModuleType("_benchmarks")
+        sys.modules["_benchmarks"].__path__ = [folder]
+
 if __name__ == "__main__":
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit("perfbot's workers need Python 3.10 or later. Change the `python` setting.")
     config = json.loads(sys.argv.pop(1))
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
+    os.environ["PERFBOT_PACKAGES"] = json.dumps(config["packages"])
     # The controller's own copy, whatever the environment or the checkout holds.
     for name, folder in config.pop("packages").items():
         load_package(name, folder)

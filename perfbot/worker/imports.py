@@ -138,6 +138,7 @@ def load_file(relative: str) -> ModuleType:
         return importlib.import_module(name)
     package = sys.modules["_benchmarks"] = ModuleType("_benchmarks")
     package.__path__ = [str(path.parent)]
+    os.environ["PERFBOT_BENCHMARKS"] = str(path.parent)
     spec = importlib.util.spec_from_file_location(f"_benchmarks.{path.stem.replace('.', '_')}", path)
     assert spec and spec.loader
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)

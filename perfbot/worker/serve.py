@@ -46,13 +46,14 @@ class Interpreter:
         # Otherwise each fork's first collection would copy every page of the imported frameworks.
         gc.freeze()
         self.forks = processes.can_fork()
-        return {"warnings": warnings}
+        return {"warnings": warnings, "forks": self.forks}
 
     def describe(self) -> dict[str, Any]:
         return {"cases": [case.describe() for case in self.cases.values()], "libraries": libraries.versions()}
 
-    def open(self, case: str, env: dict[str, str], limit: float | None = None) -> None:
+    def open(self, case: str, env: dict[str, str], limit: float | None = None, fork: bool = True) -> None:
         """`limit` is the seconds that the controller waits for each reply."""
+        self.forks &= fork
         if self.forks and (child := processes.fork()):
             self.channel.send({"exited": os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])})
             return

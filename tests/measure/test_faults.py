@@ -201,3 +201,46 @@ def test_two_jobs_do_not_measure_on_one_device_at_once(project, tmp_path):
     assert [job.wait() for job in jobs] == [0, 0]
     calls = log.read_text()
     assert calls.count("ab") + calls.count("ba") == 1
+
+
+def test_a_file_that_hangs_at_import_costs_the_others_no_budget(project):
+    project.commit({"benchmarks/bench.py": BENCHMARKS, "lib.py": sleeper(0)})
+    project.commit({"benchmarks/stuck.py": "import time\ntime.sleep(1000)"})
+    cases = project.compare(*LOOSE, "-k", "target", "--timeout", "8", "--budget", "8").cases
+    assert "Timed out" in cases["benchmarks/stuck.py"]["reason"]
+    assert cases["target"]["rounds"] >= 1
+
+
+def test_an_idle_thread_on_one_side_is_no_rise_in_memory(project):
+    idle = "import scipy.linalg\nthreading.Thread(target=time.sleep, args=[1000]).start()"
+    two_commits(
+        project, library("time.sleep(0.01)", "import scipy.linalg"), library("time.sleep(0.01)", idle)
+    )
+    memory = project.compare(*LOOSE, "-k", "target").cases["target"]["metrics"]["peak_memory"]
+    assert abs(memory["head"] - memory["base"]) < 5e6
+
+
+def test_a_spawned_pool_can_import_its_benchmark(project):
+    source = """
+        import multiprocessing, perfbot
+
+        def square(number): return number * number
+
+        class Pool(perfbot.Benchmark):
+            timeout = 60
+            def setup(self): self.pool = multiprocessing.get_context("spawn").Pool(1)
+            def run(self): return self.pool.map(square, range(4))
+    """
+    project.commit({"benchmarks/pool.py": source, "src/lib.py": "", "perfbot.toml": "paths = ['src']"})
+    assert project.perfbot("run", "--budget", "1", "--format", "json").cases["Pool"]["outcome"] == "ok"
+
+
+def test_a_child_does_not_outlive_a_worker_that_crashed(project, tmp_path):
+    top = f"""
+        threading.Thread(target=time.sleep, args=[1000]).start()
+        child = subprocess.Popen(["/bin/sleep", "1000"], env={{}}, start_new_session=True)
+        print(child.pid, file=open({str(tmp_path / "pids")!r}, "a"), flush=True)
+    """
+    project.commit({"benchmarks/bench.py": BENCHMARKS, "lib.py": library("os._exit(1)", top)})
+    assert project.perfbot("run", "-k", "target").status == 3
+    wait_until(lambda: not any(is_running(int(pid)) for pid in (tmp_path / "pids").read_text().split()), 10)

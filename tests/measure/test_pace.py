@@ -45,3 +45,14 @@ def test_fixed_iterations_are_kept_exactly(seconds, iterations):
     spec = CaseSpec(id="case", benchmark="case", file="bench.py", iterations=iterations)
     plan = pace.plan(spec, seconds, 1, False)
     assert (plan.calls, plan.batch) == (iterations, 1)
+
+
+def test_a_fixed_warm_up_goes_in_steps_that_fit_the_time_limit_of_one_call():
+    counts = []
+    spec = CaseSpec(id="case", benchmark="case", file="bench.py", warmup=30)
+    pace.warm_up(spec, lambda count: counts.append(count) or 0.1)
+    assert (sum(counts), max(counts)) == (29, 1)
+
+
+def test_even_slow_calls_get_a_round_that_reaches_the_tenth():
+    assert pace.long_round_calls(SPEC, 0.5, usual_calls=1) == 10
