@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import math
 import random
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ class TextGeneration(ModelBenchmark):
 
     model_id: str | Path | None = None
     revision: str | None = None
+    # For the `mlx` variants: a checkpoint that is already in MLX's format.
+    mlx_model_id: str | Path | Mapping[str, str | Path] | None = None
     prompt: str = "The history of computing begins long before the first computer. It"
     # A prompt of this many seeded random tokens, in place of `prompt`.
     prompt_tokens: int | None = None

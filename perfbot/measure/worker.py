@@ -30,6 +30,8 @@ STEPS = {
     "turn": "a call",
     "finish": "teardown",
 }
+# Set before anything is imported, as OpenVINO reads them then.
+NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}
 MAX_LOG_BYTES = 8 * 2**20
 POLL_SECONDS = 0.25
 
@@ -62,7 +64,7 @@ class Worker:
             "overlays": side.overlays if python == side.overlay_python else (),
             "layout": layout or hash_seed,
         }
-        env = {**os.environ, MARKER: self.marker, "PWD": str(side.folder)}
+        env = {**NO_TELEMETRY, **os.environ, MARKER: self.marker, "PWD": str(side.folder)}
         # The environment's length decides where the stack begins.
         env["PERFBOT_PADDING"] = "." * (hash_seed % 4096)
         env.setdefault("PYTHONHASHSEED", str(hash_seed))
