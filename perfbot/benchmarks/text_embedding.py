@@ -1,11 +1,11 @@
 """Sentence embeddings: an encoder's last hidden states, averaged over each sequence's tokens."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from perfbot.benchmarks import hub
-from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload, dtype_name, torch_dtype, whole_number
+from perfbot.benchmarks.model import TorchWorkload, dtype_name, whole_number
+from perfbot.benchmarks.pretrained import Pretrained
 from perfbot.benchmarks.workload import BenchmarkError, Workload
 from perfbot.worker.seeds import SEED, seed_everything
 
@@ -16,39 +16,20 @@ SPECIAL_TOKENS = 4
 OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
 
-class TextEmbedding(ModelBenchmark):
+class TextEmbedding(Pretrained):
     """Set `model_id`, or write `model`. The default dtype is fp16 on a GPU and fp32 on a CPU."""
 
-    model_id: str | Path | None = None
-    revision: str | None = None
-    # For the `mlx` variants: a checkpoint that is already in MLX's format.
-    mlx_model_id: str | Path | Mapping[str, str | Path] | None = None
-    # Builds the model from its config alone, so that no weights are downloaded.
-    random_weights: bool = False
-    trust_remote_code: bool = False
-    batch_size: int = 1
     # In tokens. The default is 256, or the most that the model takes if that is less.
     sequence_length: int | None = None
 
     def model(self) -> Any:
         """Loads `model_id`. Override it to build the encoder with your own code."""
-        from transformers import AutoConfig, AutoModel
+        from transformers import AutoModel
 
-        if self.random_weights:
-            config = self._pretrained(AutoConfig)
-            return hub.with_random_weights(AutoModel, config, self._dtype(), self.trust_remote_code)
-        return self._pretrained(AutoModel, dtype=self._dtype())
+        return self._load_model(AutoModel)
 
     def inputs(self) -> Any:
         """Override it to return `input_ids` and `attention_mask`, as a tokenizer does. None gives random tokens."""
-
-    def _pretrained(self, kind: Any, **options: Any) -> Any:
-        assert self.model_id is not None
-        options["trust_remote_code"] = self.trust_remote_code
-        return hub.load(kind.from_pretrained, self.model_id, self.revision, **options)
-
-    def _dtype(self) -> Any:
-        return torch_dtype(self.dtype or ("fp32" if self._device_name() == "cpu" else "fp16"))
 
     def _tokens(self, config: Mapping[str, Any]) -> tuple[Any, Any]:
         """Token ids and their mask as NumPy arrays, the same for every backend."""

@@ -5,19 +5,16 @@ import importlib.util
 import itertools
 import math
 import random
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from perfbot.benchmarks import hub
 from perfbot.benchmarks.model import (
-    ModelBenchmark,
     TorchWorkload,
     choice,
     dtype_name,
-    torch_dtype,
     whole_number,
 )
+from perfbot.benchmarks.pretrained import Pretrained
 from perfbot.benchmarks.workload import BenchmarkError, Unavailable, Workload
 from perfbot.worker.outputs import Generation
 
@@ -33,34 +30,21 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model",
 FALLBACK_PROMPT_TOKENS = 16
 
 
-class TextGeneration(ModelBenchmark):
+class TextGeneration(Pretrained):
     """Set `model_id`, or write `model`. The default dtype is fp16 on a GPU and fp32 on a CPU."""
 
-    model_id: str | Path | None = None
-    revision: str | None = None
-    # For the `mlx` variants: a checkpoint that is already in MLX's format.
-    mlx_model_id: str | Path | Mapping[str, str | Path] | None = None
     prompt: str = "The history of computing begins long before the first computer. It"
     # A prompt of this many seeded random tokens, in place of `prompt`.
     prompt_tokens: int | None = None
-    batch_size: int = 1
     new_tokens: int = 100
     # eager, sdpa, flash_attention_2, or sdpa held to a backend: sdpa_math, sdpa_flash, sdpa_efficient, sdpa_cudnn.
     attention: str | None = None
-    # Builds the model from its config alone, so that no weights are downloaded.
-    random_weights: bool = False
-    trust_remote_code: bool = False
 
     def model(self) -> Any:
         """Loads `model_id`. Override it to build the model with your own code."""
-        from transformers import AutoConfig, AutoModelForCausalLM
+        from transformers import AutoModelForCausalLM
 
-        if self.random_weights:
-            config = self._pretrained(AutoConfig)
-            return hub.with_random_weights(
-                AutoModelForCausalLM, config, self._dtype(), self.trust_remote_code
-            )
-        return self._pretrained(AutoModelForCausalLM, dtype=self._dtype())
+        return self._load_model(AutoModelForCausalLM)
 
     def tokenizer(self) -> Any:
         """The tokenizer of `model_id`, or None for a model that has none."""
@@ -76,14 +60,6 @@ class TextGeneration(ModelBenchmark):
     def generate_options(self) -> dict[str, Any]:
         """More arguments for `generate`, such as your own logits processors."""
         return {}
-
-    def _pretrained(self, kind: Any, **options: Any) -> Any:
-        assert self.model_id is not None
-        options["trust_remote_code"] = self.trust_remote_code
-        return hub.load(kind.from_pretrained, self.model_id, self.revision, **options)
-
-    def _dtype(self) -> Any:
-        return torch_dtype(self.dtype or ("fp32" if self._device_name() == "cpu" else "fp16"))
 
     def _prompt_ids(self, vocabulary: int) -> list[int]:
         if self.prompt_tokens is not None:
