@@ -23,7 +23,7 @@ Percent = Annotated[float, Meta(gt=0, le=10_000)]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """docs/settings.md explains each key. A field whose type is a Struct is a table."""
+    """docs/commands.md explains each key. A field whose type is a Struct is a table."""
 
     benchmarks: tuple[str, ...] = ("benchmarks",)
     paths: tuple[str, ...] | None = None

@@ -91,7 +91,7 @@ def write(
             machines.WORKFLOWS,
         )
     if written:
-        yield f"\nNext: try `perfbot run`, put your project's installation in {SET_UP}, then commit and push."
+        yield f"\nNext: try `perfbot run`, install your project's libraries in {SET_UP}, then commit and push."
 
 
 def render(

@@ -90,7 +90,7 @@ def _fit(render: Callable[[], str], lead: list[Listing], parts: Sequence[Section
 def run(result: Run) -> str:
     notes = [
         *(escape.prose(note) for note in wording.notes(result)),
-        *(f"**Warning:** {escape.prose(warning)}" for warning in result.warnings),
+        *(f"**Warning:** {escape.sentence(warning)}" for warning in result.warnings),
         *sections.warnings(result.cases),
         *(f"**Skipped:** {sections.with_reason(case)}" for case in result.cases if case.outcome == "skipped"),
     ]

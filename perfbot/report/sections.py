@@ -96,7 +96,7 @@ def failure(case: CaseComparison | CaseResult, reason_length: int) -> str:
 
 
 def with_reason(case: CaseComparison | CaseResult) -> str:
-    return f"{escape.code(case.id)}: {escape.prose(case.reason or 'no reason was given')}"
+    return f"{escape.code(case.id)}: {escape.sentence(case.reason or 'no reason was given')}"
 
 
 def warnings(cases: Iterable[CaseComparison | CaseResult]) -> list[str]:
@@ -107,7 +107,7 @@ def warnings(cases: Iterable[CaseComparison | CaseResult]) -> list[str]:
             subjects.setdefault(warning, []).append(case.id)
     return [
         f"**Warning** for {escape.code(ids[0])}{f' and {len(ids) - 1:,} more' if ids[1:] else ''}: "
-        + escape.prose(warning)
+        + escape.sentence(warning)
         for warning, ids in subjects.items()
     ]
 
@@ -160,7 +160,7 @@ def _cause(cause: Cause, result: Comparison, repository_url: str | None) -> str:
 def _notes(result: Comparison) -> list[str]:
     notes = [f"**Removed:** {with_reason(case)}" for case in worst_first(result.cases, "removed")]
     notes += [escape.prose(note, 1500) for note in wording.notes(result)]
-    notes += [f"**Warning:** {escape.prose(warning)}" for warning in result.warnings]
+    notes += [f"**Warning:** {escape.sentence(warning)}" for warning in result.warnings]
     notes += warnings(result.cases)
     for case in result.cases:
         if case.outcome not in FAILURES and (effects := wording.side_effects(case)):
