@@ -1,5 +1,6 @@
 """When to stop measuring a case, and what may then be said. docs/method.md gives the reasons."""
 
+import bisect
 import dataclasses
 import math
 import statistics
@@ -17,6 +18,9 @@ LATENCY_SHARE = 0.8
 OCCASIONAL_ALPHA = 0.02
 # The numbers of rounds at which a case may stop. All are even, so that each side starts first equally often.
 LOOKS = (4, 6, 10, 14, 20, 30, 44, 66, 100, 150)
+# Each look's part of the error rate. Early looks get more: a large model never reaches the late ones, and with few
+# rounds the interval depends on it most.
+LOOK_SHARES = (0.15, 0.25, 0.15, 0.1, 0.1, 0.08, 0.06, 0.05, 0.03, 0.03)
 LEAST_ROUNDS, MOST_ROUNDS = LOOKS[0], LOOKS[-1]
 # From here on, a change is reported as soon as it is certain, however wide its interval.
 PATIENT_ROUNDS = 10
@@ -51,10 +55,10 @@ class Finding:
 def assess(metrics: Mapping[str, Evidence], cases: int) -> dict[str, Finding]:
     """Judges one case's metrics, in a comparison of so many cases.
 
-    Each look gets an equal share of the error rate. A case that the budget stops between two looks uses the share
-    of the look that it never reached.
+    A case that the budget stops between two looks uses the share of the look that it never reached.
     """
-    share = ALPHA / cases / len(LOOKS)
+    look = min(bisect.bisect_left(LOOKS, len(metrics["latency"].base)), len(LOOKS) - 1)
+    share = ALPHA / cases * LOOK_SHARES[look]
     # Throughput is latency upside down: the same test, so it takes no share of its own.
     others = len(metrics.keys() - {"latency", "throughput"})
     findings = {}
