@@ -7,8 +7,8 @@ class BlockedWords:
         self.blocked = self.find_tokens()
 
     def find_tokens(self):
-        vocabulary = self.tokenizer.get_vocab()
-        return [index for token, index in vocabulary.items() if token.lstrip("Ġ").lower() in self.words]
+        texts = (self.tokenizer.decode([index]) for index in range(len(self.tokenizer)))
+        return [index for index, text in enumerate(texts) if text.strip().lower() in self.words]
 
     def __call__(self, input_ids, scores):
         scores[:, self.blocked] = float("-inf")
