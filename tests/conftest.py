@@ -1,5 +1,4 @@
 import os
-import sys
 
 import pytest
 from hypothesis import settings
@@ -24,13 +23,6 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("PERFBOT_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         yield
-
-
-@pytest.fixture(autouse=True)
-def unused_mlx():
-    """A plain benchmark driven in this process would otherwise seem to use what an earlier test gave to MLX."""
-    if mlx := sys.modules.get("mlx.core"):
-        mlx.reset_peak_memory()
 
 
 @pytest.fixture

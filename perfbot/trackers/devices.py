@@ -121,10 +121,6 @@ def in_use() -> Device:
         return Cuda(torch.cuda, max(range(count), key=torch.cuda.max_memory_allocated))
     if torch and torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
         return Mps(torch.mps)
-    if (mlx := sys.modules.get("mlx.core")) and mlx.get_peak_memory():
-        from perfbot.variants.mlx_support.device import MlxDevice
-
-        return MlxDevice()
     return Device()
 
 
