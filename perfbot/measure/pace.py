@@ -44,6 +44,11 @@ class Pace:
         return self.turns * self.samples * self.batch
 
 
+def untimed_step(call_seconds: float) -> int:
+    """How many untimed calls to ask for at once: few, as each step has the time limit of one call."""
+    return max(1, round(0.1 / call_seconds))
+
+
 def warm_up(spec: CaseSpec, call: Callable[[int], float]) -> Warmth:
     """Calls until the time stops falling. `call(n)` makes n calls and gives the seconds of one."""
     if spec.warmup is not None:
@@ -51,8 +56,7 @@ def warm_up(spec: CaseSpec, call: Callable[[int], float]) -> Warmth:
         left = count = max(spec.warmup - 1, 0)
         seconds = call(0)
         while left:
-            # In short steps, as each has the time limit of one call.
-            step = min(left, max(1, round(0.1 / seconds)))
+            step = min(left, untimed_step(seconds))
             seconds, left = call(step), left - step
         return Warmth(seconds, count)
     batches, times = [1], [call(1)]

@@ -79,7 +79,7 @@ class Round:
         self._open(player, is_second=False)
         made = self._ask(player, "prepare", output=str(self.trial.output("again", "first")))["calls"]
         assert self.trial.warmth
-        step = max(1, round(0.1 / self.trial.warmth.seconds))
+        step = pace.untimed_step(self.trial.warmth.seconds)
         for done in range(made, calls, step):
             self._ask(player, "turn", samples=1, batch=min(step, calls - done))
         self._ask(player, "finish", output=str(self.trial.output("again", "last")))
@@ -158,8 +158,7 @@ class Round:
             self.cold_seconds += time.monotonic() - start
         else:
             remaining = pace.later_warm_up(trial.spec, trial.warmth)
-            # In short steps, as each has the time limit of one call.
-            step = max(1, round(0.1 / trial.warmth.seconds))
+            step = pace.untimed_step(trial.warmth.seconds)
             for done in range(0, remaining, step):
                 call(min(step, remaining - done))
 
