@@ -5,6 +5,7 @@ import faulthandler
 import gc
 import importlib
 import os
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from perfbot.benchmarks.workload import BenchmarkError
@@ -14,6 +15,9 @@ from perfbot.worker.ranks.leader import Leader
 from perfbot.worker.ranks.member import Member
 from perfbot.worker.reference import CheckedSession
 from perfbot.worker.seeds import seed_everything
+
+# New objects between collections, while importing.
+IMPORTING_THRESHOLD = 200_003
 
 
 class Interpreter:
@@ -37,12 +41,13 @@ class Interpreter:
     def load(self, file: str, overrides: dict[str, Any], planned: list[str]) -> dict[str, Any]:
         seed_everything()
         self.loading = {"file": file, "overrides": overrides}
-        self.cases, warnings = cases.find(imports.load_file(file), overrides)
-        for case in filter(None, map(self.cases.get, planned)):
-            # What cannot be imported is reported by the case that needs it.
-            with contextlib.suppress(Exception):
-                for name in case.frameworks():
-                    importlib.import_module(name)
+        with _seldom_collecting():
+            self.cases, warnings = cases.find(imports.load_file(file), overrides)
+            for case in filter(None, map(self.cases.get, planned)):
+                # What cannot be imported is reported by the case that needs it.
+                with contextlib.suppress(Exception):
+                    for name in case.frameworks():
+                        importlib.import_module(name)
         # Otherwise each fork's first collection would copy every page of the imported frameworks.
         gc.freeze()
         self.forks = processes.can_fork()
@@ -88,6 +93,19 @@ class Interpreter:
         os.close(self.channel.descriptor)
         self.channel = Channel(descriptor)
         self.serve()
+
+
+@contextlib.contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """A framework's import makes a million objects that stay, and the collector would walk them again and again."""
+    usual = gc.get_threshold()[0]
+    gc.set_threshold(IMPORTING_THRESHOLD)
+    try:
+        yield
+    finally:
+        # A threshold that the imported code chose is part of what is measured.
+        if gc.get_threshold()[0] == IMPORTING_THRESHOLD:
+            gc.set_threshold(usual)
 
 
 def serve(descriptor: int, checkout: str, user_root: str, paths: list[str], overlays: list[str]) -> None:
