@@ -9,13 +9,15 @@ from perfbot.measure.discovery import CaseSpec
 
 # Short, so that noise hits both sides alike.
 TURN_SECONDS = 0.002
-# Python hands the GIL to a background thread only after 5 ms, and a thread pool takes a while to wake.
-TURN_SECONDS_WITH_HELPERS = 0.03
+# A thread pool takes a while to wake.
+TURN_SECONDS_WITH_HELPERS = 0.01
+# Python hands the GIL to a background thread only after 5 ms.
+TURN_SECONDS_SHARING_GIL = 0.03
 # A sample of very short calls is the mean of a batch, so that the clock's own cost does not show.
 SAMPLE_SECONDS = 0.0002
 MOST_SAMPLES = 200
 # Each side's timed part of a round grows with what starting the round costs, between these.
-LEAST_ROUND_SECONDS, MOST_ROUND_SECONDS = 0.06, 3.0
+LEAST_ROUND_SECONDS, MOST_ROUND_SECONDS = 0.04, 3.0
 # Calls come in tens, to see a cost that comes on every tenth call, unless they take longer than this.
 SLOW_CALL_SECONDS = 0.3
 MOST_WARMUP_SECONDS = 3.0
@@ -92,11 +94,16 @@ def long_round_calls(spec: CaseSpec, call_seconds: float, usual_calls: int) -> i
     return calls if spec.iterations is None and calls >= 1.5 * usual_calls else 0
 
 
+def turn_seconds(*, has_helpers: bool, shares_gil: bool) -> float:
+    if shares_gil:
+        return TURN_SECONDS_SHARING_GIL
+    return TURN_SECONDS_WITH_HELPERS if has_helpers else TURN_SECONDS
+
+
 def plan(
-    spec: CaseSpec, call_seconds: float, overhead: float, has_helpers: bool, least_calls: int = 0
+    spec: CaseSpec, call_seconds: float, overhead: float, turn: float = TURN_SECONDS, least_calls: int = 0
 ) -> Pace:
-    """`overhead` is the seconds that it takes to get a round started."""
-    turn = TURN_SECONDS_WITH_HELPERS if has_helpers else TURN_SECONDS
+    """`overhead` is the seconds that it takes to get a round started, and `turn` those that a turn should last."""
     least = max(math.ceil((spec.min_duration or 0) / call_seconds), least_calls)
     if spec.iterations is not None:
         calls = max(spec.iterations, least)

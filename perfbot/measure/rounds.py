@@ -1,37 +1,17 @@
 """One round of one case: the sides are set up in fresh processes, and take turns."""
 
 import dataclasses
-import random
 import time
 from array import array
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from perfbot.measure import compile_caches, pace, placement
+from perfbot.measure import compile_caches, pace
 from perfbot.measure.crew import Crew
 from perfbot.measure.sides import Side
 from perfbot.measure.trial import Observation, Trial
-from perfbot.measure.worker import Worker
-from perfbot.stats.turns import Level, Turn, calm_pairs, levels
-
-
-@dataclass(eq=False)
-class Player:
-    """One side's process during a round."""
-
-    worker: Worker
-    values: dict[str, float] = field(default_factory=dict)
-    work: tuple[float, str] = (1, "calls")
-    call_seconds: float = 0.0
-    timed_calls: int = 0
-    timed_seconds: float = 0.0
-    turns: list[Turn] = field(default_factory=list)
-    ending: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        return self.worker.side.name
+from perfbot.measure.turn_taking import Player, one_turn, take_turns
+from perfbot.stats.turns import Level, levels
 
 
 class Round:
@@ -43,7 +23,6 @@ class Round:
         self.pace: pace.Pace | None = None
         self.overhead = 0.0
         self.cold_seconds = 0.0
-        self.random = random.Random()
 
     def measure(self) -> dict[str, Observation]:
         """Raises Fault if a side cannot go on; the crew must then be dismissed."""
@@ -62,6 +41,7 @@ class Round:
         if self.is_first:
             trial.graphs_differ = compile_caches.merge(trial.folder)
         share = self.crew.share_of_start
+        trial.shared_start = self.crew.start_seconds - share
         trial.overhead = self.overhead + share
         trial.cost = time.monotonic() - start - starting - self.cold_seconds + share
         found = levels([player.turns for player in players])
@@ -91,14 +71,13 @@ class Round:
         trial = self.trial
         assert trial.warmth
         overhead = trial.overhead or self.overhead + self.crew.share_of_start
+        turn = pace.turn_seconds(has_helpers=trial.has_helpers, shares_gil=trial.shares_gil)
         self.pace = self.pace or pace.plan(
-            trial.spec, trial.warmth.seconds, overhead, trial.has_helpers, trial.least_calls
+            trial.spec, trial.warmth.seconds, overhead * trial.emphasis, turn, trial.least_calls
         )
         if self.is_first:
             trial.cost = overhead + len(trial.sides) * self.pace.calls * trial.warmth.seconds
-        is_alone = not trial.has_helpers and not any(player.worker.has_children for player in players)
-        with placement.one_core(is_alone and trial.spec.device == "cpu") as core:
-            self._take_turns(players, self.pace, core)
+        take_turns(trial, players, self.pace, self.checkpoint)
         for player in players:
             player.ending = self._ask(player, "finish", output=self._output(player, "last"))
             for warning in player.ending["warnings"]:
@@ -148,9 +127,8 @@ class Round:
         def call(count: int) -> float:
             self.checkpoint()
             for player in players if count > 0 else ():
-                reply = self._ask(player, "turn", samples=1, batch=count)
+                reply = one_turn(trial, player, samples=1, batch=count)
                 player.call_seconds = reply["samples"]["latency"][0] - reply["lost"][0]
-                trial.has_helpers |= reply["has_helpers"]
             return max(1e-8, *(player.call_seconds for player in players))
 
         if trial.warmth is None:
@@ -161,43 +139,6 @@ class Round:
             step = pace.untimed_step(trial.warmth.seconds)
             for done in range(0, remaining, step):
                 call(min(step, remaining - done))
-
-    def _take_turns(self, players: Sequence[Player], plan: pace.Pace, core: int | None) -> None:
-        order, start = list(players), time.monotonic()
-        while not self._has_enough(players, plan, time.monotonic() - start):
-            self.checkpoint()
-            # Each random order is followed by its reverse, which cancels a steady drift.
-            order.reverse() if len(order[0].turns) % 2 else self.random.shuffle(order)
-            for player in order:
-                reply = self._ask(player, "turn", samples=plan.samples, batch=plan.batch, core=core)
-                seconds = sum(reply["samples"]["latency"]) * plan.batch
-                # A lone thread's wait is known exactly, and is in `lost`.
-                crowding = reply["crowding"] / seconds if core is None else 0.0
-                player.turns.append(Turn(reply["samples"], reply["lost"], crowding))
-                player.timed_calls += plan.samples * plan.batch
-                player.timed_seconds += seconds
-                self.trial.has_helpers |= reply["has_helpers"]
-
-    def _has_enough(self, players: Sequence[Player], plan: pace.Pace, elapsed: float) -> bool:
-        trial, taken = self.trial, len(players[0].turns)
-        assert trial.warmth
-        if trial.alternates:
-            return taken >= plan.turns
-        # Only the clock can tell when the faster side has had its least duration.
-        if min(player.timed_seconds for player in players) < (trial.spec.min_duration or 0):
-            return False
-        if trial.spec.iterations is not None or trial.least_calls or plan.turns < 10:
-            return taken >= plan.turns
-        if taken < 10:
-            return False
-        # On a busy machine, wait a while for calm turns, but do not sit out a crowd that makes every turn slow.
-        planned = len(players) * plan.calls * trial.warmth.seconds
-        is_late = elapsed > 2 * planned + 0.1
-        if taken % 10 and not (is_late and trial.has_helpers):
-            return False
-        return is_late or (
-            taken >= plan.turns and 2 * len(calm_pairs([p.turns for p in players])) >= plan.turns
-        )
 
     def _ask(self, player: Player, command: str, **arguments: Any) -> dict[str, Any]:
         return player.worker.ask(command, self.trial.timeout, **arguments)
@@ -213,7 +154,7 @@ def _observation(player: Player, found: dict[str, Level]) -> Observation:
     }
     amount, latency = player.work[0], found["latency"]
     samples["throughput"] = array("d", (amount / max(seconds, 1e-12) for seconds in samples["latency"]))
-    found = {**found, "throughput": Level(amount / latency.typical, amount / latency.mean)}
+    found = {**found, "throughput": Level(amount / latency.typical, amount / latency.mean, latency.noise)}
     typical = {name: level.typical for name, level in found.items()}
     for name, value in {**player.values, **player.ending["values"]}.items():
         samples[name], typical[name] = array("d", [value]), value
@@ -221,6 +162,7 @@ def _observation(player: Player, found: dict[str, Level]) -> Observation:
         samples=samples,
         levels={name: level for name, level in typical.items() if level > 0},
         means={name: level.mean for name, level in found.items()},
+        noises={name: level.noise for name, level in found.items()},
         proof=player.ending["proof"],
         work=player.work,
         calls=player.ending["calls"],

@@ -36,21 +36,22 @@ class Rules:
         found = {}
         for name, kind in METRICS.items():
             both = [one for one in trial.rounds if all(name in side.levels for side in one.values())]
-            if both:
-                found[name] = Evidence(
-                    base=[one["base"].levels[name] for one in both],
-                    head=[one["head"].levels[name] for one in both],
-                    threshold=self.threshold(trial, name) / 100,
-                    floor=self.settings.memory_threshold_mb * 1e6 if kind.unit == "bytes" else 0.0,
-                    decides=kind.decides or name in self.settings.deciding_metrics,
-                    higher_is_better=kind.higher_is_better,
-                    means=(
-                        [one["base"].means[name] for one in both],
-                        [one["head"].means[name] for one in both],
-                    )
-                    if name in both[0]["head"].means
-                    else None,
-                )
+            if not both:
+                continue
+            base, head = ([one[side] for one in both] for side in ("base", "head"))
+            is_sampled = all(name in seen.means for seen in head)
+            found[name] = Evidence(
+                base=[seen.levels[name] for seen in base],
+                head=[seen.levels[name] for seen in head],
+                threshold=self.threshold(trial, name) / 100,
+                floor=self.settings.memory_threshold_mb * 1e6 if kind.unit == "bytes" else 0.0,
+                decides=kind.decides or name in self.settings.deciding_metrics,
+                higher_is_better=kind.higher_is_better,
+                means=([seen.means[name] for seen in base], [seen.means[name] for seen in head])
+                if is_sampled
+                else None,
+                noises=[seen.noises[name] for seen in head] if is_sampled else None,
+            )
         return found
 
 

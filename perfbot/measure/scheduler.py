@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import statistics
 import time
 from collections.abc import Callable, Sequence
 
@@ -19,6 +20,8 @@ from perfbot.stats import sequential
 
 # For a case with nothing to be paired with.
 UNPAIRED_ROUNDS = 4
+# How many times as long as the others a close call is timed.
+CLOSE_CALL_EMPHASIS = 3
 ALTERNATING = "Both sides do not fit on the device at once, so whole processes took turns, which is noisier."
 
 
@@ -65,14 +68,26 @@ class Scheduler:
 
         for _, group in itertools.groupby(sorted(self._open(), key=home), key=home):
             trials = list(group)
+            self._emphasise(trials)
             with self.hire(trials, seed) as crew:
                 for trial in trials:
                     self.progress.show(trial, self.trials)
                     self._advance(trial, crew)
 
+    def _emphasise(self, trials: Sequence[Trial]) -> None:
+        """Moves time to the close calls. Their number of rounds stays, as the error rate depends on that."""
+        latencies = (
+            self.rules.evidence(one)["latency"] if one.is_paired and one.rounds else None for one in trials
+        )
+        wants = [CLOSE_CALL_EMPHASIS if one and sequential.is_close_call(one) else 1 for one in latencies]
+        usual = statistics.fmean(wants)
+        for trial, want in zip(trials, wants, strict=True):
+            trial.emphasis = want / usual
+
     def _advance(self, trial: Trial, crew: Crew) -> None:
         try:
-            self._check_budget(trial, trial.cost if trial.rounds else 0)
+            needed = trial.cost + (0 if crew.workers else trial.shared_start)
+            self._check_budget(trial, needed if trial.rounds else 0)
             self._measure(trial, crew)
         except OverBudget:
             crew.dismiss()

@@ -20,6 +20,7 @@ class Observation:
     levels: dict[str, float]
     # For the metrics that are sampled call by call.
     means: dict[str, float]
+    noises: dict[str, float]
     proof: dict[str, Any]
     # What one call gets done, such as (32, "tokens").
     work: tuple[float, str]
@@ -47,7 +48,9 @@ class Trial:
     # Two copies do not fit at once, so whole processes take turns.
     alternates: bool = False
     warmth: Warmth | None = None
+    # Other threads or processes do part of the work, and whether any of them is a Python thread.
     has_helpers: bool = False
+    shares_gil: bool = False
     # Raised for a case with a cost too rare for short rounds to see.
     least_calls: int = 0
     # Head compiled a graph that base did not.
@@ -58,6 +61,10 @@ class Trial:
     # Seconds that a further round would take: to get started, and in all.
     overhead: float = 0.0
     cost: float = 0.0
+    # The part of the interpreters' start that `cost` leaves to the other cases of the file.
+    shared_start: float = 0.0
+    # How long its next round is timed, against the usual.
+    emphasis: float = 1.0
     is_done: bool = False
     # The rounds that the journal holds.
     recorded: int = 0

@@ -2,10 +2,14 @@
 
 import functools
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfbot.records import Verdict
+
+# With fewer, too little is known to set a round aside or to prefer one.
+ROUNDS_TO_TRIM = 10
 
 
 @dataclass(frozen=True)
@@ -39,20 +43,41 @@ def _critical_t(freedom: float, alpha: float) -> float:
     return -float(stdtrit(freedom, alpha / 2))
 
 
-def estimate(base: Sequence[float], head: Sequence[float]) -> Estimate:
-    """Student's t on the rounds' log ratios, with a tenth trimmed from each end. The levels must be positive."""
-    ratios = sorted(math.log(after / before) for before, after in zip(base, head, strict=True))
-    count, cut = len(ratios), len(ratios) // 10
-    kept = ratios[cut : count - cut]
+def estimate(base: Sequence[float], head: Sequence[float], noises: Sequence[float] | None = None) -> Estimate:
+    """A weighted mean of the rounds' log ratios, less a tenth at each end. The levels must be positive.
+
+    `noises` says how unsteady each round was in itself. It only shifts weight to the calm ones: the error always
+    comes from how far the rounds disagree.
+    """
+    unsorted = [math.log(after / before) for before, after in zip(base, head, strict=True)]
+    ratios, weights = zip(*sorted(zip(unsorted, _weights(unsorted, noises), strict=True)), strict=True)
+    cut = len(ratios) // ROUNDS_TO_TRIM
+    kept = range(cut, len(ratios) - cut)
+    total = math.fsum(weights[index] for index in kept)
+    centre = math.fsum(weights[index] * ratios[index] for index in kept) / total
     level = typical(base)
-    head_level = level * math.exp(math.fsum(kept) / len(kept))
-    if count == 1:
-        return Estimate(level, head_level, None, 0)
-    # Yuen's standard error: the trimmed rounds count as the nearest ones kept.
-    pulled_in = [kept[0]] * cut + kept + [kept[-1]] * cut
-    centre = math.fsum(pulled_in) / count
-    squares = math.fsum((ratio - centre) ** 2 for ratio in pulled_in)
-    return Estimate(level, head_level, math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1)
+    if len(ratios) == 1:
+        return Estimate(level, level * math.exp(centre), None, 0)
+    # After Yuen: the trimmed rounds count as the nearest ones kept.
+    low, high = ratios[kept[0]], ratios[kept[-1]]
+    squares = math.fsum(
+        (weight * (min(max(ratio, low), high) - centre)) ** 2
+        for ratio, weight in zip(ratios, weights, strict=True)
+    )
+    # Unequal weights make the rounds worth fewer.
+    worth = total**2 / math.fsum(weights[index] ** 2 for index in kept)
+    error = math.sqrt(squares * worth / (worth - 1)) / total
+    return Estimate(level, level * math.exp(centre), error, worth - 1)
+
+
+def _weights(ratios: Sequence[float], noises: Sequence[float] | None) -> list[float]:
+    if noises is not None and len(ratios) >= ROUNDS_TO_TRIM:
+        middle = statistics.median(ratios)
+        # Even a calm round has its processes' own speeds in it, so noise below the rounds' scatter earns little.
+        floor = 2 * statistics.median(abs(ratio - middle) for ratio in ratios)
+        if floor > 1e-9:
+            return [1 / (1 + (noise / floor) ** 2) for noise in noises]
+    return [1.0] * len(ratios)
 
 
 def typical(levels: Sequence[float]) -> float:

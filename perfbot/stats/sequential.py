@@ -18,9 +18,6 @@ LATENCY_SHARE = 0.8
 OCCASIONAL_ALPHA = 0.02
 # The numbers of rounds at which a case may stop. All are even, so that each side starts first equally often.
 LOOKS = (4, 6, 10, 14, 20, 30, 44, 66, 100, 150)
-# Each look's part of the error rate. Early looks get more: a large model never reaches the late ones, and with few
-# rounds the interval depends on it most.
-LOOK_SHARES = (0.15, 0.25, 0.15, 0.1, 0.1, 0.08, 0.06, 0.05, 0.03, 0.03)
 LEAST_ROUNDS, MOST_ROUNDS = LOOKS[0], LOOKS[-1]
 # From here on, a change is reported as soon as it is certain, however wide its interval.
 PATIENT_ROUNDS = 10
@@ -40,6 +37,8 @@ class Evidence:
     higher_is_better: bool = False
     # Base's and head's mean in each round, where `base` and `head` are blind to rare slow calls.
     means: tuple[Sequence[float], Sequence[float]] | None = None
+    # How unsteady each round was in itself.
+    noises: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -53,12 +52,16 @@ class Finding:
 
 
 def assess(metrics: Mapping[str, Evidence], cases: int) -> dict[str, Finding]:
-    """Judges one case's metrics, in a comparison of so many cases.
+    """Judges a case that has stopped, in a comparison of so many cases.
 
-    A case that the budget stops between two looks uses the share of the look that it never reached.
+    One that the budget stopped gets the shares of all the looks that it will now never have.
     """
-    look = min(bisect.bisect_left(LOOKS, len(metrics["latency"].base)), len(LOOKS) - 1)
-    share = ALPHA / cases * LOOK_SHARES[look]
+    used = bisect.bisect_left(LOOKS, len(metrics["latency"].base))
+    return _look(metrics, cases, 1 if is_settled(metrics, cases) else len(LOOKS) - used)
+
+
+def _look(metrics: Mapping[str, Evidence], cases: int, shares: int = 1) -> dict[str, Finding]:
+    share = ALPHA / cases * shares / len(LOOKS)
     # Throughput is latency upside down: the same test, so it takes no share of its own.
     others = len(metrics.keys() - {"latency", "throughput"})
     findings = {}
@@ -81,7 +84,7 @@ def assess(metrics: Mapping[str, Evidence], cases: int) -> dict[str, Finding]:
 
 def _estimate(evidence: Evidence, alpha: float) -> paired.Estimate:
     """From typical calls, which is more precise, unless the means tell another story."""
-    typical = paired.estimate(evidence.base, evidence.head)
+    typical = paired.estimate(evidence.base, evidence.head, evidence.noises)
     if evidence.means is None:
         return typical
     mean = paired.estimate(*evidence.means)
@@ -111,7 +114,7 @@ def is_settled(metrics: Mapping[str, Evidence], cases: int) -> bool:
     rounds = len(metrics["latency"].base)
     if rounds not in LOOKS:
         return rounds > MOST_ROUNDS
-    findings = assess(metrics, cases)
+    findings = _look(metrics, cases)
     deciding = {name: findings[name] for name, evidence in metrics.items() if evidence.decides}
 
     def is_clear(finding: Finding) -> bool:
@@ -127,6 +130,12 @@ def is_settled(metrics: Mapping[str, Evidence], cases: int) -> bool:
     if any(finding.verdict == "regressed" and is_clear(finding) for finding in deciding.values()):
         return not is_suspect("latency", deciding["latency"]) or rounds >= PATIENT_ROUNDS
     return rounds == MOST_ROUNDS or (is_clear(deciding["latency"]) and not suspected)
+
+
+def is_close_call(latency: Evidence) -> bool:
+    """Whether it looks like a small slowdown, where precision decides if anyone is told."""
+    change = paired.estimate(latency.base, latency.head, latency.noises).change
+    return len(latency.base) > 1 and 0.75 * latency.threshold <= change <= 3 * latency.threshold
 
 
 def rounds_to_settle(finding: Finding, rounds: int) -> int | None:

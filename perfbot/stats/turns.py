@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 # A turn is crowded if its threads stood in line for cores for more than this part of it.
-CROWDED = 0.05
-LEAST_CALM_PAIRS = 4
+CROWDED = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,18 +28,18 @@ class Level:
     typical: float
     # Sees cost that comes only now and then, and noise of that kind too.
     mean: float
+    # About how far the round's own noise may have moved the log ratio of the sides' typical levels.
+    noise: float = 0.0
 
 
-def calm_pairs(sides: Sequence[Sequence[Turn]]) -> list[int]:
-    """Chosen by what other programs did, never by how long a turn took."""
-    pairs = enumerate(zip(*sides, strict=True))
-    return [index for index, turns in pairs if all(turn.crowding <= CROWDED for turn in turns)]
+def calm_pairs(sides: Sequence[Sequence[Turn]]) -> int:
+    return sum(all(turn.crowding <= CROWDED for turn in turns) for turns in zip(*sides, strict=True))
 
 
 def levels(sides: Sequence[Sequence[Turn]]) -> list[dict[str, Level]]:
-    """By side and metric. The sides took equally many turns, and those with one index were back to back."""
-    if len(calm := calm_pairs(sides)) >= LEAST_CALM_PAIRS:
-        sides = [[side[index] for index in calm] for side in sides]
+    """By side and metric. The sides took equally many turns, one after the other in the order given."""
+    # By what other programs did, never by how long a turn took.
+    weights = 1 / (1 + (np.array([[turn.crowding for turn in side] for side in sides]) / (2 * CROWDED)) ** 4)
     wall = _means(sides, "latency")
     own = wall - np.array([[sum(turn.lost) / len(turn.lost) for turn in side] for side in sides])
     # Code that runs until a deadline loses nothing by waiting, and a discount would only add noise.
@@ -48,10 +47,12 @@ def levels(sides: Sequence[Sequence[Turn]]) -> list[dict[str, Level]]:
     found: list[dict[str, Level]] = [{} for _ in sides]
     for name in sorted(set.intersection(*(set(turn.samples) for side in sides for turn in side))):
         times = _means(sides, name) * discount
+        # Squared, as a mean has no other defence against a turn that took thirty times as long.
+        means = np.average(times, axis=1, weights=weights.min(axis=0) ** 2)
         # A meter that ticks slower than a turn reads zero for many.
-        typical = _typical(times) if times.min() > 0 else times.mean(axis=1)
-        for side, level, mean in zip(found, typical.tolist(), times.mean(axis=1).tolist(), strict=True):
-            side[name] = Level(level, mean)
+        typical, noise = _typical(times, weights) if times.min() > 0 else (means, 0.0)
+        for side, level, mean in zip(found, typical.tolist(), means.tolist(), strict=True):
+            side[name] = Level(level, mean, noise)
     return found
 
 
@@ -59,16 +60,27 @@ def _means(sides: Sequence[Sequence[Turn]], name: str) -> Floats:
     return np.array([[sum(turn.samples[name]) / len(turn.samples[name]) for turn in side] for side in sides])
 
 
-def _typical(times: Floats) -> Floats:
-    """Each side against the pair that it was part of, which cancels whatever slowed both."""
+def _typical(times: Floats, weights: Floats) -> tuple[Floats, float]:
+    """Each turn against the other side's just before and just after it, which cancels whatever slowed both."""
     logs = np.log(times)
-    shared = logs.mean(axis=0)
-    return np.exp(_middle_mean(shared) + np.array([_middle_mean(side - shared) for side in logs]))
+    shared = _middle_mean(logs.mean(axis=0), weights.min(axis=0))
+    if len(logs) == 1:
+        return np.exp([shared]), 0.0
+    first, second = logs
+    ratios = np.concatenate([second - first, second[:-1] - first[1:]])
+    trust = np.concatenate([weights.min(axis=0), np.minimum(weights[1, :-1], weights[0, 1:])])
+    ratio = _middle_mean(ratios, trust)
+    # Each turn is in two of the ratios.
+    noise = np.average(np.abs(ratios - ratio), weights=trust) / np.sqrt(trust.sum() / trust.max() / 2)
+    return np.exp([shared - ratio / 2, shared + ratio / 2]), float(noise)
 
 
-def _middle_mean(values: Floats) -> float:
-    cut = (len(values) + 1) // 4
-    return float(np.sort(values)[cut : len(values) - cut].mean())
+def _middle_mean(values: Floats, weights: Floats) -> float:
+    """Of the middle half, by weight. Three values give their median."""
+    order = np.argsort(values)
+    edges = np.concatenate([[0], np.cumsum(weights[order])]) / weights.sum()
+    cut = 1 / 3 if len(values) == 3 else 1 / 4
+    return float(np.average(values[order], weights=np.diff(np.clip(edges, cut, 1 - cut))))
 
 
 def _spread(times: Floats) -> float:

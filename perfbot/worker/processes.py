@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -13,6 +14,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 # An allocator's housekeeping thread, which sets itself up again after a fork.
 HARMLESS_THREADS = {"jemalloc_bg_thd"}
+SETTLING_SECONDS = 0.0002
 
 
 def tie_to_parent() -> None:
@@ -21,6 +23,19 @@ def tie_to_parent() -> None:
         libc = ctypes.CDLL(None)
         libc.prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
         libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def move_to(core: int, *, stays: bool) -> None:
+    """Moves the calling thread, unless the benchmark has chosen other cores for it."""
+    allowed = os.sched_getaffinity(0)
+    if core not in allowed:
+        return
+    os.sched_setaffinity(0, {core})
+    if not stays:
+        # Threads that wake together queue for one core. A nap lets them spread out, and the controller fall asleep.
+        time.sleep(SETTLING_SECONDS)
+        # Threads and children that the call starts would inherit the one core.
+        os.sched_setaffinity(0, allowed)
 
 
 def has_children() -> bool:

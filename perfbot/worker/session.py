@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import os
 import sys
 import threading
 import time
@@ -77,11 +76,11 @@ class Session:
         self._reset_peaks()
         return {"seconds": seconds, "values": values, "calls": self.calls, "work": workload.work}
 
-    def turn(self, samples: int, batch: int, core: int | None = None) -> dict[str, Any]:
-        """Takes samples, each the mean of a batch of calls."""
+    def turn(self, samples: int, batch: int, core: int | None = None, stays: bool = True) -> dict[str, Any]:
+        """Takes samples, each the mean of a batch of calls. It starts on `core`, and `stays` there or is free to go."""
         call, device, scheduler, clock = self.call, self.workload.device, self.scheduler, time.perf_counter
         if core is not None:
-            os.sched_setaffinity(0, {core})
+            processes.move_to(core, stays=stays)
         scheduler.find_threads()
         # Waiting for a core costs nothing certain while a device or a child carries on.
         can_discount = not device.is_asynchronous and not processes.has_children()
@@ -111,6 +110,7 @@ class Session:
             "lost": [lost / (samples * batch)] * samples,
             "crowding": contention.crowding(seconds, used, self.cores),
             "has_helpers": threading.active_count() > 1 or helpers_cpu > 0.05 * seconds,
+            "shares_gil": threading.active_count() > 1,
         }
 
     def finish(self, output: str | None) -> dict[str, Any]:

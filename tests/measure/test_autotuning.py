@@ -17,7 +17,9 @@ RULES = Rules(Settings(), {}, 1)
 def rounds(ratio, mode="max-autotune"):
     def seen(seconds):
         levels = {"latency": seconds, "compile_time": 30}
-        return Observation({"latency": array("d", [seconds])}, levels, {}, {"mode": mode}, (1, "calls"), 2, 1)
+        return Observation(
+            {"latency": array("d", [seconds])}, levels, {}, {}, {"mode": mode}, (1, "calls"), 2, 1
+        )
 
     return [{"base": seen(1), "head": seen(ratio)}] * 6
 

@@ -24,18 +24,18 @@ def test_a_call_of_ten_seconds_is_warmed_once_and_timed_singly():
     calls = iter([10.0])
     warmth = warm_up(calls)
     assert (warmth.seconds, pace.later_warm_up(SPEC, warmth)) == (10, 0)
-    assert pace.plan(SPEC, 10, overhead=5, has_helpers=False) == pace.Pace(1, 1, 1)
+    assert pace.plan(SPEC, 10, overhead=5) == pace.Pace(1, 1, 1)
 
 
 def test_a_call_of_a_microsecond_is_timed_in_batches():
     warmth = warm_up(itertools.repeat(1e-6))
     assert warmth.seconds == pytest.approx(1e-6)
-    assert pace.plan(SPEC, warmth.seconds, overhead=0.1, has_helpers=False).batch >= 200
+    assert pace.plan(SPEC, warmth.seconds, overhead=0.1).batch >= 200
 
 
-@given(st.floats(1e-8, pace.SLOW_CALL_SECONDS), st.floats(0, 100), st.booleans())
-def test_calls_come_in_tens_and_samples_stay_few(seconds, overhead, has_helpers):
-    plan = pace.plan(SPEC, seconds, overhead, has_helpers)
+@given(st.floats(1e-8, pace.SLOW_CALL_SECONDS), st.floats(0, 100), st.sampled_from([0.002, 0.01, 0.03]))
+def test_calls_come_in_tens_and_samples_stay_few(seconds, overhead, turn):
+    plan = pace.plan(SPEC, seconds, overhead, turn)
     assert plan.calls % 10 == 0
     assert 10 <= plan.turns * plan.samples <= 8 * pace.MOST_SAMPLES
 
@@ -43,7 +43,7 @@ def test_calls_come_in_tens_and_samples_stay_few(seconds, overhead, has_helpers)
 @given(st.floats(1e-8, 100), st.integers(1, 10_000))
 def test_fixed_iterations_are_kept_exactly(seconds, iterations):
     spec = CaseSpec(id="case", benchmark="case", file="bench.py", iterations=iterations)
-    plan = pace.plan(spec, seconds, 1, False)
+    plan = pace.plan(spec, seconds, 1)
     assert (plan.calls, plan.batch) == (iterations, 1)
 
 

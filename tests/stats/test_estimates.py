@@ -25,6 +25,18 @@ def test_swapping_the_sides_inverts_the_ratio(pairs):
     assert -1 <= low <= forward.change <= high < math.inf
 
 
+@given(PAIRS, st.data())
+def test_weights_keep_the_estimate_among_the_rounds_and_the_interval_finite(pairs, data):
+    noises = data.draw(st.lists(st.floats(0, 30), min_size=len(pairs[0]), max_size=len(pairs[0])))
+    found, seen = (
+        paired.estimate(*pairs, noises),
+        [after / before for before, after in zip(*pairs, strict=True)],
+    )
+    assert min(seen) * (1 - 1e-9) <= found.head / found.base <= max(seen) * (1 + 1e-9)
+    low, high = found.interval(0.01)
+    assert -1 <= low <= found.change <= high < math.inf
+
+
 def test_the_interval_is_students_and_from_ten_rounds_a_trimmed_mean():
     ratios = [0.01, 0.03, -0.02, 0.05, 0.02, 0.0, 0.04, 0.01, 0.02, 0.9]
     head = [math.exp(ratio) for ratio in ratios]
@@ -93,8 +105,22 @@ def ratios(base, head):
 
 
 def test_what_slows_both_sides_cancels():
-    machine = [1, 1, 2, 2, 5, 1, 3, 1, 1, 2]
+    machine = [1, 1, 1, 2, 2, 2, 5, 5, 1, 1]
     assert ratios(turns(machine), turns([1.03 * speed for speed in machine])) == pytest.approx((1.03, 1.03))
+
+
+def test_a_steady_drift_all_but_cancels_in_the_typical_level():
+    times = [1.01**index for index in range(40)]
+    typical, mean = ratios(turns(times[::2]), turns(times[1::2]))
+    assert (typical, mean) == pytest.approx((1, 1.01), abs=0.001)
+
+
+def test_a_round_knows_how_unsteady_it_was():
+    def noise(head):
+        return levels([turns([1] * 10), turns(head)])[1]["latency"].noise
+
+    assert noise([1.5] * 10) == pytest.approx(0)
+    assert noise([1, 1.5] * 5) > 10 * noise([1, 1.02] * 5) > 0
 
 
 def test_only_the_mean_sees_one_slow_call():
@@ -107,6 +133,12 @@ def test_time_in_line_for_a_core_is_discounted_unless_the_code_runs_to_a_deadlin
     assert ratios(turns([1] * 6), turns([1] * 6, waits)) == pytest.approx((1, 1))
 
 
-def test_crowded_pairs_are_left_out():
-    head = turns([1.1] * 4 + [30] * 6, crowding=[0] * 4 + [0.5] * 6)
-    assert ratios(turns([1] * 10), head) == pytest.approx((1.1, 1.1))
+def test_crowded_turns_hardly_count():
+    head = turns([1.1] * 4 + [30] * 6, crowding=[0] * 4 + [0.9] * 6)
+    assert ratios(turns([1] * 10), head) == pytest.approx((1.1, 1.1), abs=0.001)
+
+
+def test_a_round_that_is_crowded_throughout_still_has_levels():
+    assert ratios(turns([2] * 10, crowding=[1] * 10), turns([3] * 10, crowding=[1] * 10)) == pytest.approx(
+        (1.5, 1.5)
+    )

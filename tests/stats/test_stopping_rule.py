@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from perfbot.stats import sequential
-from tests.stats.simulation import Noise, case
+from perfbot.stats import paired, sequential
+from tests.stats.simulation import Noise, case, rounds
 
 NOISES = {
     "offsets": Noise(offset=0.015, first=0.008),
     "very noisy": Noise(offset=0.1),
     "heavy tails": Noise(offset=0.02, tails=2, stalls=0.1),
     "slow processes and drift": Noise(offset=0.02, slow_processes=0.1, drift=0.01),
+    "turbulence": Noise(offset=0.005, tails=3, turbulence=0.02),
 }
 
 
@@ -59,6 +60,24 @@ def test_cost_that_typical_calls_hide_is_caught_and_never_called_unchanged():
     outcomes = [case(generator, Noise(0.003, stalls=0.05), occasional=0.06)[0] for _ in range(400)]
     assert outcomes.count("regressed") >= 0.95 * 400
     assert outcomes.count("unchanged") <= 0.01 * 400
+
+
+def test_calm_rounds_count_for_more():
+    generator, weighted, plain = np.random.default_rng(8), [], []
+    for _ in range(300):
+        (base, head), _, noises = rounds(generator, Noise(offset=0.002, turbulence=0.02), change=0)
+        weighted.append(paired.estimate(base[:20], head[:20], noises[:20]).change)
+        plain.append(paired.estimate(base[:20], head[:20]).change)
+    assert np.std(weighted) < 0.8 * np.std(plain)
+
+
+@pytest.mark.parametrize(
+    ("count", "scatter", "shares"), [(6, 0.001, 1), (6, 0.2, 9), (7, 0.2, 8), (150, 0.2, 1)]
+)
+def test_only_a_case_that_the_budget_stopped_gets_the_shares_of_later_looks(count, scatter, shares):
+    evidence = sequential.Evidence([1] * count, [1 + scatter * (-1) ** index for index in range(count)], 0.02)
+    finding = sequential.assess({"latency": evidence}, cases=2)["latency"]
+    assert finding.alpha == pytest.approx(0.01 / 2 * 0.8 * shares / 10)
 
 
 def test_a_large_slowdown_stops_early():
