@@ -1,6 +1,8 @@
-"""Times `--help`, one large slowdown, very short calls, and a suite of each size given: limits.py 20 200."""
+"""Compares code of awkward kinds and suites of several sizes. Arguments choose among SCENARIOS; the default is all."""
 
+import collections
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,23 +16,51 @@ from bench.calibration.workloads import git
 
 PERFBOT = str(Path(sys.executable).with_name("perfbot"))
 BENCHMARK = "import perfbot, lib\n@perfbot.benchmark(case=range({}))\ndef work(case): lib.work()\n"
-LIBRARY = "def work():\n    for index in range({}): index * index\n"
+COMMON = """
+import itertools, os, threading, time
+calls = itertools.count(1)
+
+def loop(steps):
+    for index in range(steps): index % 7
+
+def chatter():
+    while True: loop(20_000); time.sleep(0.005)
+
+def age():
+    return time.time() - float(os.environ["STARTED"])
+"""
+WORK = "def work(): "
+PLAIN = WORK + "loop(200_000)"
+DRIFTING = WORK + "loop(int(200_000 * (1 + age() / 10)))"
+# The number of cases, and the code of base and of head.
+SCENARIOS = {
+    "half-slower": (1, PLAIN, WORK + "loop(300_000)"),
+    "sleep": (1, PLAIN, PLAIN + "; time.sleep(0.0003)"),
+    "background-thread": (1, PLAIN, PLAIN + "\nthreading.Thread(target=chatter, daemon=True).start()"),
+    "tenth-call": (1, PLAIN, PLAIN + "; next(calls) % 10 or time.sleep(0.005)"),
+    "drift": (3, DRIFTING, DRIFTING),
+    "microsecond": (1, WORK + "loop(50)", WORK + "loop(50); loop(50)"),
+    "ten-seconds": (1, WORK + "time.sleep(10)", WORK + "time.sleep(10.5)"),
+    **{f"{count}-slower": (count, WORK + "loop(20_000)", WORK + "loop(30_000)") for count in (20, 200)},
+    **{f"{count}-same": (count, WORK + "loop(20_000)", WORK + "loop(20_000)") for count in (20, 200)},
+}
 
 
-def compare(cases: int, before: int, after: int) -> tuple[float, float, list[dict]]:
-    """Seconds, the controller's peak memory in MB, and the cases, for a loop of so many steps."""
+def compare(cases: int, before: str, after: str) -> tuple[float, float, list[dict]]:
+    """Seconds, the controller's peak memory in MB, and the cases."""
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile() as report:
         folder = Path(name)
         git(folder, "init", "--quiet")
         (folder / "benchmarks").mkdir()
         (folder / "benchmarks" / "work.py").write_text(BENCHMARK.format(cases))
-        for steps in (before, after):
-            (folder / "lib.py").write_text(LIBRARY.format(steps))
+        for code in (before, after):
+            (folder / "lib.py").write_text(f"{COMMON}\n{code}\n")
             git(folder, "add", "--all")
-            git(folder, "commit", "--quiet", "--message", "Change")
+            git(folder, "commit", "--quiet", "--allow-empty", "--message", "Change")
         start, peak = time.monotonic(), 0
         command = [PERFBOT, "compare", "HEAD~1", "--format", "json"]
-        process = psutil.Popen(command, cwd=folder, stdout=report, stderr=subprocess.DEVNULL)
+        env = {**os.environ, "STARTED": str(time.time())}
+        process = psutil.Popen(command, cwd=folder, env=env, stdout=report, stderr=subprocess.DEVNULL)
         while process.poll() is None:
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.05)
@@ -39,19 +69,13 @@ def compare(cases: int, before: int, after: int) -> tuple[float, float, list[dic
 
 
 if __name__ == "__main__":
-    start = time.monotonic()
-    subprocess.run([PERFBOT, "--help"], stdout=subprocess.DEVNULL, check=True)
-    print(f"--help: {time.monotonic() - start:.2f} s", flush=True)
-    for cases, before, after in [
-        (1, 200_000, 300_000),
-        (1, 60, 120),
-        *((int(n), 20_000, 60_000) for n in sys.argv[1:]),
-    ]:
-        seconds, megabytes, found = compare(cases, before, after)
-        caught = sum(case["outcome"] == "regressed" for case in found)
+    for name in sys.argv[1:] or SCENARIOS:
+        seconds, megabytes, found = compare(*SCENARIOS[name])
+        outcomes = collections.Counter(case["outcome"] for case in found)
         latency = found[0]["metrics"]["latency"]
         print(
-            f"{cases} cases, {before} to {after} steps: {caught} regressed in {seconds:.1f} s, {megabytes:.0f} MB; "
-            f"the first took {latency['base']:.3g} s and changed by {latency['change']:+.1%}",
+            f"{name}: {', '.join(f'{count} {outcome}' for outcome, count in outcomes.items())} in {seconds:.1f} s and "
+            f"{sum(case['rounds'] for case in found)} rounds, {megabytes:.0f} MB; "
+            f"the first took {latency['base']:.4g} s and changed by {latency['change']:+.2%}",
             flush=True,
         )

@@ -25,10 +25,12 @@ STARTUP_SECONDS = 1.5
 @click.option("--tool", multiple=True, type=click.Choice(TOOLS), help="Default: all.")
 @click.option("--runs", default=5, show_default=True)
 @click.option(
-    "--planted", default="0,1,2,3,5,10", show_default=True, help="Each case's slowdown, in percent."
+    "--planted", default="0,1,2,3,5,10", show_default=True, help="Each case's slowdown in percent, in halves."
 )
 @click.option("--threshold", default=2.0, show_default=True)
-@click.option("--budget", default=180.0, show_default=True, help="perfbot's, or half of asv's time if less.")
+@click.option(
+    "--budget", default=180.0, show_default=True, help="perfbot's seconds, or half of asv's if less."
+)
 @click.option("--itself", is_flag=True, help="Have perfbot compare head with itself.")
 @click.option(
     "--record", type=click.Path(path_type=Path), help="Add the runs to this file, and score all of it."
@@ -67,7 +69,8 @@ def measure(
     budget: float,
     itself: bool,
 ) -> Iterator[dict[str, Any]]:
-    sizes = [0 if itself else int(size) for size in planted.split(",")]
+    sizes = [0.0 if itself else float(size) for size in planted.split(",")]
+    base = "HEAD" if itself else "HEAD~1"
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         tools.prepare(folder, len(sizes))
@@ -82,11 +85,11 @@ def measure(
                 with neighbour.bursty(seed) if load == "bursty" else contextlib.nullcontext():
                     start = time.monotonic()
                     if tool == "perfbot":
-                        answers = tools.perfbot(folder, allowed, threshold, "HEAD" if itself else "HEAD~1")
+                        answers = tools.perfbot(folder, allowed - STARTUP_SECONDS, threshold, base)
                     else:
                         answers = (tools.asv if tool == "asv" else tools.pytest_benchmark)(folder, threshold)
                     seconds = time.monotonic() - start
-                allowed = min(budget, seconds / 2 - STARTUP_SECONDS)
+                allowed = min(budget, seconds / 2)
                 yield {
                     **{"workload": f"{workload}, itself" if itself else workload, "load": load, "tool": tool},
                     **{"threshold": threshold, "planted": list(sizes), "seconds": seconds},

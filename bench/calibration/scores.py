@@ -17,7 +17,7 @@ def table(runs: list[dict[str, Any]]) -> str:
         return tuple(run[key] for key in GROUP)
 
     sizes = sorted({size for run in runs for size in run["planted"] if size})
-    headers = [*GROUP, "RMS error", "mean error", *(f"+{size}% caught" for size in sizes)]
+    headers = [*GROUP, "RMS error", "mean error", *(f"+{size:g}% caught" for size in sizes)]
     headers += ["runs with a false alarm", "0% called unchanged", "intervals that cover", "seconds"]
     rows = [
         [*key, *_scores(list(members), sizes)]
@@ -26,11 +26,11 @@ def table(runs: list[dict[str, Any]]) -> str:
     return tables.render(headers, rows, "markdown")
 
 
-def _scores(runs: list[dict[str, Any]], sizes: list[int]) -> list[str]:
-    def pairs(run: dict[str, Any]) -> list[tuple[int, dict[str, Any]]]:
+def _scores(runs: list[dict[str, Any]], sizes: list[float]) -> list[str]:
+    def pairs(run: dict[str, Any]) -> list[tuple[float, dict[str, Any]]]:
         return list(zip(run["planted"], run["answers"], strict=True))
 
-    def is_false(size: int, answer: dict[str, Any]) -> bool:
+    def is_false(size: float, answer: dict[str, Any]) -> bool:
         return answer["verdict"] == "improved" or (size == 0 and answer["verdict"] == "regressed")
 
     answers = [pair for run in runs for pair in pairs(run)]

@@ -5,10 +5,10 @@ import subprocess
 import textwrap
 from pathlib import Path
 
-# `work(case)` is PLANTED[case] percent slower than with 0: it repeats one unit 100 + that many times.
+# `work(case)` is PLANTED[case] percent slower than with 0: it repeats one unit 200 times, and twice more for each.
 UNITS = """
 def work(case):
-    for _ in range(100 + PLANTED[case]):
+    for _ in range(200 + round(2 * PLANTED[case])):
         unit()
 """
 SOURCES = {
@@ -18,7 +18,7 @@ SOURCES = {
 
         def unit():
             total = 0
-            for index in range(1800):
+            for index in range(900):
                 total += index * index % 7
     """,
     "numpy": """
@@ -26,7 +26,7 @@ SOURCES = {
 
         def setup():
             global values
-            values = numpy.random.default_rng(0).random(6000)
+            values = numpy.random.default_rng(0).random(3000)
 
         def unit():
             numpy.sort(numpy.exp(values) * values).cumsum()
@@ -38,7 +38,7 @@ SOURCES = {
             global layer, batch
             torch.set_num_threads(1)
             torch.set_grad_enabled(False)
-            layer, batch = torch.nn.Linear(256, 256), torch.randn(32, 256)
+            layer, batch = torch.nn.Linear(256, 256), torch.randn(16, 256)
 
         def unit():
             torch.nn.functional.gelu(layer(batch))
@@ -75,14 +75,14 @@ def git(folder: Path, *arguments: str) -> str:
     return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
 
 
-def commit_pair(folder: Path, workload: str, planted: list[int], seed: int) -> None:
+def commit_pair(folder: Path, workload: str, planted: list[float], seed: int) -> None:
     """Adds base and head. Head also gains unrelated code, which moves memory about as a real change would."""
     chance = random.Random(seed)
     source = textwrap.dedent(SOURCES[workload])
     source += "" if "def work" in source else UNITS
     unrelated = f"TABLE = [str(index) for index in range({chance.randint(1, 3000)})]\n"
     unrelated += "".join(f"def helper_{index}(): return {index}\n" for index in range(chance.randint(1, 30)))
-    for extra, changes in (("", [0] * len(planted)), (unrelated, planted)):
+    for extra, changes in (("", [0.0] * len(planted)), (unrelated, planted)):
         (folder / "workload.py").write_text(f"{extra}PLANTED = {changes}\n{source}")
         git(folder, "add", "workload.py", "benchmarks")
         git(folder, "commit", "--quiet", "--allow-empty", "--message", "Change")
