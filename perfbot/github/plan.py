@@ -1,5 +1,7 @@
 """What a workflow run measures. It is worked out from the event and the default branch's settings alone."""
 
+from typing import TypeVar
+
 import msgspec
 from msgspec import Struct
 
@@ -7,6 +9,8 @@ from perfbot.clock import timestamp
 from perfbot.errors import PerfbotError
 from perfbot.github.settings import Event
 from perfbot.records import CommitId
+
+AnyPlan = TypeVar("AnyPlan", bound=Struct)
 
 
 class Pair(Struct, frozen=True):
@@ -44,9 +48,9 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.source in ("push", "backfill")
 
 
-def parse(text: str) -> Plan:
+def parse(text: str, kind: type[AnyPlan]) -> AnyPlan:
     try:
-        return msgspec.json.decode(text, type=Plan)
+        return msgspec.json.decode(text, type=kind)
     except msgspec.MsgspecError as error:
         raise PerfbotError(
             f"The plan is not valid: {error}. Pass the `plan` output of the plan job."

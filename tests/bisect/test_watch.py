@@ -10,6 +10,7 @@ from perfbot.bisect.records import Bisection
 from perfbot.git import Repository
 from perfbot.github import actions
 from perfbot.github.artifact import Refused
+from perfbot.github.plan import parse
 from perfbot.github.watch import handover, leads, notice
 from perfbot.history.records import ChangePoint, Series
 from perfbot.report.bisect import render
@@ -27,7 +28,7 @@ def plan(world, machine="cuda"):
     done = world.job("schedule", {}, "watch", "--machine", machine, token="read-token")
     assert done.status == 0, done.err
     world.planned = world.outputs["plan"]
-    found = leads.parse(world.planned).leads
+    found = parse(world.planned, leads.WatchPlan).leads
     assert world.outputs["measure"] == json.dumps(bool(found))
     return found
 

@@ -147,7 +147,7 @@ class World:
     def plan(self, name, event, machine="cuda"):
         done = self.job(name, event, "plan", "--machine", machine, token="read-token")
         assert done.status == 0, done.err
-        return plan.parse(self.outputs["plan"])
+        return plan.parse(self.outputs["plan"], plan.Plan)
 
     def artifacts(self, planned, *shards, **fields):
         """What measure jobs would upload: a list of cases for each shard, or None for one that crashed."""

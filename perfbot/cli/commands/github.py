@@ -91,7 +91,7 @@ def plan_step(machine: str) -> None:
 def measure_step(text: str, shard: int, python: str | None, folder: Path) -> None:
     from perfbot.github import measure_job, plan
 
-    measure_job.run(plan.parse(text), shard, folder, python)
+    measure_job.run(plan.parse(text, plan.Plan), shard, folder, python)
 
 
 @command.command("report", hidden=True)
@@ -102,7 +102,7 @@ def report_step(text: str | None, result: str | None, folder: Path) -> None:
     from perfbot.github import plan
     from perfbot.github.report_job import ReportJob
 
-    ReportJob(folder).run(plan.parse(text) if text else None, result)
+    ReportJob(folder).run(plan.parse(text, plan.Plan) if text else None, result)
 
 
 @command.command("watch", hidden=True)
@@ -119,11 +119,11 @@ def watch_step(machine: str) -> None:
 @click.option("--python")
 @folder
 def bisect_step(machine: str, text: str | None, python: str | None, folder: Path) -> None:
-    from perfbot.github import bisect_job
+    from perfbot.github import bisect_job, plan
     from perfbot.github.watch import leads
 
     if text:
-        bisect_job.for_watch(leads.parse(text), folder, python)
+        bisect_job.for_watch(plan.parse(text, leads.WatchPlan), folder, python)
     else:
         bisect_job.on_request(machine, python)
 
@@ -132,10 +132,11 @@ def bisect_step(machine: str, text: str | None, python: str | None, folder: Path
 @click.option("--plan", "text", required=True)
 @folder
 def tell_step(text: str, folder: Path) -> None:
+    from perfbot.github import plan
     from perfbot.github.watch import leads
     from perfbot.github.watch.tell_job import TellJob
 
-    TellJob(leads.parse(text), folder).run()
+    TellJob(plan.parse(text, leads.WatchPlan), folder).run()
 
 
 @command.command("obey", hidden=True)

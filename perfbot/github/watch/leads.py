@@ -15,7 +15,6 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec import Struct
 
-from perfbot.errors import PerfbotError
 from perfbot.history.records import Series
 from perfbot.metrics import METRICS
 from perfbot.records import CommitId
@@ -47,15 +46,6 @@ class WatchPlan(Struct, frozen=True):
     def paths(self, lead: Lead, failed_run: str | None = None) -> list[str]:
         name = f"{lead.good}-{lead.bad}{f'.failed-{failed_run}' if failed_run else ''}.json"
         return [f"watch/{self.machine}/{_digest(*series)}/{name}" for series in lead.series]
-
-
-def parse(text: str) -> WatchPlan:
-    try:
-        return msgspec.json.decode(text, type=WatchPlan)
-    except msgspec.MsgspecError as error:
-        raise PerfbotError(
-            f"The plan is not valid: {error}. Pass the `plan` output of the plan job."
-        ) from None
 
 
 def choose(
