@@ -11,6 +11,8 @@ SCALES = {
     "bytes": [(1.0, "B"), (2.0**10, "KiB"), (2.0**20, "MiB"), (2.0**30, "GiB")],
     "J": [(1e-6, "µJ"), (1e-3, "mJ"), (1.0, "J"), (1e3, "kJ")],
 }
+# An interval whose ends are this many times apart says nothing.
+USELESS_SPAN = 100
 
 
 def label(metric: str) -> str:
@@ -85,7 +87,11 @@ def change(metric: MetricComparison, name: str = "latency") -> str:
         return f"{metric.verdict or 'no verdict'} ({words(metric.change)}, too few samples)"
     low, high = metric.interval
     if metric.verdict not in ("regressed", "improved"):
-        return f"{metric.verdict or 'no verdict'} ({words(low)} to {words(high)})"
+        is_useless = 1 + high > USELESS_SPAN * (1 + low)
+        span = (
+            f"{words(metric.change)}, too noisy to tell" if is_useless else f"{words(low)} to {words(high)}"
+        )
+        return f"{metric.verdict or 'no verdict'} ({span})"
     if low < 0 < high:
         return f"{words(metric.change)} ({words(low)} to {words(high)})"
     near, far = sorted((low, high), key=abs)

@@ -127,9 +127,13 @@ def outcome(case: CaseComparison | CaseResult) -> str:
 
 
 def settle(case: CaseComparison) -> str:
-    if case.outcome != "inconclusive" or case.budget_needed is None:
+    if case.outcome != "inconclusive":
         return ""
-    return f"about {numbers.duration(case.budget_needed)} more budget"
+    if case.budget_needed is not None:
+        return f"about {numbers.duration(case.budget_needed)} more budget"
+    latency = case.metrics.get("latency")
+    is_hopeless = case.rounds and not case.reason and latency and latency.interval
+    return "a quieter machine or another threshold, not more budget" if is_hopeless else ""
 
 
 def cause_details(cause: Cause) -> str:

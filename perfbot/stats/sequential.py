@@ -139,12 +139,13 @@ def is_close_call(latency: Evidence) -> bool:
 
 
 def rounds_to_settle(finding: Finding, rounds: int) -> int | None:
-    """About how many rounds would give a verdict, if the estimate and the noise stay as they are."""
+    """About how many rounds would give a verdict, if the noise stays as it is. None if the most would not."""
     estimate = finding.estimate
     if estimate.error is None:
         return None
     size, margin = abs(math.log1p(estimate.change)), math.log1p(finding.margin)
-    room = size if size >= margin else margin - size
+    # An estimate just under the threshold will not stay there: it is still off by about its error.
+    room = size if size >= margin else max(margin - size, min(estimate.error, margin))
     for look in LOOKS:
         later = dataclasses.replace(
             estimate,

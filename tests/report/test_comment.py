@@ -158,6 +158,15 @@ def test_variants_and_compile_time_have_folded_tables_of_their_own():
     assert "2.00×" not in page.visible
 
 
+def test_a_row_that_no_budget_would_settle_says_so_and_spares_the_reader_a_useless_interval():
+    wild = MetricComparison(
+        unit="s", base=1, head=1.3, change=0.3, interval=(-0.99, 900), verdict="inconclusive"
+    )
+    visible = Page(comment([comparison(case("wild", "inconclusive", metrics={"latency": wild}))])).visible
+    assert "inconclusive (30% slower, too noisy to tell)" in visible
+    assert "a quieter machine or another threshold, not more budget" in visible
+
+
 def test_2000_changes_fit_with_the_worst_first():
     cases = [case(f"日本語[n={n}]", "regressed", 0.05 + n / 1000) for n in range(2000)]
     text = comment([comparison(*cases)], rest_url="https://h/run/1")
