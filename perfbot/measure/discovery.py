@@ -28,6 +28,8 @@ class CaseSpec(Struct, frozen=True, kw_only=True):
     subsets: tuple[str, ...] = ()
     definition: str | None = None
     device: str = "cpu"
+    # Those of the ranks after the first.
+    further_devices: tuple[str, ...] = ()
     threshold: float | None = None
     timeout: float | None = None
     tolerance: float | None = None

@@ -77,7 +77,10 @@ class Job:
             contextlib.ExitStack() as stack,
         ):
             asked = budget.spent
-            stack.enter_context(locks.holding(spec.device for spec in space.specs if not spec.unavailable))
+            usable = (spec for spec in space.specs if not spec.unavailable)
+            stack.enter_context(
+                locks.holding(name for spec in usable for name in (spec.device, *spec.further_devices))
+            )
             budget.refund(budget.spent - asked + space.preparing_seconds)
             budget.refund(sum(side.lost_seconds for side in space.sides))
             yield space, budget

@@ -78,9 +78,9 @@ class Case:
     def workload(self, instance: Any) -> Workload:
         return variants.find(self.variant).workload(instance) if self.variant else instance._workload()
 
-    def check(self) -> str:
-        """The device that the case will use. Raises Unavailable if it cannot run here."""
-        return physical_name(self.devices()[0])
+    def check(self) -> list[str]:
+        """The devices that the case will use. Raises Unavailable if it cannot run here."""
+        return [physical_name(device) for device in self.devices()]
 
     def devices(self) -> list[str]:
         """One for each process."""
@@ -107,7 +107,7 @@ class Case:
             **{option: getattr(self.kind, option) for option in OPTIONS},
         }
         try:
-            described["device"] = self.check()
+            described["device"], *described["further_devices"] = self.check()
         except Unavailable as error:
             described["unavailable"] = str(error)
         except Exception:

@@ -2,7 +2,9 @@ import psutil
 import pytest
 import torch
 
+from perfbot import Benchmark
 from perfbot.benchmarks.workload import Unavailable
+from perfbot.worker.cases import Case
 from perfbot.worker.ranks import placement
 from perfbot.worker.ranks.aggregate import merge
 from tests.support import Project
@@ -171,6 +173,14 @@ def test_each_rank_gets_a_gpu_of_its_own(monkeypatch):
     for device, reason in {"cuda:2": "needs a GPU", "mps": "no backend", "cpu": "lacks gloo"}.items():
         with pytest.raises(Unavailable, match=reason):
             placement.place(device, 2)
+
+    class Ranked(Benchmark):
+        ranks, device = 2, "cuda"
+
+    # These name the locks.
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    described = Case("Ranked", Ranked, Ranked, None, {}).describe()
+    assert (described["device"], described["further_devices"]) == ("cuda:4", ["cuda:6"])
 
 
 @pytest.mark.cuda
