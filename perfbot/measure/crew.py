@@ -53,6 +53,10 @@ class Crew:
             worker.kill()
 
     @property
+    def is_started(self) -> bool:
+        return any(worker.is_alive for worker in self.workers.values())
+
+    @property
     def share_of_start(self) -> float:
         """What starting the interpreters costs each case: all of it, unless they are forked for each."""
         is_shared = all(worker.is_alive for worker in self.workers.values())

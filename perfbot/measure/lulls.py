@@ -1,5 +1,6 @@
 """Waits for other programs to leave the cores alone. Only Linux tells when they do."""
 
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,11 +17,14 @@ def others_running() -> int:
         return 0
 
 
-def wait(seconds: float, running: Callable[[], int] = others_running) -> bool:
-    """Whether a lull came in time. A crowded thread pool is many times slower, so a call would outlast the lull."""
-    deadline = time.monotonic() + min(seconds, MOST_SECONDS)
+def wait(seconds: float, running: Callable[[], int] = others_running) -> float:
+    """The seconds until a lull came, or infinity if none did in time.
+
+    A crowded thread pool is many times slower, so a call that started now could outlast the next lull.
+    """
+    start = time.monotonic()
     while running() > 0:
-        if time.monotonic() > deadline:
-            return False
+        if time.monotonic() - start > min(seconds, MOST_SECONDS):
+            return math.inf
         time.sleep(POLL_SECONDS)
-    return True
+    return time.monotonic() - start

@@ -86,7 +86,7 @@ class Scheduler:
 
     def _advance(self, trial: Trial, crew: Crew) -> None:
         try:
-            needed = trial.cost + (0 if crew.workers else trial.shared_start)
+            needed = trial.cost + (0 if crew.is_started else trial.shared_start)
             self._check_budget(trial, needed if trial.rounds else 0)
             self._measure(trial, crew)
         except OverBudget:

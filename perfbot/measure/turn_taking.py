@@ -44,8 +44,8 @@ def take_turns(trial: Trial, players: Sequence[Player], plan: Pace, checkpoint: 
     assert trial.warmth
     start, planned = time.monotonic(), len(players) * plan.calls * trial.warmth.seconds
     has_children = any(player.worker.has_children for player in players)
-    # Waiting stops once it has been in vain: the machine may never be calm.
-    expects_lulls = True
+    # Seconds left for waiting. None are after a wait in vain, as the machine may never be calm.
+    patience = 1.5 * planned
     with placement.one_core(trial.spec.device == "cpu" and not has_children) as core:
         stays = core is not None and not trial.has_helpers
         while not _has_enough(trial, players, plan, time.monotonic() - start, planned):
@@ -61,8 +61,8 @@ def take_turns(trial: Trial, players: Sequence[Player], plan: Pace, checkpoint: 
                 player.turns.append(Turn(reply["samples"], reply["lost"], crowding))
                 player.timed_calls += plan.samples * plan.batch
                 player.timed_seconds += seconds
-                if crowding > CROWDED and expects_lulls:
-                    expects_lulls = lulls.wait(planned / 2)
+                if crowding > CROWDED and patience > 0:
+                    patience -= lulls.wait(min(patience, planned / 2))
 
 
 def _has_enough(trial: Trial, players: Sequence[Player], plan: Pace, elapsed: float, planned: float) -> bool:

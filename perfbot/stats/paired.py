@@ -46,8 +46,8 @@ def _critical_t(freedom: float, alpha: float) -> float:
 def estimate(base: Sequence[float], head: Sequence[float], noises: Sequence[float] | None = None) -> Estimate:
     """A weighted mean of the rounds' log ratios, less a tenth at each end. The levels must be positive.
 
-    `noises` says how unsteady each round was in itself. It only shifts weight to the calm ones: the error always
-    comes from how far the rounds disagree.
+    `noises` says how unsteady each round was in itself, or 0 if unknown. It only shifts weight to the calm ones:
+    the error always comes from how far the rounds disagree.
     """
     unsorted = [math.log(after / before) for before, after in zip(base, head, strict=True)]
     ratios, weights = zip(*sorted(zip(unsorted, _weights(unsorted, noises), strict=True)), strict=True)
@@ -71,7 +71,7 @@ def estimate(base: Sequence[float], head: Sequence[float], noises: Sequence[floa
 
 
 def _weights(ratios: Sequence[float], noises: Sequence[float] | None) -> list[float]:
-    if noises is not None and len(ratios) >= ROUNDS_TO_TRIM:
+    if noises and all(noises) and len(ratios) >= ROUNDS_TO_TRIM:
         middle = statistics.median(ratios)
         # Even a calm round has its processes' own speeds in it, so noise below the rounds' scatter earns little.
         floor = 2 * statistics.median(abs(ratio - middle) for ratio in ratios)

@@ -56,8 +56,12 @@ def assess(metrics: Mapping[str, Evidence], cases: int) -> dict[str, Finding]:
 
     One that the budget stopped gets the shares of all the looks that it will now never have.
     """
-    used = bisect.bisect_left(LOOKS, len(metrics["latency"].base))
-    return _look(metrics, cases, 1 if is_settled(metrics, cases) else len(LOOKS) - used)
+    rounds = len(metrics["latency"].base)
+    return _look(metrics, cases, 1 if is_settled(metrics, cases) else _looks_left(rounds))
+
+
+def _looks_left(rounds: int) -> int:
+    return len(LOOKS) - bisect.bisect_left(LOOKS, rounds)
 
 
 def _look(metrics: Mapping[str, Evidence], cases: int, shares: int = 1) -> dict[str, Finding]:
@@ -144,14 +148,15 @@ def rounds_to_settle(finding: Finding, rounds: int) -> int | None:
     if estimate.error is None:
         return None
     size, margin = abs(math.log1p(estimate.change)), math.log1p(finding.margin)
-    # An estimate just under the threshold will not stay there: it is still off by about its error.
-    room = size if size >= margin else max(margin - size, min(estimate.error, margin))
-    for look in LOOKS:
+    # An estimate just under the threshold is unlikely to stay there.
+    room = size if size >= margin else max(margin - size, margin / 2)
+    for look in (look for look in LOOKS if look > rounds):
         later = dataclasses.replace(
             estimate,
             error=estimate.error * math.sqrt(rounds / look),
             freedom=estimate.freedom * look / rounds,
         )
-        if look > rounds and later.half_width(finding.alpha) < room:
+        half_width = later.half_width(finding.alpha * _looks_left(look) / _looks_left(rounds))
+        if half_width < (max(room, margin) if look == MOST_ROUNDS else room):
             return look
     return None

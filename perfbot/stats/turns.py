@@ -10,6 +10,7 @@ Floats = NDArray[np.float64]
 
 # A turn is crowded if its threads stood in line for cores for more than this part of it.
 CROWDED = 0.1
+LEAST_TURNS_FOR_NOISE = 4
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Level:
     typical: float
     # Sees cost that comes only now and then, and noise of that kind too.
     mean: float
-    # About how far the round's own noise may have moved the log ratio of the sides' typical levels.
+    # About how far the round's own noise may have moved the log ratio of the sides' typical levels. 0 if unknown.
     noise: float = 0.0
 
 
@@ -61,17 +62,22 @@ def _means(sides: Sequence[Sequence[Turn]], name: str) -> Floats:
 
 
 def _typical(times: Floats, weights: Floats) -> tuple[Floats, float]:
-    """Each turn against the other side's just before and just after it, which cancels whatever slowed both."""
+    """Each turn against the other side's next to it, which cancels whatever slowed both."""
     logs = np.log(times)
     shared = _middle_mean(logs.mean(axis=0), weights.min(axis=0))
     if len(logs) == 1:
         return np.exp([shared]), 0.0
     first, second = logs
-    ratios = np.concatenate([second - first, second[:-1] - first[1:]])
-    trust = np.concatenate([weights.min(axis=0), np.minimum(weights[1, :-1], weights[0, 1:])])
+    ratios, trust = second - first, weights.min(axis=0)
     ratio = _middle_mean(ratios, trust)
-    # Each turn is in two of the ratios.
-    noise = np.average(np.abs(ratios - ratio), weights=trust) / np.sqrt(trust.sum() / trust.max() / 2)
+    if len(ratios) < LEAST_TURNS_FOR_NOISE:
+        return np.exp([shared - ratio / 2, shared + ratio / 2]), 0.0
+    scatter = np.average(np.abs(ratios - ratio), weights=trust)
+    noise = scatter / np.sqrt(trust.sum() / trust.max())
+    # The turns on the other side are as near, but they are different calls, such as the next batch of a cycle.
+    lagged, lagged_trust = second[:-1] - first[1:], np.minimum(weights[1, :-1], weights[0, 1:])
+    if np.average(np.abs(lagged - ratio), weights=lagged_trust) < 2 * scatter:
+        ratio = _middle_mean(np.concatenate([ratios, lagged]), np.concatenate([trust, lagged_trust]))
     return np.exp([shared - ratio / 2, shared + ratio / 2]), float(noise)
 
 

@@ -16,9 +16,6 @@ from perfbot.worker.ranks.member import Member
 from perfbot.worker.reference import CheckedSession
 from perfbot.worker.seeds import seed_everything
 
-# New objects between collections, while importing.
-IMPORTING_THRESHOLD = 200_003
-
 
 class Interpreter:
     """Holds one benchmark file. Each case runs in a fork of it, or in itself where forking is unsafe."""
@@ -41,15 +38,13 @@ class Interpreter:
     def load(self, file: str, overrides: dict[str, Any], planned: list[str]) -> dict[str, Any]:
         seed_everything()
         self.loading = {"file": file, "overrides": overrides}
-        with _seldom_collecting():
+        with _freezing_survivors():
             self.cases, warnings = cases.find(imports.load_file(file), overrides)
             for case in filter(None, map(self.cases.get, planned)):
                 # What cannot be imported is reported by the case that needs it.
                 with contextlib.suppress(Exception):
                     for name in case.frameworks():
                         importlib.import_module(name)
-        # Otherwise each fork's first collection would copy every page of the imported frameworks.
-        gc.freeze()
         self.forks = processes.can_fork()
         return {"warnings": warnings, "forks": self.forks}
 
@@ -96,16 +91,24 @@ class Interpreter:
 
 
 @contextlib.contextmanager
-def _seldom_collecting() -> Iterator[None]:
+def _freezing_survivors() -> Iterator[None]:
     """A framework's import makes a million objects that stay, and the collector would walk them again and again."""
-    usual = gc.get_threshold()[0]
-    gc.set_threshold(IMPORTING_THRESHOLD)
+
+    def freeze(phase: str, _: object) -> None:
+        if phase == "stop":
+            gc.freeze()
+
+    gc.callbacks.append(freeze)
     try:
         yield
     finally:
-        # A threshold that the imported code chose is part of what is measured.
-        if gc.get_threshold()[0] == IMPORTING_THRESHOLD:
-            gc.set_threshold(usual)
+        with contextlib.suppress(ValueError):
+            gc.callbacks.remove(freeze)
+    # Some have become garbage since, and may hold much memory.
+    gc.unfreeze()
+    gc.collect()
+    # Otherwise each fork's first collection would copy every page of the imported frameworks.
+    gc.freeze()
 
 
 def serve(descriptor: int, checkout: str, user_root: str, paths: list[str], overlays: list[str]) -> None:

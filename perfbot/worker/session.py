@@ -83,7 +83,8 @@ class Session:
             processes.move_to(core, stays=stays)
         scheduler.find_threads()
         # Waiting for a core costs nothing certain while a device or a child carries on.
-        can_discount = not device.is_asynchronous and not processes.has_children()
+        has_children = processes.has_children()
+        can_discount = not device.is_asynchronous and not has_children
         latency = []
         self.energy.start_turn(samples * batch)
         # Not for each sample: a system call hands over the GIL, and a busy thread would then run untimed.
@@ -108,7 +109,8 @@ class Session:
         return {
             "samples": {"latency": latency, **phases},
             "lost": [lost / (samples * batch)] * samples,
-            "crowding": contention.crowding(seconds, used, self.cores),
+            # A living child cannot be told from another program.
+            "crowding": 0.0 if has_children else contention.crowding(seconds, used, self.cores),
             "has_helpers": threading.active_count() > 1 or helpers_cpu > 0.05 * seconds,
             "shares_gil": threading.active_count() > 1,
         }

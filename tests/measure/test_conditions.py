@@ -1,5 +1,6 @@
 """What perfbot does to steady a measurement must not change what is measured."""
 
+import math
 import sys
 
 import pytest
@@ -9,11 +10,18 @@ from perfbot.stats import sequential
 from tests.measure.plain import library, two_commits
 
 
-@pytest.mark.parametrize(("top", "expected"), [("", "usual"), ("gc.set_threshold(123)", "123")])
-def test_calls_see_the_collector_as_the_code_left_it(project, top, expected):
-    usual = "int(subprocess.check_output([sys.executable, '-c', 'import gc; print(gc.get_threshold()[0])']))"
-    code = library(f"assert gc.get_threshold()[0] == {expected}", top=f"import gc\nusual = {usual}\n{top}")
-    two_commits(project, "", code)
+def test_calls_find_the_collector_as_the_import_left_it_and_its_garbage_gone(project):
+    top = """
+        import gc, weakref
+        class Loop: pass
+        loop = Loop(); loop.itself = loop
+        seen = weakref.ref(loop)
+        gc.collect()
+        del loop
+        gc.set_threshold(123)
+    """
+    check = "assert (gc.get_threshold()[0], gc.callbacks, seen()) == (123, [], None)"
+    two_commits(project, "", library(check, top=top))
     assert project.perfbot("run", "-k", "target").status == 0
 
 
@@ -29,9 +37,9 @@ def test_code_with_threads_keeps_all_its_cores(project):
 
 def test_waiting_ends_with_a_lull_or_gives_up():
     counts = iter([2, 1, 0, 5])
-    assert lulls.wait(2, lambda: next(counts))
+    assert lulls.wait(2, lambda: next(counts)) >= 2 * lulls.POLL_SECONDS
     assert next(counts) == 5
-    assert not lulls.wait(0.01, lambda: 1)
+    assert lulls.wait(0.01, lambda: 1) == math.inf
 
 
 @pytest.mark.parametrize(

@@ -109,10 +109,9 @@ def test_what_slows_both_sides_cancels():
     assert ratios(turns(machine), turns([1.03 * speed for speed in machine])) == pytest.approx((1.03, 1.03))
 
 
-def test_a_steady_drift_all_but_cancels_in_the_typical_level():
-    times = [1.01**index for index in range(40)]
-    typical, mean = ratios(turns(times[::2]), turns(times[1::2]))
-    assert (typical, mean) == pytest.approx((1, 1.01), abs=0.001)
+@pytest.mark.parametrize("times", [[1, 2, 4] * 4, [1, 2, 3], [1, 2] * 5, [1.1**index for index in range(10)]])
+def test_calls_that_differ_alike_on_both_sides_are_no_change(times):
+    assert ratios(turns(times), turns(times)) == pytest.approx((1, 1))
 
 
 def test_a_round_knows_how_unsteady_it_was():

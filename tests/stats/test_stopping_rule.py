@@ -85,6 +85,14 @@ def test_a_large_slowdown_stops_early():
     assert max(case(generator, Noise(0.01), change=0.5)[2] for _ in range(200)) <= 6
 
 
+@pytest.mark.parametrize(("scatter", "is_reachable"), [(0.035, True), (0.3, False)])
+def test_only_noise_puts_a_verdict_out_of_reach_not_an_estimate_near_the_threshold(scatter, is_reachable):
+    head = [1.019 * (1 + scatter) ** (-1) ** index for index in range(20)]
+    finding = sequential.assess({"latency": sequential.Evidence([1] * 20, head, 0.02)}, 1)["latency"]
+    assert finding.verdict == "inconclusive"
+    assert bool(sequential.rounds_to_settle(finding, 20)) == is_reachable
+
+
 def test_the_forecast_of_rounds_is_about_right():
     generator, forecasts, taken = np.random.default_rng(7), [], []
     for _ in range(200):

@@ -34,6 +34,7 @@ def merge(replies: Sequence[Reply], *, on_gpus: bool) -> Reply:
         }
         # A rank cannot tell its fellows from other programs, so no wait for a core is discounted.
         merged.update(lost=[0.0] * len(merged["lost"]), crowding=0.0, has_helpers=True)
+        merged["shares_gil"] = any(reply.get("shares_gil") for reply in replies)
     return merged
 
 
