@@ -83,6 +83,9 @@ def set_up_asv(folder: Path) -> None:
     """Builds its environment, outside its time."""
     _call(folder, BIN / "asv", "machine", "--yes")
     _call(folder, BIN / "asv", "setup")
+    # The same numpy and torch as the other tools have.
+    for packages in folder.glob("env/*/lib/python*/site-packages"):
+        (packages / "frameworks.pth").write_text(sysconfig.get_path("purelib"))
 
 
 def asv(folder: Path, threshold: float) -> list[Answer]:
@@ -100,7 +103,9 @@ def asv(folder: Path, threshold: float) -> list[Answer]:
     marks = {int(case): mark for mark, case in re.findall(r"^\| ([+-]) .*time_work\((\d+)\)", printed, re.M)}
 
     def medians(revision: str) -> list[float]:
-        (file,) = folder.glob(f"results/*/{git(folder, 'rev-parse', revision)[:8]}*.json")
+        file = next(folder.glob(f"results/*/{git(folder, 'rev-parse', revision)[:8]}*.json"), None)
+        if file is None:
+            sys.exit(f"asv gave no results:\n{printed}")
         return json.loads(file.read_text())["results"]["suite.Work.time_work"][0]
 
     verdicts = {"+": "regressed", "-": "improved", None: "unchanged"}
@@ -123,7 +128,7 @@ def pytest_benchmark(folder: Path, threshold: float) -> list[Answer]:
 
 
 def _call(folder: Path, *command: str | Path) -> str:
-    env = {**os.environ, "ASV_PYTHONPATH": sysconfig.get_path("purelib")}
+    env = dict(os.environ)
     # asv keeps its description of the machine in the home folder.
     env.update({"HOME": str(folder)} if str(command[0]).endswith("asv") else {})
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from perfbot.benchmarks.workload import BenchmarkError
-from perfbot.worker import cases, faults, imports, libraries, processes
+from perfbot.worker import cases, faults, imports, layout, libraries, processes
 from perfbot.worker.channel import Channel, leave
 from perfbot.worker.ranks.leader import Leader
 from perfbot.worker.ranks.member import Member
@@ -45,6 +45,7 @@ class Interpreter:
                 with contextlib.suppress(Exception):
                     for name in case.frameworks():
                         importlib.import_module(name)
+        layout.shuffle_heap()
         self.forks = processes.can_fork()
         return {"warnings": warnings, "forks": self.forks}
 
