@@ -63,22 +63,21 @@ def _means(sides: Sequence[Sequence[Turn]], name: str) -> Floats:
 
 def _typical(times: Floats, weights: Floats) -> tuple[Floats, float]:
     """Each turn against the other side's next to it, which cancels whatever slowed both."""
-    logs = np.log(times)
-    shared = _middle_mean(logs.mean(axis=0), weights.min(axis=0))
+    logs, trust = np.log(times), weights.min(axis=0)
+    shared = _middle_mean(logs.mean(axis=0), trust)
     if len(logs) == 1:
         return np.exp([shared]), 0.0
     first, second = logs
-    ratios, trust = second - first, weights.min(axis=0)
-    ratio = _middle_mean(ratios, trust)
-    if len(ratios) < LEAST_TURNS_FOR_NOISE:
-        return np.exp([shared - ratio / 2, shared + ratio / 2]), 0.0
-    scatter = np.average(np.abs(ratios - ratio), weights=trust)
-    noise = scatter / np.sqrt(trust.sum() / trust.max())
-    # The turns on the other side are as near, but they are different calls, such as the next batch of a cycle.
-    lagged, lagged_trust = second[:-1] - first[1:], np.minimum(weights[1, :-1], weights[0, 1:])
-    if np.average(np.abs(lagged - ratio), weights=lagged_trust) < 2 * scatter:
-        ratio = _middle_mean(np.concatenate([ratios, lagged]), np.concatenate([trust, lagged_trust]))
-    return np.exp([shared - ratio / 2, shared + ratio / 2]), float(noise)
+    ratios = second - first
+    ratio, noise = _middle_mean(ratios, trust), 0.0
+    if len(ratios) >= LEAST_TURNS_FOR_NOISE:
+        scatter = np.average(np.abs(ratios - ratio), weights=trust)
+        noise = float(scatter / np.sqrt(trust.sum() / trust.max()))
+        # The turns on the other side are as near, but they are different calls, such as the next batch of a cycle.
+        lagged, lagged_trust = second[:-1] - first[1:], np.minimum(weights[1, :-1], weights[0, 1:])
+        if np.average(np.abs(lagged - ratio), weights=lagged_trust) < 2 * scatter:
+            ratio = _middle_mean(np.concatenate([ratios, lagged]), np.concatenate([trust, lagged_trust]))
+    return np.exp([shared - ratio / 2, shared + ratio / 2]), noise
 
 
 def _middle_mean(values: Floats, weights: Floats) -> float:
