@@ -105,7 +105,7 @@ def ratios(base, head):
 
 
 def test_what_slows_both_sides_cancels():
-    machine = [1, 1, 1, 2, 2, 2, 5, 5, 1, 1]
+    machine = [1, 1, 2, 2, 5, 1, 3, 1, 1, 2]
     assert ratios(turns(machine), turns([1.03 * speed for speed in machine])) == pytest.approx((1.03, 1.03))
 
 
