@@ -1,24 +1,31 @@
 """The real scheduler on simulated workers: how soon verdicts come, and how often they are false.
 
-Usage: python -m bench.simulated [speed|errors] [--runs N]
+Usage: python -m bench.simulated speed|errors|overhead [--runs N]
 """
 
 import argparse
+import itertools
 import logging
 import math
 import statistics
 import tempfile
+import time
+import tracemalloc
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tests.measure.simulation import Case, World
 
+# Makes cases variants of one benchmark.
+LLAMA = {"benchmark": "Llama"}
 
-def llama_7b(change: float, seed: int, *, warm: bool, **settings: float) -> World:
+
+def llama_7b(change: float, seed: int, *, warm: bool, offset: float = 0.003, **settings: float) -> World:
     """Three variants on an A10G. With warm caches, an earlier run has left its kernels and the machine's offset."""
-    eager = Case(call=3.4, load=12, noise=0.01, change=change)
-    compiled = Case(call=2.9, load=12, noise=0.01, change=change, compile=240, cached_compile=35)
+    eager = Case(call=3.4, load=12, noise=0.01, offset=offset, change=change, generates=True, options=LLAMA)
+    compiled = replace(eager, call=2.9, compile=240, cached_compile=35)
     with tempfile.TemporaryDirectory() as name:
         kept = Path(name, "kept")
         if warm:
@@ -30,23 +37,19 @@ def llama_7b(change: float, seed: int, *, warm: bool, **settings: float) -> Worl
             seed=seed,
             folder=Path(name),
             kept=kept,
-            usual_offset=math.sqrt(2) * eager.offset if warm else None,
+            usual_offset=math.sqrt(2) * offset if warm else None,
             **settings,
         )
 
 
 def speed(runs: int) -> None:
-    for title, change, warm in (
-        ("+10%, cold", 0.1, False),
-        ("+10%, warm", 0.1, True),
-        ("same, warm", 0, True),
-    ):
-        worlds = [llama_7b(change, seed, warm=warm) for seed in range(runs)]
+    settings = (("+10%, cold", 0.1, False), ("+10%, warm", 0.1, True), ("same, warm", 0, True))
+    for offset, (title, change, warm) in itertools.product((0.001, 0.003), settings):
+        worlds = [llama_7b(change, seed, warm=warm, offset=offset) for seed in range(runs)]
         minutes = [world.seconds / 60 for world in worlds]
         outcomes = Counter(outcome for world in worlds for outcome in world.outcomes.values())
-        print(
-            f"7B, {title}: median {statistics.median(minutes):.1f} min, most {max(minutes):.1f}, {dict(outcomes)}"
-        )
+        times = f"median {statistics.median(minutes):.1f} min, most {max(minutes):.1f}"
+        print(f"7B, {title}, offset {offset:.1%}: {times}, {dict(outcomes)}", flush=True)
 
 
 def unchanged_code() -> Iterator[tuple[str, list[Case], float | None]]:
@@ -62,6 +65,10 @@ def unchanged_code() -> Iterator[tuple[str, list[Case], float | None]]:
         yield f"{pace}, one of three tenfold", [calm, calm, wild], None
         yield f"{pace}, stale prior", [wild], 0.004
         yield f"{pace}, stale prior, one of three", [calm, wild, calm], 0.004
+        if calm.call > 1:
+            # The size of change that the tenfold case can most easily mimic.
+            slower = replace(calm, change=0.08, options=LLAMA)
+            yield f"{pace}, tenfold beside a slower variant", [slower, replace(wild, options=LLAMA)], 0.004
 
 
 def errors(runs: int) -> None:
@@ -73,19 +80,36 @@ def errors(runs: int) -> None:
             world = World(
                 {str(n): one for n, one in enumerate(cases)}, seed=seed, usual_offset=stored, budget=budget
             )
-            alarms += any(outcome in ("regressed", "improved") for outcome in world.outcomes.values())
-            intervals = (case.metrics["latency"].interval for case in world.results.values() if case.metrics)
+            same = [case for name, case in world.results.items() if not world.cases[name].change]
+            alarms += any(case.outcome in ("regressed", "improved") for case in same)
+            intervals = (case.metrics["latency"].interval for case in same if case.metrics)
             misses += sum(not one[0] <= 0 <= one[1] for one in intervals if one)
         print(
-            f"{title}: false alarms {alarms / runs:.2%}, intervals that miss {misses / runs / len(cases):.2%}",
+            f"{title}: false alarms {alarms / runs:.2%}, intervals that miss {misses / runs / len(same):.2%}",
             flush=True,
         )
 
 
+def overhead(_: int) -> None:
+    """The controller's own time and memory. The workers' simulation is a part of both."""
+    for count, budget in itertools.product((100, 400, 1600), (2.0, 0.2)):
+        start = time.process_time()
+        World({str(number): Case(call=0.001) for number in range(count)}, budget=budget * count)
+        each = (time.process_time() - start) / count * 1e3
+        print(f"{count} cases with {budget} s for each: {each:.1f} ms of CPU for each", flush=True)
+    for budget in (1, 4, 16):
+        tracemalloc.start()
+        world = World({"undecided": Case(call=0.001, offset=0.2)}, budget=budget)
+        print(
+            f"{world.results['undecided'].rounds} rounds: {tracemalloc.get_traced_memory()[0] / 1e6:.2f} MB held"
+        )
+        tracemalloc.stop()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("speed", "errors"))
+    parser.add_argument("what", choices=("speed", "errors", "overhead"))
     parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
     logging.disable()
-    {"speed": speed, "errors": errors}[arguments.what](arguments.runs)
+    {"speed": speed, "errors": errors, "overhead": overhead}[arguments.what](arguments.runs)

@@ -1,12 +1,15 @@
 """How soon and how well a comparison decides on a real model, and on many small cases.
 
-Usage: python -m bench.verdicts model|many [--beside FOLDER]
+Usage: python -m bench.verdicts model|many|example [--budget SECONDS] [--beside FOLDER]
 FOLDER holds another version of perfbot, such as an export of a release, which then gets the same repository and budget.
+`--budget` is the example's. It starts from empty compile caches.
 """
 
 import argparse
+import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +19,7 @@ from pathlib import Path
 
 from bench.calibration.workloads import git
 
+EXAMPLE = Path(__file__).parents[1] / "examples" / "chatbot"
 CALLS_ALLOWED = 75
 PLANTED = (0, 5, 25)
 MODEL = """
@@ -64,12 +68,21 @@ def work(case):
 
 def compare(benchmark: str, base: str, head: str, budget: float, version: Path | None) -> list[dict]:
     with tempfile.TemporaryDirectory() as name:
+        sides = [Path(name, "base"), Path(name, "head")]
+        for side, code in zip(sides, (base, head), strict=True):
+            (side / "benchmarks").mkdir(parents=True)
+            (side / "benchmarks" / "suite.py").write_text(benchmark)
+            (side / "lib.py").write_text(code)
+        return compare_folders(sides, budget, version)
+
+
+def compare_folders(sides: list[Path], budget: float, version: Path | None) -> list[dict]:
+    """Each is copied over the one before, and committed."""
+    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as cache:
         folder = Path(name)
         git(folder, "init", "--quiet")
-        (folder / "benchmarks").mkdir()
-        (folder / "benchmarks" / "suite.py").write_text(benchmark)
-        for code in (base, head):
-            (folder / "lib.py").write_text(code)
+        for side in sides:
+            shutil.copytree(side, folder, dirs_exist_ok=True, copy_function=shutil.copy)
             git(folder, "add", "--all")
             git(folder, "commit", "--quiet", "--message", "Change")
         paths = os.pathsep.join(filter(None, (version and str(version), os.environ.get("PYTHONPATH"))))
@@ -78,7 +91,7 @@ def compare(benchmark: str, base: str, head: str, budget: float, version: Path |
         done = subprocess.run(
             [*command, "--budget", f"{budget:.0f}"],
             cwd=folder,
-            env={**os.environ, "PYTHONPATH": paths},
+            env={**os.environ, "PYTHONPATH": paths, "PERFBOT_CACHE_DIR": cache},
             stdout=subprocess.PIPE,
         )
         print(f"{version or 'This version'}: {time.monotonic() - start:.0f} s", flush=True)
@@ -107,9 +120,18 @@ def many(versions: list[Path | None]) -> None:
         print(*(describe(case) for case in cases if case["outcome"] in ("regressed", "improved")), sep="\n")
 
 
+def example(versions: list[Path | None], budget: float) -> None:
+    for version in versions:
+        for case in compare_folders([EXAMPLE / "before", EXAMPLE / "after"], budget, version):
+            compiling = case["metrics"].get("compile_time", {}).get("base")
+            print(describe(case), f"(a cold compile took {compiling:.0f} s)" if compiling else "", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("model", "many"))
+    parser.add_argument("what", choices=("model", "many", "example"))
     parser.add_argument("--beside", type=Path)
+    parser.add_argument("--budget", type=float, default=600)
     arguments = parser.parse_args()
-    {"model": model, "many": many}[arguments.what]([None, *filter(None, [arguments.beside])])
+    run = {"model": model, "many": many, "example": functools.partial(example, budget=arguments.budget)}
+    run[arguments.what]([None, *filter(None, [arguments.beside])])

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from perfbot.explain.profiles import Profile
+from perfbot.explain.ranking import is_explained, rank
 from perfbot.explain.sources import Sources
 from perfbot.measure.process.worker import Fault
 from perfbot.measure.sampling.budget import OverBudget
 from perfbot.measure.sampling.interpreters import Interpreters
+from perfbot.measure.sampling.pace import SLOW_CALL_SECONDS
 from perfbot.measure.sampling.rounds import RoundRunner
 from perfbot.measure.sampling.trial import Trial
 from perfbot.measure.sampling.turns import RunningCase
@@ -41,7 +43,7 @@ class Collector:
             try:
                 runner.run(
                     lambda cases: self._profile(
-                        cases, runner.calls.seconds if runner.calls else 1, seconds, times
+                        trial, cases, runner.calls.seconds if runner.calls else 1, seconds, times
                     )
                 )
             except Fault:
@@ -50,7 +52,7 @@ class Collector:
                 raise
 
     def _profile(
-        self, cases: Sequence[RunningCase], call_seconds: float, seconds: float, times: bool
+        self, trial: Trial, cases: Sequence[RunningCase], call_seconds: float, seconds: float, times: bool
     ) -> None:
         batch = max(1, round(seconds / TURNS_WANTED / call_seconds))
         counts = (THOROUGH_TURNS if times and call_seconds < QUICK_SECONDS else LEAST_TURNS, MOST_TURNS)
@@ -64,7 +66,9 @@ class Collector:
             for case in cases:
                 self._side(case).timings.append([one for whose, one in timings if whose is case])
         self._record(cases, "functions", Profile.add_frames, batch, seconds, counts)
-        if has_torch:
+        # On a CPU, operators only add detail to an edited function, and slow calls make that dear.
+        may_skip = not times and call_seconds > SLOW_CALL_SECONDS and trial.spec.devices[0] == "cpu"
+        if has_torch and not (may_skip and is_explained(rank(self.base, self.head))):
             self._record(cases, "operators", Profile.add_operations, batch, seconds, OPERATOR_TURNS)
 
     def _record(

@@ -5,7 +5,7 @@ same time, so theirs overlap with those.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,11 @@ def rank(base: Profile, head: Profile, *, is_slower: bool = True) -> list[Cause]
     named = {one: share for one, share in shares.items() if one != OUTSIDE or not inner}
     causes = [*_functions(gains, named), *inner]
     return sorted(causes, key=_order)[:MOST_CAUSES]
+
+
+def is_explained(causes: Iterable[Cause]) -> bool:
+    """Whether an edit accounts for most of the added time."""
+    return any(one.touched and one.share > 1 / 2 for one in causes)
 
 
 def _order(cause: Cause) -> tuple[float, int, bool]:

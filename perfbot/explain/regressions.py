@@ -6,15 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from perfbot.explain.collect import Collector
-from perfbot.explain.ranking import rank
+from perfbot.explain.ranking import is_explained, rank
 from perfbot.explain.sources import Sources
 from perfbot.measure import results
 from perfbot.measure.process.worker import Fault
 from perfbot.measure.sampling.budget import OverBudget
 from perfbot.measure.sampling.trial import Trial
 from perfbot.measure.setup import Setup
-from perfbot.metrics import START_UP
-from perfbot.records import CaseComparison
+from perfbot.metrics import LATENCY, START_UP
+from perfbot.records import CaseComparison, Cause
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,9 @@ PROFILING_SECONDS = (0.2, 2.0)
 MARGIN = 1.2
 # Of the budget.
 MOST_KEPT = 0.1
+# A variant whose profile would take longer gets eager's causes, if its added seconds are within this factor of eager's.
+DEAR_SECONDS, ALIKE_LOSS = 10.0, 1.5
+IN_EAGER = "profiled in eager"
 NO_BUDGET = "The budget left no time to profile it."
 
 
@@ -50,17 +53,24 @@ def _least_seconds(trial: Trial) -> float:
 def with_causes(
     cases: Mapping[str, CaseComparison], trials: Sequence[Trial], setup: Setup
 ) -> dict[str, CaseComparison]:
-    """The worst come first. Whatever goes wrong here costs a case only its causes."""
+    """Eager and the worst come first. Whatever goes wrong here costs a case only its causes."""
     found, budget, start = dict(cases), setup.budget, setup.budget.spent
     slower = [trial for trial in trials if _slowdown(cases[trial.spec.id])]
-    slower.sort(key=lambda trial: -_slowdown(cases[trial.spec.id]))
+    eager = {trial.spec.family: trial.spec.id for trial in slower if trial.spec.variant == "eager"}
+    slower.sort(key=lambda trial: (trial.spec.id not in eager.values(), -_slowdown(cases[trial.spec.id])))
     sources = Sources(setup.space.sides[0])
     seconds = min(max(PROFILING_SECONDS[0], 0.05 * start / max(1, len(slower))), PROFILING_SECONDS[1])
     stopped = None
     for trial in slower:
         case, causes = cases[trial.spec.id], []
+        reference = found.get(eager.get(trial.spec.family, ""))
+        if reference and _least_seconds(trial) > DEAR_SECONDS and _has_same_cause(case, reference):
+            # Eager's too, so that a report says them once.
+            for one in (case, reference):
+                found[one.id] = replace(one, causes=tuple(map(_found_in_eager, reference.causes)))
+            continue
         if budget.spent - start > max(LEAST_SECONDS, TIME_SHARE * start):
-            stopped = stopped or "The time for profiling went to worse cases."
+            stopped = stopped or "The time for profiling went to other cases."
         why = stopped or (NO_BUDGET if _least_seconds(trial) + seconds > budget.left else None)
         try:
             if not why:
@@ -77,12 +87,23 @@ def with_causes(
             problem = error.message if isinstance(error, Fault) else repr(error)
             log.warning(f"Could not profile {case.id!r}, whose verdict stands: {problem!r}")
             why = "It failed under the profiler."
-        found[case.id] = replace(case, causes=tuple(causes), unexplained=why)
-    eager = {trial.spec.family: found[trial.spec.id] for trial in slower if trial.spec.variant == "eager"}
-    for trial in slower:
-        if reference := eager.get(trial.spec.family):
-            found[trial.spec.id] = _as_in_eager(found[trial.spec.id], reference)
+        case = replace(case, causes=tuple(causes), unexplained=why)
+        found[case.id] = _as_in_eager(case, reference) if reference else case
     return found
+
+
+def _has_same_cause(case: CaseComparison, eager: CaseComparison) -> bool:
+    """Whether it lost as many seconds as eager, where an edit explains them."""
+    added, in_eager = (
+        (one.head or 0) - (one.base or 0) for one in (case.metrics[LATENCY], eager.metrics[LATENCY])
+    )
+    return is_explained(eager.causes) and in_eager / ALIKE_LOSS < added < in_eager * ALIKE_LOSS
+
+
+def _found_in_eager(cause: Cause) -> Cause:
+    if IN_EAGER in (cause.detail or ""):
+        return cause
+    return replace(cause, detail=", ".join(filter(None, (cause.detail, IN_EAGER))))
 
 
 def _as_in_eager(case: CaseComparison, eager: CaseComparison) -> CaseComparison:

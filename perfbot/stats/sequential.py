@@ -27,6 +27,8 @@ EARLY_LOOKS = (2, 3)
 # With a borrowed offset, a case with ten times the usual one errs some ten times as often as its alpha says. So that
 # has a cap: at a look that may be followed by others, and at the last.
 MOST_BORROWED_ALPHA, MOST_LAST_BORROWED_ALPHA = 1.5e-4, 5e-4
+# A change of this part of another variant's, or more, bears that out.
+ALIKE_CHANGE = 0.7
 # From here on, a change is reported as soon as it is certain, however wide its interval.
 PATIENT_ROUNDS = 10
 # By how much a time that is taken once in a round may be off by chance.
@@ -54,6 +56,8 @@ class Evidence:
     noise_freedom: float = 0
     # For each size of the offset between two processes, its weight.
     prior: tuple[float, ...] | None = None
+    # The change that is certain in another variant of the same benchmark.
+    expected: float | None = None
     # From how many rounds on the case may stop, and may do so however wide its interval.
     least_rounds: int = LEAST_ROUNDS
     patient_rounds: int = PATIENT_ROUNDS
@@ -124,10 +128,7 @@ def _judge(evidence: Evidence, alpha: float, shares: int) -> Finding:
     """`alpha` is this test's part of the whole comparison's chance of a false alarm, for so many looks."""
     kind, estimate = evidence.kind, _estimate(evidence, shares)
     if estimate.belief:
-        is_last = shares > 1
-        alpha = (
-            min(3 * alpha / shares, MOST_LAST_BORROWED_ALPHA) if is_last else min(alpha, MOST_BORROWED_ALPHA)
-        )
+        alpha = _borrowing_alpha(evidence, estimate, alpha / shares, is_last=shares > 1)
     is_enough = len(evidence.base) >= (EXACT_ROUNDS if kind.exact or estimate.belief else LEAST_ROUNDS)
     if kind.exact:
         estimate = paired.Estimate(evidence.base[0], evidence.head[0], 0.0, 1, is_ratio=False)
@@ -151,6 +152,15 @@ def _judge(evidence: Evidence, alpha: float, shares: int) -> Finding:
         return finding
     strict = at(alpha)
     return at(max(alpha, ALARMS_OWN_ALPHA)) if strict.verdict == finding.verdict else strict
+
+
+def _borrowing_alpha(evidence: Evidence, estimate: paired.Estimate, share: float, *, is_last: bool) -> float:
+    """From the share of one look."""
+    is_expected = evidence.expected and estimate.change / evidence.expected >= ALIKE_CHANGE
+    if is_expected and len(evidence.base) <= LEAST_ROUNDS:
+        # The comparison has a real change already, and only one direction is tested.
+        return 2 * share * len(LOOKS)
+    return min(3 * share, MOST_LAST_BORROWED_ALPHA) if is_last else min(share, MOST_BORROWED_ALPHA)
 
 
 def _own_alpha(estimate: paired.Estimate, shares: int) -> float:

@@ -33,6 +33,8 @@ class Case:
     memory_share: float = 0.0
     # At which a call can pause. `noise` is then that of each.
     steps: int = 0
+    # It has steps, but on a GPU, where it cannot pause at them.
+    generates: bool = False
     # Degrees of freedom of the offset's distribution.
     tails: float = math.inf
     # Of a process, and of a call.
@@ -126,8 +128,8 @@ class SimulatedWorker(Worker):
                 return self.case.load, protocol.IsSetUp(
                     {"load_time": self.case.load} if self.case.load > 1 else {}
                 )
-            case protocol.FirstCall(is_brief=True) if self.case.steps:
-                seconds = 3 * self.case.call / self.case.steps
+            case protocol.FirstCall(is_brief=True) if self.case.steps or self.case.generates:
+                seconds = 3 * self.case.call / (self.case.steps or 32)
                 return seconds, protocol.FirstCalled(seconds, {}, 1, 1)
             case protocol.FirstCall():
                 compiling, seconds = self.compile(), self.call(1) + self.case.first(self) * self.speed
@@ -140,7 +142,7 @@ class SimulatedWorker(Worker):
                     self.case.memory_share,
                     self.case.changes_input,
                     self.case.steps,
-                    is_steady=bool(compiling or self.case.steps),
+                    is_steady=bool(compiling or self.case.steps or self.case.generates),
                 )
                 # A second call shows that nothing more is compiled.
                 return compiling + seconds * (2 if compiling else 1), reply
@@ -207,7 +209,7 @@ class World:
         self.rules, self.budget = Rules(settings, len(cases)), Budget(settings.budget, self.clock)
         trials = []
         for name, case in cases.items():
-            spec = protocol.CaseSpec(id=name, benchmark=name, check_output=False, **case.options)
+            spec = protocol.CaseSpec(**{"id": name, "benchmark": name, "check_output": False, **case.options})
             trial = Trial(spec, ("base", "head"), folder / name, settings.timeout, kept_kernels=kept)
             trials.append(replace(trial, on_base=spec if case.is_on_base else None, is_edited=case.is_edited))
         launcher = Launcher(

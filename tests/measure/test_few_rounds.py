@@ -1,11 +1,12 @@
 """Verdicts where rounds are dear, on a simulated pair. `python -m bench.simulated` gives the rates with more runs."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from bench.simulated import llama_7b
+from bench.simulated import LLAMA, llama_7b
 from perfbot.metrics import BUILT_IN
 from perfbot.stats import offsets
 from tests.measure.simulation import Case, World, compare
@@ -37,6 +38,27 @@ def test_a_large_model_compiles_cold_once_for_each_variant_and_gets_its_verdicts
     assert world.budget.spent == pytest.approx(world.seconds - 480)
     warm = llama_7b(0.2, seed=0, warm=True)
     assert (warm.requests["cold compile"], "compile_time" in warm.results["compiled"].metrics) == (0, False)
+
+
+def test_a_variant_that_bears_out_another_needs_fewer_rounds_and_an_unchanged_one_stays_so():
+    def rounds(options):
+        slower = Case(change=0.06, options=options, **DEAR)
+        cases = {"eager": replace(slower, load=1), "compiled": slower, "same": replace(slower, change=0)}
+        worlds = [World(cases, seed=seed, budget=3000) for seed in range(6)]
+        assert {tuple(world.outcomes.values()) for world in worlds} == {
+            ("regressed", "regressed", "unchanged")
+        }
+        return sum(world.results["compiled"].rounds for world in worlds)
+
+    assert rounds(LLAMA) < rounds({})
+
+
+def test_dear_processes_are_kept_for_more_calls_only_while_noise_hides_the_answer():
+    def calls(**options):
+        world = World({"case": Case(call=1, load=30, **options)}, budget=3000)
+        return world.trials["case"].rounds[0].sides["head"].timed_calls
+
+    assert calls(noise=0.03) > 3 * max(calls(noise=0.0005), calls(noise=0.03, change=0.5))
 
 
 def test_a_quick_compile_is_timed_on_both_sides(tmp_path):

@@ -52,6 +52,16 @@ class Budget:
         rounds = least_rounds(trial, self.seconds, round_seconds or trial.cost.total) - len(trial.rounds)
         return max(0, rounds) * (round_seconds or trial.cost.least)
 
+    def spare(self, current: Trial, unfinished: Collection[Trial], round_seconds: float) -> float:
+        """The current round's part of the time that is not needed for the least rounds, nor for this sweep."""
+        rounds, seconds = 1, 0.0
+        for trial in unfinished:
+            goal = max(least_rounds(trial, self.seconds, round_seconds), len(current.rounds) + 1)
+            count = max(0, goal - len(trial.rounds) - (trial.spec.id == current.spec.id))
+            rounds, seconds = rounds + count, seconds + count * (trial.cost.least or round_seconds)
+        # A round that overruns the budget is lost.
+        return max(0, 0.95 * self.left - seconds) / rounds
+
     def likely_seconds(self, trials: Collection[Trial]) -> float:
         """Until all are done. Most cases take half as many rounds again as the least. 0 before any has had one."""
         if not (begun := [trial for trial in trials if trial.latest]):

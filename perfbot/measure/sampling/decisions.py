@@ -64,6 +64,15 @@ def is_in_doubt(trial: Trial, rules: Rules) -> bool:
     return not is_borne_out or (in_turns.verdict == "improved" and alone > 0)
 
 
+def certain_changes(trial: Trial, rules: Rules) -> dict[str, float]:
+    """By metric, what a finished case has shown by its own rounds, for its other variants to be held against."""
+    if not trial.is_paired or not trial.is_done or trial.cut_short or trial.faults or trial.expected:
+        return {}
+    findings = sequential.assess(rules.evidence(trial), rules.cases)
+    alarms = {name: one for name, one in findings.items() if one.verdict in ("regressed", "improved")}
+    return {name: one.estimate.change for name, one in alarms.items()} if LATENCY in alarms else {}
+
+
 def after_fault(trial: Trial, fault: Fault, *, base_has_run: bool) -> Trial:
     method, is_lacking = trial.method, fault.kind == "unavailable"
     if trial.is_paired and not method.alone and (base_has_run or not is_lacking):

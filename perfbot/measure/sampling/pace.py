@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from perfbot.protocol import CaseSpec
+from perfbot.stats.turns import Level
 
 # Short, so that noise hits both sides alike.
 TURN_SECONDS = 0.001
@@ -18,9 +19,10 @@ TURN_SECONDS_IN_CALL, LEAST_PARTS = 0.02, 4
 # A sample of very short calls is the mean of a batch, so that the clock's own cost does not show.
 SAMPLE_SECONDS = 0.0002
 MOST_SAMPLES = 200
-# Each side's timed part of a round grows with what starting the round costs, between these.
+# Each side's timed part of a round grows with what starting the round costs, between these, or further if it is noisy.
 LEAST_ROUND_SECONDS, MOST_ROUND_SECONDS = 0.04, 3.0
-MOST_SLOW_CALLS = 3
+# Noise of this part of the threshold is less than most offsets, which no number of calls averages out.
+CALM = 0.2
 # With more noise than this in a round, further calls buy more than further processes.
 NOISY = 0.02
 # Calls come in tens, to see a cost that comes on every tenth call, unless they take longer than this.
@@ -67,6 +69,8 @@ class Pace:
     turns: int
     samples: int
     batch: int
+    # For a round that turns out too noisy.
+    most_calls: int = 0
 
     @property
     def calls(self) -> int:
@@ -149,15 +153,24 @@ def plan(
         fits = range(1, max(1, min(calls, round(turn / call_seconds))) + 1)
         samples = max(size for size in fits if calls % size == 0)
         return Pace(calls // samples, samples, 1)
-    most = math.inf if is_noisy else max(MOST_ROUND_SECONDS, MOST_SLOW_CALLS * call_seconds)
     # One call in parts is already as precise as most offsets, so further processes buy more than further calls.
     share = 1 / 4 if profile.steps_in_turn and call_seconds > SLOW_CALL_SECONDS and not is_noisy else 1 / 2
-    seconds = min(max(share * overhead, LEAST_ROUND_SECONDS), most)
+    seconds = min(max(share * overhead, LEAST_ROUND_SECONDS), MOST_ROUND_SECONDS)
+    most_calls = round(share * overhead / call_seconds) if share * overhead > seconds else 0
     if call_seconds > SLOW_CALL_SECONDS:
         # It takes two calls, or one in parts, for a round to know its own noise.
-        return Pace(max(round(seconds / call_seconds), least, 1 if profile.steps_in_turn else 2), 1, 1)
+        turns = max(round(seconds / call_seconds), least, 1 if profile.steps_in_turn else 2)
+        return Pace(turns, 1, 1, most_calls)
     calls = max(math.ceil(seconds / call_seconds), least)
     batch = max(math.ceil(SAMPLE_SECONDS / call_seconds), round(calls / MOST_SAMPLES))
     samples = max(1, round(turn / (batch * call_seconds)))
     tens = calls / (10 * samples * batch)
-    return Pace(10 * max(1, math.ceil(tens) if least else round(tens)), samples, batch)
+    turns = 10 * max(1, math.ceil(tens) if least else round(tens))
+    return Pace(turns, samples, batch, most_calls)
+
+
+def is_too_noisy(base: Level, head: Level, threshold: float) -> bool:
+    """Whether more calls would help. A change that stands out from the noise needs further processes instead."""
+    # A few calls can agree by luck.
+    is_calm = not head.freedom or head.noise * (1 + 4 / head.freedom) < CALM * threshold
+    return not is_calm and abs(math.log(head.typical / base.typical)) < threshold + 3 * head.noise

@@ -14,6 +14,7 @@ from perfbot.measure.sampling.turns import RunningCase, ask_together, take_turns
 from perfbot.metrics import FIRST_CALL, LATENCY
 from perfbot.protocol import Finish, FirstCall, FirstCalled, Open, SetUp
 from perfbot.records import SideName
+from perfbot.stats.turns import levels
 
 FAR_SLOWER = 3
 
@@ -30,14 +31,16 @@ class RoundRunner:
         checkpoint: Callable[["RoundRunner"], None] = lambda _: None,
         deadline: float = math.inf,
         refund: Callable[[float], None] = lambda _: None,
+        spare: Callable[[float], float] = lambda _: 0.0,
     ) -> None:
         """`checkpoint` is called between steps, and may raise to abandon the round. No step outlasts `deadline`.
 
-        `refund` is told the seconds of a cold compile, which are no part of the time for measuring.
+        `refund` is told the seconds of a cold compile, which are no part of the time for measuring. `spare` is told
+        what the round has cost, and gives the seconds that it may take on top.
         """
         self.trial, self.interpreters, self.clock = trial, interpreters, interpreters.launcher.clock
         self.checkpoint, self.deadline = functools.partial(checkpoint, self), deadline
-        self.refund = refund
+        self.refund, self.spare = refund, spare
         # Whether it compiles from nothing, and writes the outputs that are checked.
         self.is_first = False
         self.calls = trial.latest.calls if trial.latest else None
@@ -57,9 +60,9 @@ class RoundRunner:
         # Spent on what a further round would not repeat, or would share with other cases.
         self.unrepeated_seconds = 0.0
 
-    def measure(self, emphasis: float = 1.0) -> Round:
-        """`emphasis` is how long it is timed, against the usual."""
-        trial, start = self.trial, self.clock.now()
+    def measure(self, emphasis: float = 1.0, threshold: float = 0.0) -> Round:
+        """`emphasis` is how long it is timed, against the usual. It goes on where noise would hide `threshold`."""
+        trial, self.start = self.trial, self.clock.now()
         self.is_first = not trial.rounds and (not trial.set_aside or trial.to_confirm is not None)
         if self.calls and witness.is_wanted(trial):
             self.witness_calls = pace.witness_calls(trial.spec, self.calls)
@@ -71,11 +74,11 @@ class RoundRunner:
             self.shortcuts = Shortcuts(compiles_together=trial.counts_only)
         # A fixed number of calls is a promise to the benchmark, so such a case is counted in processes of its own.
         is_apart = trial.spec.is_timed and trial.spec.iterations is not None
-        self.run(lambda cases: self._time(cases, emphasis), counting=counts.is_due(trial) and not is_apart)
+        timing = functools.partial(self._time, emphasis=emphasis, threshold=threshold)
+        self.run(timing, counting=counts.is_due(trial) and not is_apart)
         if counts.is_due(trial) and is_apart:
             self._count_apart()
-        share = self.interpreters.share_of_start
-        total = self.clock.now() - start - self.unrepeated_seconds + share
+        share, total = self.interpreters.share_of_start, self._repeated_seconds()
         cost = Cost(
             total=total,
             least=total - self.spare_seconds,
@@ -93,19 +96,29 @@ class RoundRunner:
             calls = replace(calls, seconds=min(seconds, calls.seconds) if trial.rounds else seconds)
         if not self.is_first:
             return Round(sides, calls, cost, self.shortcuts)
-        return Round(
-            sides, calls, cost, self._find_shortcuts(sides), compile_caches.share_tuning(trial.folder)
-        )
+        found = self._find_shortcuts(sides)
+        if found.sets_up_together:
+            saved = min(self._set_up_seconds())
+            cost = replace(
+                cost, total=total - saved, least=cost.least - saved, overhead=cost.overhead - saved
+            )
+        return Round(sides, calls, cost, found, compile_caches.share_tuning(trial.folder))
+
+    def _set_up_seconds(self) -> list[float]:
+        cases = (self.cases[side] for side in self.trial.sides)
+        return [case.values[name] for case in cases for name in SET_UP_TIMES if name in case.values]
+
+    def _repeated_seconds(self) -> float:
+        return self.clock.now() - self.start - self.unrepeated_seconds + self.interpreters.share_of_start
 
     def _find_shortcuts(self, sides: Mapping[SideName, Observation]) -> Shortcuts:
         cases = [self.cases[side] for side in self.trial.sides]
         if not self.calls or self.trial.named.intersection((FIRST_CALL, *SET_UP_TIMES)):
             return Shortcuts()
-        set_ups = [case.values[name] for case in cases for name in SET_UP_TIMES if name in case.values]
         firsts = [case.first for case in cases if case.first]
         latencies = [sides[name].metrics[LATENCY].level for name in self.trial.sides]
         uses_cpu_threads = self.calls.has_helpers and self.trial.spec.devices[0] == "cpu"
-        return shortcuts.find(set_ups, firsts, latencies, uses_cpu_threads=uses_cpu_threads)
+        return shortcuts.find(self._set_up_seconds(), firsts, latencies, uses_cpu_threads=uses_cpu_threads)
 
     def run(self, work: Work, *, counting: bool = False) -> None:
         """Gives `work` the sides when they are warm: all at once, or one by one where each runs alone."""
@@ -233,8 +246,9 @@ class RoundRunner:
             case.values.pop("compile_time", None)
         if not self.is_first:
             return
-        compiling = first.values.get("compile_time", 0)
-        self.unrepeated_seconds += compiling
+        # Every round traces again, both sides at once. Head's time is a guess of that, if it had its kernels.
+        if not (case.worker.side == "head" and "head" in self.warm_sides):
+            self.unrepeated_seconds += first.values.get("compile_time", 0)
         self.refund(case.values.get("compile_time", 0))
         self.expected_seconds = self.interpreters.start_seconds + 2 * len(self.trial.sides) * first.seconds
 
@@ -295,7 +309,7 @@ class RoundRunner:
             total += sum(case.call_seconds(batch) * batch for case in cases)
         return total / max(count * len(cases), 1)
 
-    def _time(self, cases: Sequence[RunningCase], emphasis: float) -> None:
+    def _time(self, cases: Sequence[RunningCase], emphasis: float, threshold: float) -> None:
         trial, spec, calls = self.trial, self.trial.spec, self._note_helpers(cases)
         if spec.iterations:
             spec = replace(spec, iterations=spec.iterations - self.witness_calls)
@@ -310,7 +324,28 @@ class RoundRunner:
         start = self.clock.now()
         take_turns(trial, cases, calls, self.pace, self.clock, self.checkpoint)
         self.spare_seconds += (self.clock.now() - start) * max(0, 1 - least / cases[0].timed_calls)
+        if threshold and len(cases) == 2:
+            self._time_on(
+                cases, calls, pace.plan(spec, calls, overhead, is_noisy=is_noisy).most_calls, threshold
+            )
         self._note_helpers(cases)
+
+    def _time_on(
+        self, cases: Sequence[RunningCase], calls: pace.CallProfile, most_calls: int, threshold: float
+    ) -> None:
+        """Where processes are dear, keeps them for as long as further calls help and the budget allows."""
+        start, plan, taken = self.clock.now(), self.pace, len(cases[0].turns)
+        assert plan
+        if (most := most_calls // (plan.samples * plan.batch)) > taken:
+            turn_seconds = sum(case.timed_seconds for case in cases) / taken
+            most = min(most, taken + int(self.spare(self._repeated_seconds()) / turn_seconds))
+        while (taken := len(cases[0].turns)) < most:
+            base, head = (one[LATENCY] for one in levels([case.turns for case in cases]))
+            if not pace.is_too_noisy(base, head, threshold):
+                break
+            longer = replace(plan, turns=min(2 * taken, most))
+            take_turns(self.trial, cases, calls, longer, self.clock, self.checkpoint)
+        self.unrepeated_seconds += self.clock.now() - start
 
     def _note_helpers(self, cases: Sequence[RunningCase]) -> pace.CallProfile:
         assert self.calls

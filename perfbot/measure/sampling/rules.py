@@ -60,6 +60,7 @@ class Rules:
                 noises=[seen.noise for seen in head],
                 noise_freedom=0 if trial.method.alone or not all(freedoms) else sum(freedoms),
                 prior=trial.prior,
+                expected=trial.expected.get(name),
                 least_rounds=budget.least_rounds(trial, self.settings.budget),
                 patient_rounds=min(
                     sequential.PATIENT_ROUNDS, int(PATIENT_SECONDS / max(trial.rounds[0].cost.total, 1))

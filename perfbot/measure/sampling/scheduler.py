@@ -1,5 +1,6 @@
 """Gives each undecided case one more round, again and again, while the budget lasts."""
 
+import functools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -31,6 +32,9 @@ class Scheduler:
     ) -> None:
         """`on_start` is told before each round, and `on_change` of each new state of a trial."""
         self.trials = {trial.spec.id: trial for trial in trials}
+        self.families: dict[str, list[str]] = {}
+        for trial in trials:
+            self.families.setdefault(trial.spec.family, []).append(trial.spec.id)
         self.rules, self.budget, self.launcher = rules, budget, launcher
         self.on_start, self.on_change = on_start, on_change
         self.first_seed, self.offsets = _hash_seed(), offsets.Machine(usual_offset)
@@ -66,30 +70,45 @@ class Scheduler:
         length = 0 if decisions.is_short_of_time(self._open(), self.budget) else 1
         for trials in sharing_interpreters(due):
             with Interpreters(self.launcher, trials, seed) as interpreters:
-                # Close calls first, in case the budget ends in this sweep.
+                # Close calls first, in case the budget ends in this sweep. Then the cheap, which may spare the dear.
                 emphases = zip(trials, decisions.emphases(trials, self.rules), strict=True)
-                for trial, emphasis in sorted(emphases, key=lambda pair: -pair[1]):
+                for trial, emphasis in sorted(emphases, key=lambda pair: (-pair[1], pair[0].cost.total)):
                     if admission and not admission.admits(trial):
                         continue
-                    self.on_start(trial)
-                    self._advance(trial, interpreters, length * emphasis)
+                    self._advance(self.trials[trial.spec.id], interpreters, length * emphasis)
+                    self._tell_other_variants(self.trials[trial.spec.id])
                     if admission:
                         admission.note(self.trials[trial.spec.id])
 
     def _advance(self, trial: Trial, interpreters: Interpreters, emphasis: float) -> None:
+        # Another variant's verdict may have made the rounds so far enough.
+        if trial.expected and len(trial.rounds) > 1 and (trial := self._decided(trial, interpreters)).is_done:
+            return
+        self.on_start(trial)
         trial = self._with_round(trial, interpreters, emphasis)
         trial = self._put(trial if trial.is_done else self._with_prior(trial))
         if not trial.is_done and len(trial.rounds) == 1 and not trial.set_aside:
             trial = self._put(output_checks.against_base(trial, self._repeat))
-        if trial.is_done:
-            return
+        if not trial.is_done:
+            self._decided(trial, interpreters)
+
+    def _decided(self, trial: Trial, interpreters: Interpreters) -> Trial:
         trial = self._put(decisions.after_round(trial, self.rules))
         if decisions.wants_long_round(trial, self.rules):
             trial = self._put(self._after_long_rounds(replace(trial, has_looked_long=True), interpreters))
         if verdict := decisions.verdict_to_confirm(trial, self.rules):
             trial = replace(trial, to_confirm=verdict)
             is_affordable = decisions.cost_to_confirm(trial) < self.budget.left
-            self._put(trial.restarted(trial.method) if is_affordable else trial.ended(decisions.UNCONFIRMED))
+            return self._put(
+                trial.restarted(trial.method) if is_affordable else trial.ended(decisions.UNCONFIRMED)
+            )
+        return trial
+
+    def _tell_other_variants(self, trial: Trial) -> None:
+        others = [self.trials[name] for name in self.families[trial.spec.family] if name != trial.spec.id]
+        if others and (changes := decisions.certain_changes(trial, self.rules)):
+            for other in others:
+                self._put(replace(other, expected=changes))
 
     def _with_prior(self, trial: Trial) -> Trial:
         """Also tells the other cases what this one's rounds show."""
@@ -106,14 +125,15 @@ class Scheduler:
         )
         if trial.rounds and needed > self.budget.left:
             return self._stopped_by_budget(trial, trial.cost.total)
+        threshold = self.rules.threshold(trial, LATENCY) / 100
         while not trial.is_done:
-            runner, start = (
-                RoundRunner(trial, interpreters, self._check_budget, refund=self.budget.refund),
-                self.budget.spent,
+            spare, start = functools.partial(self._spare, trial), self.budget.spent
+            runner = RoundRunner(
+                trial, interpreters, self._check_budget, refund=self.budget.refund, spare=spare
             )
             try:
                 self._check_budget(runner)
-                return replace(trial, rounds=(*trial.rounds, runner.measure(emphasis)))
+                return replace(trial, rounds=(*trial.rounds, runner.measure(emphasis, threshold)))
             except OverBudget:
                 interpreters.kill()
                 return self._stopped_by_budget(trial, runner.expected_seconds)
@@ -127,6 +147,9 @@ class Scheduler:
                 base_has_run = trial.is_paired and bool(trial.latest or (base and base.first))
                 trial = decisions.after_fault(trial, fault, base_has_run=base_has_run)
         return trial
+
+    def _spare(self, trial: Trial, round_seconds: float) -> float:
+        return self.budget.spare(trial, self._open(), round_seconds)
 
     def _after_long_rounds(self, trial: Trial, interpreters: Interpreters) -> Trial:
         """Starts it again with long rounds if two of them show the same hidden cost."""
@@ -165,7 +188,9 @@ class Scheduler:
             or len(trial.rounds) >= least_rounds(trial, budget.seconds)
             or (trial.knows_its_noise and len(trial.rounds) > 1)
         ):
-            return self._with_prior(trial).ended()
+            trial = self._with_prior(trial).ended()
+            verdict = decisions.verdict_to_confirm(trial, self.rules)
+            return replace(trial, to_confirm=verdict).ended(decisions.UNCONFIRMED) if verdict else trial
         budget.fall_short(self._open(), trial, round_seconds)
         return trial.ended(
             f"The budget of {budget.seconds:g} s covered {len(trial.rounds)} of the "

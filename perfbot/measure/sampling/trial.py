@@ -146,6 +146,8 @@ class Trial:
     to_confirm: Verdict | None = None
     # What the other cases and earlier runs say of the offset between two processes, as of its latest round.
     prior: tuple[float, ...] | None = None
+    # By metric, the change that is certain in another variant of its benchmark.
+    expected: Mapping[str, float] = field(default_factory=dict)
     has_looked_long: bool = False
     is_done: bool = False
     # Why it is done without a verdict.

@@ -127,7 +127,7 @@ def _has_enough(
     # Only the clock can tell when the faster side has had its least duration.
     if min(case.timed_seconds for case in cases) < (trial.spec.min_duration or 0):
         return False
-    if trial.spec.iterations is not None or trial.method.alone or trial.method.least_calls or plan.turns < 10:
+    if trial.spec.iterations is not None or trial.method.alone or trial.method.least_calls or plan.turns % 10:
         return taken >= plan.turns
     if taken < 10:
         return False
