@@ -27,6 +27,8 @@ EARLY_LOOKS = (2, 3)
 # With a borrowed offset, a case with ten times the usual one errs some ten times as often as its alpha says. So that
 # has a cap: at a look that may be followed by others, and at the last.
 MOST_BORROWED_ALPHA, MOST_LAST_BORROWED_ALPHA = 1.5e-4, 5e-4
+# Student's interval is still much the wider one for some rounds after it has taken over.
+MOST_BORROWING_ROUNDS = 19
 # A change of this part of another variant's, or more, bears that out.
 ALIKE_CHANGE = 0.7
 # From here on, a change is reported as soon as it is certain, however wide its interval.
@@ -65,7 +67,7 @@ class Evidence:
     @property
     def rounds(self) -> offsets.Rounds | None:
         """The first few, if an offset can be told from their noise."""
-        count = min(len(self.base), paired.ROUNDS_TO_TRIM - 1)
+        count = min(len(self.base), MOST_BORROWING_ROUNDS)
         if not self.noises or not self.noise_freedom or count < 2 or min(*self.base, *self.head) <= 0:
             return None
         ratios = tuple(math.log(after / before) for before, after in zip(self.base, self.head, strict=True))
@@ -126,7 +128,16 @@ def _look(metrics: Mapping[str, Evidence], cases: int, shares: int = 1) -> dict[
 
 def _judge(evidence: Evidence, alpha: float, shares: int) -> Finding:
     """`alpha` is this test's part of the whole comparison's chance of a false alarm, for so many looks."""
-    kind, estimate = evidence.kind, _estimate(evidence, shares)
+    count = len(evidence.base)
+    finding = _finding(evidence, alpha, shares, borrows=count < paired.ROUNDS_TO_TRIM)
+    if finding.verdict == "inconclusive" and paired.ROUNDS_TO_TRIM <= count <= MOST_BORROWING_ROUNDS:
+        borrowed = _finding(evidence, alpha, shares, borrows=True)
+        return borrowed if borrowed.verdict == "unchanged" else finding
+    return finding
+
+
+def _finding(evidence: Evidence, alpha: float, shares: int, *, borrows: bool) -> Finding:
+    kind, estimate = evidence.kind, _estimate(evidence, shares, borrows=borrows)
     if estimate.belief:
         alpha = _borrowing_alpha(evidence, estimate, alpha / shares, is_last=shares > 1)
     is_enough = len(evidence.base) >= (EXACT_ROUNDS if kind.exact or estimate.belief else LEAST_ROUNDS)
@@ -144,7 +155,8 @@ def _judge(evidence: Evidence, alpha: float, shares: int) -> Finding:
 
     own = _own_alpha(estimate, shares)
     # To be wrongly called unchanged, the truth must lie beyond one end of the interval, and not either.
-    if estimate.belief and (finding := at(2 * own)).verdict == "unchanged":
+    one_sided = 2 * own if len(evidence.base) < paired.ROUNDS_TO_TRIM else own / 2
+    if estimate.belief and (finding := at(one_sided)).verdict == "unchanged":
         return finding
     # Only an alarm must hold for the whole comparison.
     finding = at(max(alpha, own))
@@ -168,9 +180,9 @@ def _own_alpha(estimate: paired.Estimate, shares: int) -> float:
     return ALPHA if estimate.belief else ALPHA / (2 if shares > 1 else 4)
 
 
-def _estimate(evidence: Evidence, shares: int) -> paired.Estimate:
+def _estimate(evidence: Evidence, shares: int, *, borrows: bool) -> paired.Estimate:
     """From typical calls, which is more precise, unless the means tell another story."""
-    if evidence.prior and len(evidence.base) < paired.ROUNDS_TO_TRIM and (rounds := evidence.rounds):
+    if borrows and evidence.prior and (rounds := evidence.rounds):
         typical = paired.borrowing(evidence.base, rounds, evidence.prior)
     else:
         typical = paired.estimate(evidence.base, evidence.head, evidence.noises)

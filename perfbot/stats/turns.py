@@ -13,8 +13,10 @@ Floats = NDArray[np.float64]
 # A turn is crowded if its threads stood in line for cores for more than this part of it.
 CROWDED = 0.1
 LEAST_TURNS_TO_TRIM = 4
-# In robust standard deviations, how far a part may lie from the same part of the other calls.
+# In robust standard deviations, how far a pair of turns may lie from its like.
 OUTLIER = 3
+# Against the plain mean's, under normal noise.
+MIDDLE_MEAN_ERROR = 1.1
 
 
 @dataclass(frozen=True)
@@ -102,10 +104,13 @@ def _typical(times: Floats, weights: Floats) -> tuple[Floats, float, int]:
     ratios = second - first
     ratio, freedom = _middle_mean(ratios, trust), len(ratios) - 1
     scatter = np.average(np.abs(ratios - ratio), weights=trust)
-    noise = float(scatter / np.sqrt(trust.sum() / trust.max()))
     if len(ratios) < LEAST_TURNS_TO_TRIM:
         noise = float(ratios.std(ddof=1) / np.sqrt(len(ratios))) if freedom else 0.0
     else:
+        # Outliers count as little as they move the middle half.
+        kept = np.minimum(np.abs(ratios - ratio), _limit(ratios - ratio, trust))
+        worth = max(trust.sum() / trust.max() - 1, 1)
+        noise = MIDDLE_MEAN_ERROR * float(np.sqrt(np.average(kept**2, weights=trust) / worth))
         # The turns on the other side are as near, but they are different calls, such as the next batch of a cycle.
         lagged, lagged_trust = second[:-1] - first[1:], np.minimum(weights[1, :-1], weights[0, 1:])
         if np.average(np.abs(lagged - ratio), weights=lagged_trust) < 2 * scatter:
@@ -128,7 +133,7 @@ def _from_parts(sides: Sequence[Sequence[Turn]]) -> tuple[Floats, Floats, float,
     usual = _middle_mean(ratios.ravel(), trust.ravel())
     # A crowded pair says nothing of its own.
     seen = (ratios - usual) * trust
-    limit = OUTLIER * 1.5 * _middle_mean(np.abs(ratios - usual).ravel(), trust.ravel())
+    limit = _limit((ratios - usual).ravel(), trust.ravel())
     anchors = np.median(np.vstack([seen, np.zeros(seen.shape[1])]), axis=0) if calls > 1 else seen[0]
     kept = np.clip(seen, anchors - limit, anchors + limit)
     # A stall only ever adds time, so of each pair the side that it spared gives the level.
@@ -141,6 +146,10 @@ def _from_parts(sides: Sequence[Sequence[Turn]]) -> tuple[Floats, Floats, float,
     variances = kept.var(axis=0, ddof=1) / calls if calls > 1 else kept[0] ** 2
     noise = np.sqrt(shares**2 @ variances) / trust.mean()
     return typical, means, float(noise), max(1, int(max(1, calls - 1) * trust.mean() / (shares @ shares)))
+
+
+def _limit(deviations: Floats, weights: Floats) -> float:
+    return OUTLIER * 1.5 * _middle_mean(np.abs(deviations), weights)
 
 
 def _middle_mean(values: Floats, weights: Floats) -> float:
