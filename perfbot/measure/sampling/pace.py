@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from perfbot.protocol import CaseSpec
 from perfbot.stats.turns import Level
 
-# Short, so that noise hits both sides alike.
-TURN_SECONDS = 0.001
+# Short, so that noise hits both sides alike, but well over the part of a millisecond that a swap costs.
+TURN_SECONDS = 0.0025
 # A thread pool takes a while to wake.
 TURN_SECONDS_WITH_HELPERS = 0.01
 # Python hands the GIL to a background thread only after 5 ms.
@@ -165,7 +165,7 @@ def plan(
     batch = max(math.ceil(SAMPLE_SECONDS / call_seconds), round(calls / MOST_SAMPLES))
     samples = max(1, round(turn / (batch * call_seconds)))
     tens = calls / (10 * samples * batch)
-    turns = 10 * max(1, math.ceil(tens) if least else round(tens))
+    turns = 10 * max(1, math.ceil(tens) if least or samples > 1 else round(tens))
     return Pace(turns, samples, batch, most_calls)
 
 
