@@ -13,7 +13,7 @@ from perfbot.stats import offsets, paired
 
 # The chance of a false `regressed` or `improved` in a whole comparison, and of a false `unchanged` in one case.
 ALPHA = 0.01
-# Of the interval that an alarm is reported with. It is wider than others, as an alarm's rounds may have been lucky.
+# Of an alarm's interval where nothing is borrowed. It is wider than others, as its rounds may have agreed by luck.
 ALARMS_OWN_ALPHA = 0.002
 # Of a case's part of ALPHA. The metrics that do not lead split the rest.
 LEADING_SHARE = 0.8
@@ -163,7 +163,11 @@ def _finding(evidence: Evidence, alpha: float, shares: int, *, borrows: bool) ->
     if finding.verdict not in ("regressed", "improved"):
         return finding
     strict = at(alpha)
-    return at(max(alpha, ALARMS_OWN_ALPHA)) if strict.verdict == finding.verdict else strict
+    return (
+        at(max(alpha, own if estimate.belief else ALARMS_OWN_ALPHA))
+        if strict.verdict == finding.verdict
+        else strict
+    )
 
 
 def _borrowing_alpha(evidence: Evidence, estimate: paired.Estimate, share: float, *, is_last: bool) -> float:
@@ -260,6 +264,10 @@ def is_settled(metrics: Mapping[str, Evidence], cases: int) -> bool:
 
 def _worsening(evidence: Evidence, estimate: paired.Estimate) -> float:
     return -estimate.change if evidence.kind.higher_is_better else estimate.change
+
+
+def looks_worse(evidence: Evidence) -> bool:
+    return _worsening(evidence, paired.estimate(evidence.base, evidence.head)) >= evidence.threshold
 
 
 def is_close_call(evidence: Evidence) -> bool:

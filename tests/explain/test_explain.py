@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+import perfbot
+from perfbot.explain import regressions
+
 APP = """\
 import time
 
@@ -115,6 +118,44 @@ def test_a_crash_while_profiling_leaves_the_verdict(project, is_on):
         [],
     )
     assert ("Could not profile" in result.err) == is_on
+
+
+@pytest.mark.long
+def test_a_dear_variant_gets_eagers_cause_only_if_it_lost_as_much(project, monkeypatch):
+    benchmark = """
+        import app, perfbot, torch
+
+        class Layer(torch.nn.Linear):
+            def forward(self, x):
+                app.inner()
+                return super().forward(x)
+
+        class Same(perfbot.Variant):
+            name = "same"
+            def apply(self, model):
+                return model
+
+        class Worse(perfbot.Variant):
+            name = "worse"
+            def apply(self, model):
+                model.register_forward_pre_hook(lambda *_: app.helper())
+                return model
+
+        class Net(perfbot.ModelBenchmark):
+            variants = ["eager", Same, Worse]
+            def model(self):
+                return Layer(2, 2)
+            def inputs(self):
+                return torch.ones(2)
+    """
+    slower = SLOWER_INNER.replace("sleep(0.002)", "sleep(0.12)")
+    change(project, APP, slower, **{"benchmarks/case.py": benchmark})
+    monkeypatch.setattr(regressions, "DEAR_SECONDS", 0)
+    monkeypatch.setattr(regressions, "LEAST_SECONDS", 600)
+    causes = {case.variant: case.causes[0] for case in perfbot.compare("HEAD~1", root=project.root).cases}
+    assert causes["same"] == causes["eager"]
+    assert (causes["same"].name, causes["same"].detail) == ("inner", "profiled in eager")
+    assert (causes["worse"].name, causes["worse"].detail) == ("helper", None)
 
 
 @pytest.mark.long

@@ -43,8 +43,12 @@ def test_a_large_model_compiles_cold_once_for_each_variant_and_gets_its_verdicts
 def test_a_variant_that_bears_out_another_needs_fewer_rounds_and_an_unchanged_one_stays_so():
     def rounds(options):
         slower = Case(change=0.06, options=options, **DEAR)
-        cases = {"eager": replace(slower, load=1), "compiled": slower, "same": replace(slower, change=0)}
-        worlds = [World(cases, seed=seed, budget=3000) for seed in range(6)]
+        cases = {
+            "eager": replace(slower, load=10, offset=0.0005, noise=0.001),
+            "compiled": slower,
+            "same": replace(slower, change=0),
+        }
+        worlds = [World(cases, seed=seed, budget=900) for seed in range(6)]
         assert {tuple(world.outcomes.values()) for world in worlds} == {
             ("regressed", "regressed", "unchanged")
         }
@@ -71,6 +75,22 @@ def test_a_short_budget_finishes_some_cases_and_names_the_rest():
     left = [case for case in world.results.values() if case.outcome != "regressed"]
     assert 20 < len(left) < 33
     assert all("budget" in case.reason for case in left)
+
+
+def test_the_last_rounds_go_to_a_likely_slowdown():
+    noisy = {"call": 0.05, "load": 1, "offset": 0.1}
+    world = World(
+        {"same": Case(change=-0.3, **noisy), "slower": Case(change=0.3, **noisy)}, budget=42, seed=0
+    )
+    assert world.results["same"].rounds < world.results["slower"].rounds
+
+
+def test_a_change_right_at_the_threshold_is_seldom_called_unchanged():
+    world = World(
+        {str(n): Case(call=0.002, noise=0.05, offset=0.001, change=0.02) for n in range(300)}, budget=200
+    )
+    assert min(case.rounds for case in world.results.values()) >= 4
+    assert list(world.outcomes.values()).count("unchanged") <= 6
 
 
 def test_memory_that_looks_worse_in_too_few_rounds_is_not_called_unchanged():

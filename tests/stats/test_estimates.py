@@ -1,4 +1,5 @@
 import math
+import random
 import statistics
 
 import pytest
@@ -123,6 +124,15 @@ def test_a_round_knows_how_unsteady_it_was():
 
     assert noise([1.5] * 10) == pytest.approx(0)
     assert noise([1, 1.5] * 5) > 10 * noise([1, 1.02] * 5) > 0
+
+
+@pytest.mark.parametrize("count", [4, 10, 40])
+def test_a_round_reads_its_own_noise_without_bias(count):
+    draw = random.Random(count)
+    rounds = [levels([turns([draw.gauss(1, 0.02) for _ in range(count)]) for _ in "ab"]) for _ in range(400)]
+    errors = [math.log(head["latency"].typical / base["latency"].typical) for base, head in rounds]
+    noises = [head["latency"].noise for _, head in rounds]
+    assert 0.9 < math.hypot(*noises) / math.hypot(*errors) < 1.25
 
 
 def test_only_the_mean_sees_one_slow_call():

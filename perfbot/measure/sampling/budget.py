@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 # A round is dear if it takes this part of the budget, and these seconds.
 DEAR_SHARE, DEAR_SECONDS = 1 / 30, 2.0
+# A forecast is made for each case, so reading all cases for it would take quadratic time.
+MOST_READ = 100
 
 
 def least_rounds(trial: Trial, budget: float, round_seconds: float = 0.0) -> int:
@@ -64,6 +66,7 @@ class Budget:
 
     def likely_seconds(self, trials: Collection[Trial]) -> float:
         """Until all are done. Most cases take half as many rounds again as the least. 0 before any has had one."""
+        trials, weight = _sample(trials)
         if not (begun := [trial for trial in trials if trial.latest]):
             return 0.0
         usual = statistics.fmean(trial.cost.total for trial in begun)
@@ -72,23 +75,30 @@ class Budget:
             rounds = least_rounds(trial, self.seconds, usual) * (1.5 if trial.is_paired else 1)
             # One that has gone past that is likely to go on for half as long again.
             total += max(rounds - len(trial.rounds), len(trial.rounds) / 2) * (trial.cost.total or usual)
-        return min(total, self.left)
+        return min(weight * total, self.left)
 
     def fall_short(self, unfinished: Sequence[Trial], stopped: Trial, round_seconds: float) -> None:
         """Works out the budget that these trials would need, and says so the first time."""
+        unfinished, weight = _sample(unfinished)
         costs = [
             round_seconds if trial.spec.id == stopped.spec.id else trial.cost.total for trial in unfinished
         ]
         usual = statistics.median([cost for cost in costs if cost] or [1.0])
         owed = sum(self.owed(trial, cost or usual) for trial, cost in zip(unfinished, costs, strict=True))
         # With a margin, as being just short again would waste a whole run.
-        needed = _round_up(max(1.3 * (self.spent + owed), 1.3 * self.seconds))
+        needed = _round_up(max(1.3 * (self.spent + weight * owed), 1.3 * self.seconds))
         if self.needed is None:
             log.warning(
                 f"A budget of {self.seconds:g} s cannot cover the least number of rounds for every case. "
                 f"About {needed:g} s would: pass --budget {needed:g}."
             )
         self.needed = max(needed, self.needed or 0)
+
+
+def _sample(trials: Collection[Trial]) -> tuple[list[Trial], float]:
+    """Evenly spaced ones, and for how many each stands."""
+    sample = list(trials)[:: 1 + len(trials) // MOST_READ]
+    return sample, len(trials) / max(len(sample), 1)
 
 
 def _round_up(seconds: float) -> float:

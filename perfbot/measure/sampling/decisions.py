@@ -17,6 +17,8 @@ from perfbot.stats import sequential
 UNPAIRED_ROUNDS = 4
 # How many times as long as the others a close call is timed.
 CLOSE_CALL_EMPHASIS = 3
+# The budget is near its end when it covers no more rounds than this of each open case.
+LAST_SWEEPS = 3
 # An unlucky choice of kernels seldom costs more.
 AUTOTUNING_SPREAD = 0.1
 # Of the budget, for all cases together.
@@ -116,6 +118,20 @@ def is_short_of_time(trials: Sequence[Trial], budget: Budget) -> bool:
     """Whether rounds must be as short as they can be, for every case to get the least number of them."""
     usual = sum(budget.owed(trial, trial.cost.least + trial.cost.overhead) for trial in trials)
     return usual > 0.7 * budget.left
+
+
+def most_urgent(trials: Sequence[Trial], rules: Rules, budget: Budget) -> list[Trial]:
+    """Those that get the next round. Near the budget's end, a likely slowdown goes before clearing other cases."""
+    if budget.left > LAST_SWEEPS * sum(trial.cost.total for trial in trials):
+        return list(trials)
+
+    def is_urgent(trial: Trial) -> bool:
+        if not trial.is_paired or len(trial.rounds) < sequential.LEAST_ROUNDS:
+            return True
+        evidence = rules.evidence(trial)
+        return any(sequential.looks_worse(evidence[name]) for name in sequential.leaders(evidence))
+
+    return list(filter(is_urgent, trials)) or list(trials)
 
 
 def emphases(trials: Sequence[Trial], rules: Rules) -> list[float]:

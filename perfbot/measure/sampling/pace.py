@@ -23,8 +23,6 @@ MOST_SAMPLES = 200
 LEAST_ROUND_SECONDS, MOST_ROUND_SECONDS = 0.04, 3.0
 # Noise of this part of the threshold is less than most offsets, which no number of calls averages out.
 CALM = 0.2
-# With more noise than this in a round, further calls buy more than further processes.
-NOISY = 0.02
 # Calls come in tens, to see a cost that comes on every tenth call, unless they take longer than this.
 SLOW_CALL_SECONDS = 0.3
 MOST_WARMUP_SECONDS = 3.0
@@ -142,10 +140,8 @@ def long_round_calls(call_seconds: float, spare_seconds: float) -> int:
     )
 
 
-def plan(
-    spec: CaseSpec, profile: CallProfile, overhead: float, least_calls: int = 0, *, is_noisy: bool = False
-) -> Pace:
-    """`overhead` is the seconds that it takes to get a round started. A noisy case makes the most of them."""
+def plan(spec: CaseSpec, profile: CallProfile, overhead: float, least_calls: int = 0) -> Pace:
+    """`overhead` is the seconds that it takes to get a round started."""
     call_seconds, turn = profile.seconds, profile.turn_seconds
     least = max(math.ceil((spec.min_duration or 0) / call_seconds), least_calls)
     if spec.iterations is not None:
@@ -154,7 +150,7 @@ def plan(
         samples = max(size for size in fits if calls % size == 0)
         return Pace(calls // samples, samples, 1)
     # One call in parts is already as precise as most offsets, so further processes buy more than further calls.
-    share = 1 / 4 if profile.steps_in_turn and call_seconds > SLOW_CALL_SECONDS and not is_noisy else 1 / 2
+    share = 1 / 4 if profile.steps_in_turn and call_seconds > SLOW_CALL_SECONDS else 1 / 2
     seconds = min(max(share * overhead, LEAST_ROUND_SECONDS), MOST_ROUND_SECONDS)
     most_calls = round(share * overhead / call_seconds) if share * overhead > seconds else 0
     if call_seconds > SLOW_CALL_SECONDS:

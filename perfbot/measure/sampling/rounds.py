@@ -314,10 +314,7 @@ class RoundRunner:
         if spec.iterations:
             spec = replace(spec, iterations=spec.iterations - self.witness_calls)
         overhead = trial.cost.overhead or self.overhead + self.interpreters.share_of_start
-        is_noisy = bool(trial.rounds) and trial.rounds[0].sides["head"].metrics[LATENCY].noise > pace.NOISY
-        self.pace = self.pace or pace.plan(
-            spec, calls, overhead * emphasis, trial.method.least_calls, is_noisy=is_noisy
-        )
+        self.pace = self.pace or pace.plan(spec, calls, overhead * emphasis, trial.method.least_calls)
         least = pace.plan(spec, calls, 0, trial.method.least_calls).calls
         if self.is_first:
             self.expected_seconds = overhead + len(trial.sides) * least * calls.seconds
@@ -325,9 +322,7 @@ class RoundRunner:
         take_turns(trial, cases, calls, self.pace, self.clock, self.checkpoint)
         self.spare_seconds += (self.clock.now() - start) * max(0, 1 - least / cases[0].timed_calls)
         if threshold and len(cases) == 2:
-            self._time_on(
-                cases, calls, pace.plan(spec, calls, overhead, is_noisy=is_noisy).most_calls, threshold
-            )
+            self._time_on(cases, calls, pace.plan(spec, calls, overhead).most_calls, threshold)
         self._note_helpers(cases)
 
     def _time_on(

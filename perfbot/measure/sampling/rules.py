@@ -17,7 +17,7 @@ LEAK_CALLS, LEAK_SECONDS = 1000, 10.0
 # And if this many bytes of it were seen.
 LEAST_LEAK = 2e6
 # A case that has had rounds of this length in all gets no more just to narrow its interval.
-PATIENT_SECONDS = 50.0
+PATIENT_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
