@@ -2,7 +2,7 @@
 
 Usage: python -m bench.verdicts model|many|example [--budget SECONDS] [--beside FOLDER]
 FOLDER holds another version of perfbot, such as an export of a release, which then gets the same repository and budget.
-`--budget` is the example's. It starts from empty compile caches.
+In the example it gets `--budget` instead of the default. Compile caches start empty.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from pathlib import Path
 from bench.calibration.workloads import git
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "chatbot"
+DEFAULT_BUDGET = 600
 CALLS_ALLOWED = 75
 PLANTED = (0, 5, 25)
 MODEL = """
@@ -122,7 +123,9 @@ def many(versions: list[Path | None]) -> None:
 
 def example(versions: list[Path | None], budget: float) -> None:
     for version in versions:
-        for case in compare_folders([EXAMPLE / "before", EXAMPLE / "after"], budget, version):
+        for case in compare_folders(
+            [EXAMPLE / "before", EXAMPLE / "after"], budget if version else DEFAULT_BUDGET, version
+        ):
             compiling = case["metrics"].get("compile_time", {}).get("base")
             print(describe(case), f"(a cold compile took {compiling:.0f} s)" if compiling else "", flush=True)
 
@@ -131,7 +134,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("model", "many", "example"))
     parser.add_argument("--beside", type=Path)
-    parser.add_argument("--budget", type=float, default=600)
+    parser.add_argument("--budget", type=float, default=DEFAULT_BUDGET)
     arguments = parser.parse_args()
     run = {"model": model, "many": many, "example": functools.partial(example, budget=arguments.budget)}
     run[arguments.what]([None, *filter(None, [arguments.beside])])

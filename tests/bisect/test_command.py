@@ -21,6 +21,7 @@ def bisect(project, *arguments):
     return invoke(project.root, "bisect", *arguments, "--format", "json")
 
 
+@pytest.mark.long
 def test_bads_benchmarks_drive_every_step_and_the_users_clone_is_left_alone(project):
     good = project.commit({"lib.py": FAST, "perfbot.toml": SETTINGS})
     project.commit({"benchmarks/bench.py": BENCHMARK.replace("lib.work()", "__import__('time').sleep(0.05)")})

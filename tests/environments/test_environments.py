@@ -132,6 +132,7 @@ def test_builds_that_fail_or_hang(project):
     assert "base failed. Timed out after 2 s" in case["reason"]
 
 
+@pytest.mark.long
 def test_a_change_that_cannot_be_installed_is_not_called_unchanged(project):
     benchmark = "import perfbot, time\n@perfbot.benchmark\ndef use(): time.sleep(0.005)"
     project.commit({"benchmarks/use.py": benchmark, "requirements.txt": "tinylib==1"})

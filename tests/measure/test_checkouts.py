@@ -84,6 +84,7 @@ def shallow_clone(project, tmp_path):
     return Project(tmp_path / "clone", init=False)
 
 
+@pytest.mark.long
 def test_the_merge_base_is_used_when_the_base_branch_has_moved_on(project, forked):
     arguments = ("compare", "main", "--format", "json", "-k", "target", *LOOSE)
     result = project.perfbot(*arguments)

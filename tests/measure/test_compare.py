@@ -38,6 +38,7 @@ def test_a_speed_up_is_an_improvement(project):
     assert (result.status, result.cases["target"]["outcome"]) == (0, "improved")
 
 
+@pytest.mark.long
 def test_a_background_thread_is_caught(project):
     work = "return sum(index * index for index in range(20_000))"
     hogs = """
@@ -49,6 +50,7 @@ def test_a_background_thread_is_caught(project):
     assert project.compare("-k", "target").cases["target"]["outcome"] == "regressed"
 
 
+@pytest.mark.long
 def test_only_one_side_runs_at_a_time_and_they_take_turns(project, tmp_path):
     log = tmp_path / "calls"
     body = f"""

@@ -96,6 +96,7 @@ def test_each_side_has_a_temporary_folder_of_its_own_with_room_for_a_socket(proj
     assert not list(deep.glob("model"))
 
 
+@pytest.mark.long
 def test_a_slow_import_and_a_slow_set_up_decide(project):
     benchmark = "import perfbot, lib\nclass B(perfbot.Benchmark):\n  def setup(self): lib.work()\n  def run(self): pass"
     slow = library("time.sleep(0.4); b'x' * 10**8", top="time.sleep(0.4)")

@@ -170,6 +170,7 @@ FRAGILE_BENCHMARKS = """
 """
 
 
+@pytest.mark.long
 def test_counts_only(project, tmp_path):
     project.commit({"net.py": NET.format(line="pass"), "benchmarks/nets.py": BENCHMARKS + MORE_BENCHMARKS})
     head = project.commit({"net.py": "\n\n" + NET.format(line="x.tolist()")})
@@ -198,6 +199,7 @@ def test_counts_only(project, tmp_path):
     assert "slower" not in text.replace("can be slower", "")
 
 
+@pytest.mark.long
 def test_beside_timing_counts_cost_no_case_its_result(project):
     files = {"net.py": NET.format(line="x.tolist()"), "benchmarks/nets.py": BENCHMARKS + FRAGILE_BENCHMARKS}
     project.commit({**files, "perfbot.toml": "[limits]\nFixed = { host_syncs = 1 }"})

@@ -242,6 +242,7 @@ def test_two_jobs_do_not_measure_on_one_device_at_once(project, tmp_path):
     assert calls.count("ab") + calls.count("ba") == 1
 
 
+@pytest.mark.long
 def test_a_file_that_hangs_at_import_costs_the_others_no_budget(project):
     project.commit({"benchmarks/bench.py": BENCHMARKS, "lib.py": sleeper(0)})
     project.commit({"benchmarks/stuck.py": "import time\ntime.sleep(1000)"})

@@ -57,6 +57,15 @@ def test_a_variant_that_bears_out_another_needs_fewer_rounds_and_an_unchanged_on
     assert rounds(LLAMA) < rounds({})
 
 
+def test_a_dear_variant_waits_for_a_cheap_ones_verdict():
+    eager = Case(call=0.1, load=0.5, offset=0.0005, change=0.08, options=LLAMA)
+    world = World({"eager": eager, "dear": replace(eager, call=2, load=8, noise=0.03)})
+    assert [(case.outcome, case.rounds) for case in world.results.values()] == [
+        ("regressed", 4),
+        ("regressed", 2),
+    ]
+
+
 def test_dear_processes_are_kept_for_more_calls_only_while_noise_hides_the_answer():
     def calls(**options):
         world = World({"case": Case(call=1, load=30, **options)}, budget=3000)

@@ -148,6 +148,7 @@ def test_a_model_that_cannot_be_downloaded_gives_the_next_step(troubled):
     assert "Check `model_id`" in reason and len(reason) < 400
 
 
+@pytest.mark.long
 def test_the_shipped_matrix_runs_a_subset_from_a_config(project, saved):
     config = (saved["llama"] / "config.json").read_text()
     project.commit(

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from perfbot.measure import machine
 
 SUITE = {
@@ -65,6 +67,7 @@ SUITE = {
 LIBRARY = "SCALE = {}\ndef work(n):\n    sum(range(n * SCALE))"
 
 
+@pytest.mark.long
 def test_every_kind_gets_a_verdict_and_continues_imported_results(project, tmp_path):
     old = project.commit(
         {**SUITE, "lib.py": LIBRARY.format(1), "perfbot.toml": 'asv = "asv"\nexplain = false'}

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 # A round is dear if it takes this part of the budget, and these seconds.
-DEAR_SHARE, DEAR_SECONDS = 1 / 30, 2.0
+DEAR_SHARE, DEAR_SECONDS = 1 / 60, 2.0
 # A forecast is made for each case, so reading all cases for it would take quadratic time.
 MOST_READ = 100
 

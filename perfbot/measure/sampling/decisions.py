@@ -19,6 +19,8 @@ UNPAIRED_ROUNDS = 4
 CLOSE_CALL_EMPHASIS = 3
 # The budget is near its end when it covers no more rounds than this of each open case.
 LAST_SWEEPS = 3
+# A variant is dear if its round takes so many times as long as another's.
+DEAR_VARIANT = 1.5
 # An unlucky choice of kernels seldom costs more.
 AUTOTUNING_SPREAD = 0.1
 # Of the budget, for all cases together.
@@ -120,18 +122,32 @@ def is_short_of_time(trials: Sequence[Trial], budget: Budget) -> bool:
     return usual > 0.7 * budget.left
 
 
-def most_urgent(trials: Sequence[Trial], rules: Rules, budget: Budget) -> list[Trial]:
-    """Those that get the next round. Near the budget's end, a likely slowdown goes before clearing other cases."""
-    if budget.left > LAST_SWEEPS * sum(trial.cost.total for trial in trials):
-        return list(trials)
+def due(trials: Sequence[Trial], rules: Rules, budget: Budget) -> list[Trial]:
+    """Of the open cases that have begun, those that get the next round."""
 
-    def is_urgent(trial: Trial) -> bool:
-        if not trial.is_paired or len(trial.rounds) < sequential.LEAST_ROUNDS:
-            return True
-        evidence = rules.evidence(trial)
+    def looks_worse(trial: Trial) -> bool:
+        evidence = rules.evidence(trial) if trial.is_paired else {}
         return any(sequential.looks_worse(evidence[name]) for name in sequential.leaders(evidence))
 
-    return list(filter(is_urgent, trials)) or list(trials)
+    young = [trial for trial in trials if len(trial.rounds) < sequential.LEAST_ROUNDS]
+    cheapest = {one.spec.family: one for one in sorted(young, key=lambda one: -one.cost.total)}
+
+    def can_wait(trial: Trial) -> bool:
+        """For a cheap variant's verdict, which may make its own rounds enough."""
+        cheap = cheapest.get(trial.spec.family, trial)
+        is_dear = trial.cost.total > DEAR_VARIANT * cheap.cost.total and not budget.owed(trial)
+        return is_dear and not trial.expected and looks_worse(cheap) and looks_worse(trial)
+
+    ready = [trial for trial in trials if not can_wait(trial)]
+    if budget.left > LAST_SWEEPS * sum(trial.cost.total for trial in ready):
+        return ready
+    # Near the budget's end, a likely slowdown goes before clearing other cases.
+    urgent = [
+        trial
+        for trial in ready
+        if not trial.is_paired or len(trial.rounds) < sequential.LEAST_ROUNDS or looks_worse(trial)
+    ]
+    return urgent or ready
 
 
 def emphases(trials: Sequence[Trial], rules: Rules) -> list[float]:

@@ -48,7 +48,7 @@ class Scheduler:
             for trial in decisions.unaffordable(self._open(), self.budget):
                 self._put(self._stopped_by_budget(trial, trial.cost.total))
             begun = [trial for trial in self._open() if trial.latest]
-            self._sweep(decisions.most_urgent(begun, self.rules, self.budget), _hash_seed())
+            self._sweep(decisions.due(begun, self.rules, self.budget), _hash_seed())
 
     def _check_against_eager(self, trials: Sequence[Trial]) -> None:
         measured = [trial for trial in trials if trial.rounds and "head" not in trial.faults]
