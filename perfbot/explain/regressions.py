@@ -28,8 +28,8 @@ PROFILING_SECONDS = (0.2, 2.0)
 MARGIN = 1.2
 # Of the budget.
 MOST_KEPT = 0.1
-# A variant whose profile would take longer gets eager's causes, if its added seconds are within this factor of eager's.
-DEAR_SECONDS, ALIKE_LOSS = 10.0, 1.5
+# A variant whose profile would take longer gets eager's causes, unless it lost so many times eager's seconds.
+DEAR_SECONDS, GREATER_LOSS = 10.0, 2.0
 IN_EAGER = "profiled in eager"
 NO_BUDGET = "The budget left no time to profile it."
 
@@ -93,11 +93,11 @@ def with_causes(
 
 
 def _has_same_cause(case: CaseComparison, eager: CaseComparison) -> bool:
-    """Whether it lost as many seconds as eager, where an edit explains them."""
+    """Whether the edit that explains eager's added seconds would explain most of its own."""
     added, in_eager = (
         (one.head or 0) - (one.base or 0) for one in (case.metrics[LATENCY], eager.metrics[LATENCY])
     )
-    return is_explained(eager.causes) and in_eager / ALIKE_LOSS < added < in_eager * ALIKE_LOSS
+    return is_explained(eager.causes) and 0 < added < GREATER_LOSS * in_eager
 
 
 def _found_in_eager(cause: Cause) -> Cause:

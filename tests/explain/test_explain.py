@@ -121,7 +121,7 @@ def test_a_crash_while_profiling_leaves_the_verdict(project, is_on):
 
 
 @pytest.mark.long
-def test_a_dear_variant_gets_eagers_cause_only_if_it_lost_as_much(project, monkeypatch):
+def test_a_dear_variant_gets_eagers_cause_unless_it_lost_far_more(project, monkeypatch):
     benchmark = """
         import app, perfbot, torch
 
