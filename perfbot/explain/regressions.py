@@ -103,7 +103,7 @@ def _has_same_cause(case: CaseComparison, eager: CaseComparison) -> bool:
 def _found_in_eager(cause: Cause) -> Cause:
     if IN_EAGER in (cause.detail or ""):
         return cause
-    return replace(cause, detail=", ".join(filter(None, (cause.detail, IN_EAGER))))
+    return replace(cause, detail=f"{cause.detail} ({IN_EAGER})" if cause.detail else IN_EAGER)
 
 
 def _as_in_eager(case: CaseComparison, eager: CaseComparison) -> CaseComparison:
