@@ -69,6 +69,7 @@ SOURCES = {
 SOURCES["small-python"] = SOURCES["python"].replace("900", "90")
 SOURCES["small-numpy"] = SOURCES["numpy"].replace("3000", "100")
 # With torch's pool of spinning threads, which a neighbour upsets far more.
+SOURCES["torch-2-threads"] = SOURCES["torch"].replace("threads(1)", "threads(2)").replace("(16,", "(64,")
 SOURCES["llama-2-threads"] = SOURCES["llama"].replace("THREADS", "2")
 SOURCES["llama"] = SOURCES["llama"].replace("THREADS", "1")
 
