@@ -205,8 +205,8 @@ def long_round_calls(trial: Trial, cases: int, budget: Budget) -> int:
     """0 where the budget has no room for it, or it would add little."""
     latest = trial.rounds[-1]
     assert latest.calls
-    # Enough must be left for a second long round, and for a verdict from more of them.
-    room = (budget.left / 8 - latest.cost.overhead) / 2
+    # Enough must be left for a second long round, and for a verdict from four more, even if the machine slows down.
+    room = (budget.left / 11 - latest.cost.overhead) / 2
     seconds, usual = latest.calls.seconds, latest.sides["head"].timed_calls
     calls = pace.long_round_calls(seconds, min(room, LONG_ROUND_SHARE * budget.seconds / cases / 2))
     if _seems_to_leak(trial):
