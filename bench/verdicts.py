@@ -18,9 +18,10 @@ from collections import Counter
 from pathlib import Path
 
 from bench.calibration.workloads import git
+from perfbot.settings import Settings
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "chatbot"
-DEFAULT_BUDGET = 600
+DEFAULT_BUDGET = Settings().budget
 CALLS_ALLOWED = 75
 PLANTED = (0, 5, 25)
 MODEL = """

@@ -57,7 +57,7 @@ def with_causes(
     found, budget, start = dict(cases), setup.budget, setup.budget.spent
     slower = [trial for trial in trials if _slowdown(cases[trial.spec.id])]
     eager = {trial.spec.family: trial.spec.id for trial in slower if trial.spec.variant == "eager"}
-    slower.sort(key=lambda trial: (trial.spec.id not in eager.values(), -_slowdown(cases[trial.spec.id])))
+    slower.sort(key=lambda trial: (trial.spec.variant != "eager", -_slowdown(cases[trial.spec.id])))
     sources = Sources(setup.space.sides[0])
     seconds = min(max(PROFILING_SECONDS[0], 0.05 * start / max(1, len(slower))), PROFILING_SECONDS[1])
     stopped = None

@@ -162,12 +162,9 @@ def _finding(evidence: Evidence, alpha: float, shares: int, *, borrows: bool) ->
     finding = at(max(alpha, own))
     if finding.verdict not in ("regressed", "improved"):
         return finding
-    strict = at(alpha)
-    return (
-        at(max(alpha, own if estimate.belief else ALARMS_OWN_ALPHA))
-        if strict.verdict == finding.verdict
-        else strict
-    )
+    if (strict := at(alpha)).verdict != finding.verdict:
+        return strict
+    return finding if estimate.belief else at(max(alpha, ALARMS_OWN_ALPHA))
 
 
 def _borrowing_alpha(evidence: Evidence, estimate: paired.Estimate, share: float, *, is_last: bool) -> float:

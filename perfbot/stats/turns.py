@@ -103,12 +103,13 @@ def _typical(times: Floats, weights: Floats) -> tuple[Floats, float, int]:
     first, second = logs
     ratios = second - first
     ratio, freedom = _middle_mean(ratios, trust), len(ratios) - 1
-    scatter = np.average(np.abs(ratios - ratio), weights=trust)
     if len(ratios) < LEAST_TURNS_TO_TRIM:
         noise = float(ratios.std(ddof=1) / np.sqrt(len(ratios))) if freedom else 0.0
     else:
+        deviations = np.abs(ratios - ratio)
+        scatter = np.average(deviations, weights=trust)
         # Outliers count as little as they move the middle half.
-        kept = np.minimum(np.abs(ratios - ratio), _limit(ratios - ratio, trust))
+        kept = np.minimum(deviations, _limit(deviations, trust))
         worth = max(trust.sum() / trust.max() - 1, 1)
         noise = MIDDLE_MEAN_ERROR * float(np.sqrt(np.average(kept**2, weights=trust) / worth))
         # The turns on the other side are as near, but they are different calls, such as the next batch of a cycle.

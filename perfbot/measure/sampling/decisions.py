@@ -122,12 +122,16 @@ def is_short_of_time(trials: Sequence[Trial], budget: Budget) -> bool:
     return usual > 0.7 * budget.left
 
 
+def _leading_evidence(trial: Trial, rules: Rules) -> list[sequential.Evidence]:
+    evidence = rules.evidence(trial) if trial.is_paired else {}
+    return [evidence[name] for name in sequential.leaders(evidence)]
+
+
 def due(trials: Sequence[Trial], rules: Rules, budget: Budget) -> list[Trial]:
     """Of the open cases that have begun, those that get the next round."""
 
     def looks_worse(trial: Trial) -> bool:
-        evidence = rules.evidence(trial) if trial.is_paired else {}
-        return any(sequential.looks_worse(evidence[name]) for name in sequential.leaders(evidence))
+        return any(map(sequential.looks_worse, _leading_evidence(trial, rules)))
 
     young = [trial for trial in trials if len(trial.rounds) < sequential.LEAST_ROUNDS]
     cheapest = {one.spec.family: one for one in sorted(young, key=lambda one: -one.cost.total)}
@@ -154,8 +158,7 @@ def emphases(trials: Sequence[Trial], rules: Rules) -> list[float]:
     """Moves time to the close calls. Their number of rounds stays, as the error rate depends on that."""
 
     def is_close(trial: Trial) -> bool:
-        evidence = rules.evidence(trial) if trial.is_paired else {}
-        return any(sequential.is_close_call(evidence[name]) for name in sequential.leaders(evidence))
+        return any(map(sequential.is_close_call, _leading_evidence(trial, rules)))
 
     wants = [CLOSE_CALL_EMPHASIS if is_close(trial) else 1 for trial in trials]
     usual = statistics.fmean(wants)
