@@ -90,6 +90,13 @@ def test_a_real_step_is_confirmed_bisected_and_told_and_a_false_one_raises_nothi
     assert not plan(world)
 
 
+def test_only_a_recent_step_is_a_lead(world):
+    commit = world.push()
+    step(world, world.first, commit, name="old", days_ago=leads.RECENT_DAYS + 2)
+    recent_case = step(world, world.first, commit, name="recent", days_ago=leads.RECENT_DAYS - 2)
+    assert [lead.cases for lead in plan(world)] == [(recent_case,)]
+
+
 def test_a_manual_bisection_reports_in_the_summary(world):
     good = world.push({"benchmarks/first.py": SIZED_BENCHMARK, "lib.py": FAST, "perfbot.toml": SETTINGS})
     culprit = world.push({"lib.py": SLOW})

@@ -1,7 +1,9 @@
 """A repository on the GitHub stand-in whose history has a step."""
 
+from datetime import datetime, timedelta, timezone
+
 from perfbot.git import Repository
-from perfbot.records import Machine
+from perfbot.records import Machine, timestamp
 from perfbot.store import Store
 from perfbot.store.branch import DataBranch
 from tests.history.builders import paired, run
@@ -14,9 +16,13 @@ def publish(world, runs):
     branch.send(store)
 
 
-def step(world, before, after, name="target", machine="cuda", change=2.0, metric="latency"):
-    """Stores two measured commits with a step between them, and returns the case's id."""
-    common = {"name": name, "machine": Machine(name=machine), "metric": metric}
+def step(world, before, after, name="target", machine="cuda", change=2.0, metric="latency", days_ago=0):
+    """Stores two measured commits with a step between them, and returns the case's id.
+
+    They are dated from today, since the watch looks only at recent commits.
+    """
+    committed_at = timestamp(datetime.now(timezone.utc) - timedelta(days=days_ago))
+    common = {"name": name, "machine": Machine(name=machine), "metric": metric, "committed_at": committed_at}
     pair = paired(change, "regressed" if change > 0 else "improved")
     publish(world, [run(before, 1.0, **common), run(after, 1 + change, pair=pair, base=before, **common)])
     return f"{name}[size=1]"
