@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from perfbot.history import trend
     from perfbot.runtime.recording import record
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "Benchmark",
     "Diffusion",

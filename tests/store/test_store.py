@@ -12,6 +12,7 @@ from perfbot.errors import PerfbotError
 from perfbot.records import CaseResult, Comparison, Machine, Metric, Run
 from perfbot.report import render
 from perfbot.store import Store
+from tests.support import holds
 
 SAMPLES = Path(__file__).parent / "formats"
 COLUMNS = "commit_id committed_at machine benchmark variant params metric unit value source dirty"
@@ -112,11 +113,6 @@ def test_a_journal_is_stored_only_once_its_writer_is_gone(tmp_path):
 
 @pytest.mark.parametrize(("name", "kind"), [("run-1.json", Run), ("comparison-1.json", Comparison)])
 def test_a_file_of_format_1_opens_whole(name, kind):
-    def holds(new, old):
-        if isinstance(old, dict):
-            return all(key in new and holds(new[key], value) for key, value in old.items())
-        return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
-
     record = records.read(SAMPLES / name, kind)
     opened = msgspec.json.decode(records.to_json(record) if kind is Run else render([record], "json"))
     assert holds(opened, msgspec.json.decode((SAMPLES / name).read_bytes()))
