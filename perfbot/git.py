@@ -1,9 +1,10 @@
 """The user's repository, through the git command. Nothing here touches the working tree or the index."""
 
+import bisect
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -192,6 +193,13 @@ class Repository:
         if shallow and len(name) >= 4 and set(name) <= set("0123456789abcdef") and self._deepen(None):
             return self.lookup(revision)
         return None
+
+
+def expand(prefix: str, commits: Sequence[str]) -> str:
+    """Returns the only id among the sorted `commits` that starts with `prefix`, or else `prefix` itself."""
+    start = bisect.bisect_left(commits, prefix)
+    matches = [commit for commit in commits[start : start + 2] if commit.startswith(prefix)]
+    return matches[0] if len(matches) == 1 else prefix
 
 
 def _last_line(stderr: bytes) -> str:

@@ -48,7 +48,7 @@ def test_installed_from_a_git_url_it_is_whole_and_works_with_no_framework(tmp_pa
 
 def test_help_loads_nothing_heavy():
     code = "import sys; from perfbot.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
-    heavy = {"numpy", "scipy", "jinja2", "github", "rich", "psutil", "torch", "msgspec"}
+    heavy = {"numpy", "scipy", "jinja2", "github", "rich", "psutil", "torch", "msgspec", "sqlite_utils"}
     assert heavy.isdisjoint(call(sys.executable, "-c", code).splitlines()[-1].split())
 
 

@@ -62,10 +62,6 @@ def trend(
     # git walks a long history while the index is being read.
     with ThreadPoolExecutor(1) as pool:
         walk = pool.submit(lambda: Branch.named(repository, branch) if branch else Branch.current(repository))
-        # Even a query would create the store.
-        if not store.files.folder.is_dir():
-            Window(since, until, walk.result(), {})
-            return Trend(branch=walk.result().name)
         stored = catalog.load(store, config)
         found = BranchHistory(
             store, stored, catalog.matching(stored, keyword, metric, machine), walk.result, include
@@ -93,7 +89,7 @@ def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, 
         for name, metric in case.metrics.items()
     }
     store = Store(root)
-    if not wanted or not store.files.folder.is_dir():
+    if not wanted:
         return {}
     try:
         stored = catalog.load(store, settings.load(root))

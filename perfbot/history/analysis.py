@@ -7,11 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from perfbot.history import blame, catalog, points, timeline
 from perfbot.history.branch import Branch
-from perfbot.history.points import MeasurementRow
 from perfbot.history.records import FailingCase, Latest, Series
 from perfbot.history.stored import Catalog, SeriesKey
 from perfbot.history.timeline import PlacedRun, Window
@@ -20,6 +19,7 @@ from perfbot.records import FAILURES
 from perfbot.settings import Settings
 from perfbot.stats.changepoints import find_steps
 from perfbot.store import Store
+from perfbot.store.rows import MeasurementRow
 from perfbot.text.names import same_case
 
 # Slow creep is made of steps too small for a comparison to report, and history has the points to see them.
@@ -42,8 +42,11 @@ class BranchHistory:
         self.stored = stored
         linked = catalog.with_other_names(stored, wanted)
         rows = catalog.measurements(store, linked)
-        failures = catalog.failures(store, linked)
-        runs = catalog.runs(store, {key.machine for key in linked} | {row["machine"] for row in failures})
+        # A skip matters only to a series that it interrupts.
+        failures = store.failures(with_skips_of=[entry.id for entry in linked.values()])
+        # Every run of these machines is needed, since those without a case show that it has stopped.
+        machines = {key.machine for key in linked} | {row["machine"] for row in failures}
+        runs = [PlacedRun(*astuple(run)) for run in store.runs() if run.machine in machines]
         self.branch = branch()
         self.runs, left_out = timeline.place(runs, self.branch, include)
         matching = {row.run for key in wanted for row in rows[key]} if left_out else set()

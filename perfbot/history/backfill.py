@@ -58,16 +58,11 @@ def between(repository: Repository, old: str, new: str) -> list[str]:
 def stored(job: Job, commits: Sequence[str]) -> set[str]:
     """Those that ran in an earlier backfill of the same benchmarks. Failed ones may run by now."""
     store = Store(job.repository.project)
-    if not store.files.ids():
-        return set()
-    rows = store.query(
-        "select name, commit_id from runs where machine = ? and base_commit is not null",
-        [machine.describe(job.machine).name],
-    )
+    runs = store.runs(machine=machine.describe(job.machine).name)
     wanted, digest = set(commits), _digest(job)
     return {
         run.commit
-        for run in (store.files.read(name) for name, commit in rows if commit in wanted)
+        for run in (store.files.read(head.name) for head in runs if head.base and head.commit in wanted)
         if run.backfill == digest
         # Only a larger budget can add to a run that had too little.
         and (run.short_budget is None or run.short_budget >= job.settings.budget)

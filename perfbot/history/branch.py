@@ -4,7 +4,6 @@ import bisect
 import contextlib
 import itertools
 import re
-from collections.abc import Sequence
 from datetime import date, datetime, time, timezone
 
 from perfbot.errors import PerfbotError
@@ -88,13 +87,6 @@ def _newest(repository: Repository, name: str, local_name: str | None = None) ->
     if local and remote and repository.call("merge-base", "--is-ancestor", local, remote).returncode == 0:
         return remote
     return local or remote
-
-
-def expand(prefix: str, ordered: Sequence[str]) -> str | None:
-    """The only id among sorted ids that starts with the prefix."""
-    start = bisect.bisect_left(ordered, prefix)
-    found = [commit for commit in ordered[start : start + 2] if commit.startswith(prefix)]
-    return found[0] if len(found) == 1 else None
 
 
 def parse_moment(text: str, *, end_of_day: bool) -> str | None:

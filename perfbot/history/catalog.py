@@ -1,31 +1,26 @@
 """Which series the store holds, which of them are one, and their rows."""
 
 import difflib
-import json
 import logging
 import re
-import sqlite3
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from perfbot.errors import PerfbotError, suggest
 from perfbot.history import imported
-from perfbot.history.points import MEASUREMENT_COLUMNS, MeasurementRow
 from perfbot.history.stored import Catalog, SeriesKey, StoredSeries
-from perfbot.history.timeline import RUN_COLUMNS, PlacedRun
 from perfbot.settings import Settings
 from perfbot.store import Store
+from perfbot.store.rows import MeasurementRow
 from perfbot.text.names import same_case, tidy
 
 log = logging.getLogger(__name__)
-
-AMONG = "in (select value from json_each(?))"
 
 
 def load(store: Store, config: Settings) -> Catalog:
     """A series comes before its successor."""
     found: Catalog = {}
-    for row in store.query("select * from series order by id"):
+    for row in store.series():
         key = SeriesKey(
             same_case(row["case_id"]), row["metric"], row["machine"], row["unit"], tidy(row["params"])
         )
@@ -160,25 +155,7 @@ def with_other_names(found: Catalog, keys: Collection[SeriesKey]) -> Catalog:
 
 def measurements(store: Store, wanted: Catalog) -> dict[SeriesKey, list[MeasurementRow]]:
     keys = {row: key for key, entry in wanted.items() for row in entry.rows}
-    found = defaultdict(list)
-    query = f"select {MEASUREMENT_COLUMNS} from measurements where series {AMONG}"
-    for row in store.query(query, [json.dumps(list(keys))]):
-        found[keys[row[0]]].append(MeasurementRow(*row))
-    return found
-
-
-def failures(store: Store, wanted: Catalog) -> list[sqlite3.Row]:
-    """Skips are many, and matter only to a series that they interrupt."""
-    query = "select failures.*, machine from failures join runs on runs.id = run"
-    ids = json.dumps([entry.id for entry in wanted.values()])
-    return store.query(f"{query} where outcome != 'skipped' or case_id {AMONG}", [ids])
-
-
-def runs(store: Store, machines: Collection[str]) -> list[PlacedRun]:
-    """Every run of those machines, since those without a case show that it has stopped."""
-    rows = store.query("select id, names from installations")
-    installed = {key: frozenset(json.loads(names)) for key, names in rows}
-    query = f"select installation, {RUN_COLUMNS} from runs where machine {AMONG}"
-    return [
-        PlacedRun(installed.get(row[0]), *row[1:]) for row in store.query(query, [json.dumps(list(machines))])
-    ]
+    by_series = defaultdict(list)
+    for row in store.measurements(list(keys)):
+        by_series[keys[row.series]].append(row)
+    return by_series

@@ -18,10 +18,8 @@ def link(store: Store, found: Catalog) -> None:
     """Gives an imported series its successor. Of several environments, only that of the same Python has one."""
     if not any(f'"{name}"' in key.params for key in found for name in ADDED[:2]):
         return
-    query = "select machine, source = 'import', hardware, libraries, max(created_at) from runs group by 1, 2"
-    latest = {(row[0], row[1]): (json.loads(row[2]), json.loads(row[3])) for row in store.query(query)}
-    query = "select distinct series from measurements join runs on runs.id = run where source != 'import'"
-    measured = {row[0] for row in store.query(query)}
+    latest = {(run.machine, run.source == "import"): run for run in store.runs()}
+    measured = store.measured_series()
     own, imported = defaultdict(list), []
     for key, entry in found.items():
         params = json.loads(entry.params)
@@ -32,7 +30,7 @@ def link(store: Store, found: Catalog) -> None:
             imported.append((key, entry, params))
     sources = defaultdict(list)
     for key, entry, params in imported:
-        hardware = latest[key.machine, 1][0]
+        hardware = json.loads(latest[key.machine, True].hardware)
         usual = default_name(hardware.get("cpu") or "", hardware.get("cores") or 0)
         for later in {later for name in _names(entry, params) for later in own.get((name, key.unit), ())}:
             # A GPU's name comes first in a machine's, and the other tools do not record it.
@@ -41,7 +39,8 @@ def link(store: Store, found: Catalog) -> None:
                 sources[later].append((key, str(params.get("python") or params.get("environment"))))
     for later, keys in sources.items():
         keys = [one for one in keys if one[0].machine == later.machine] or keys
-        python = ".".join(latest[later.machine, 0][1].get("python", "").split(".")[:2])
+        libraries = json.loads(latest[later.machine, False].libraries)
+        python = ".".join(libraries.get("python", "").split(".")[:2])
         keys = [one for one in keys if python in one[1]] or keys
         if len(keys) == 1 and (not found[keys[0][0]].successor or keys[0][0].machine == later.machine):
             found[keys[0][0]].successor = later

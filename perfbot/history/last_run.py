@@ -9,24 +9,26 @@ from perfbot.store import Store
 
 # A case that is in none of these is too old to count.
 MOST_RUNS = 100
+OWN_SOURCES = ("push", "backfill", "local")
 
 
 def mark_ran_before(repository: Repository, comparison: Comparison) -> Comparison:
     skipped = {case.id for case in comparison.cases if case.outcome == "skipped"}
     store = Store(repository.project)
-    if not skipped or comparison.counts_only or not store.files.ids():
+    if not skipped or comparison.counts_only:
         return comparison
     positions = Branch.default(repository).positions
     newest = positions.get(comparison.head, len(positions))
-    rows = store.query(
-        "select name, commit_id, created_at from runs where machine = ? and not dirty and not overridden "
-        "and source in ('push', 'backfill', 'local')",
-        [comparison.machine.name],
-    )
-    earlier = [(positions[commit], created, name) for name, commit, created in rows if commit in positions]
+    earlier = [
+        stored
+        for stored in store.runs(machine=comparison.machine.name)
+        if stored.source in OWN_SOURCES and not stored.dirty and not stored.overridden
+        if stored.commit in positions and positions[stored.commit] <= newest
+    ]
+    earlier.sort(key=lambda stored: positions[stored.commit])
     ran: dict[str, bool] = {}
-    for *_, name in sorted((one for one in earlier if one[0] <= newest), reverse=True)[:MOST_RUNS]:
-        run = store.files.read(name)
+    for stored in reversed(earlier[-MOST_RUNS:]):
+        run = store.files.read(stored.name)
         # A comparison stores its own sides too, and repeating it must not make the skip pass.
         may_excuse = run.head is None and run.commit != comparison.head
         for case in run.cases:

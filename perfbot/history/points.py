@@ -13,23 +13,9 @@ from perfbot.history.branch import Branch
 from perfbot.history.records import MarkKind, Point
 from perfbot.history.timeline import PlacedRun
 from perfbot.records import Change
+from perfbot.store.rows import MeasurementRow
 
-MEASUREMENT_COLUMNS = "series, run, value, stdev, definition, change, change_low, change_high, verdict"
 Notes = list[tuple[MarkKind, str]]
-
-
-class MeasurementRow(Struct, gc=False):
-    """A row of MEASUREMENT_COLUMNS."""
-
-    series: int
-    run: int
-    value: float
-    stdev: float | None
-    definition: str | None
-    change: float | None
-    change_low: float | None
-    change_high: float | None
-    verdict: Any
 
 
 class MeasuredPoint(Struct, gc=False):

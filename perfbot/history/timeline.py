@@ -5,45 +5,24 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 from typing import Literal
 
-from msgspec import Struct
-
 from perfbot.errors import PerfbotError
+from perfbot.git import expand
 from perfbot.history import rewrites
-from perfbot.history.branch import USUAL_DEFAULTS, Branch, default_tip, expand, parse_moment
+from perfbot.history.branch import USUAL_DEFAULTS, Branch, default_tip, parse_moment
+from perfbot.store.rows import StoredRun
 
 OPTIONAL_SOURCES = ("pull_request", "merge_group", "dispatch")
 OPTIONAL = ("dirty", "overridden", *OPTIONAL_SOURCES, "other_branch")
 # Shorter ids of commits that git lacks could be numbers of builds, which only look like prefixes.
 SHORTEST_PREFIX = 7
 
-RUN_COLUMNS = (
-    "id, name, commit_id, coalesce(committed_at, created_at), created_at, source, branch, dirty, overridden, "
-    "hardware, libraries, base_commit, head_commit, edited_benchmarks, threads, machine"
-)
 # Negative for a run before a limit, zero at it, and positive after it.
 Side = Callable[["PlacedRun"], int]
 
 
-class PlacedRun(Struct, gc=False):
-    """What was installed, a row of RUN_COLUMNS, then its place."""
+class PlacedRun(StoredRun):
+    """A run with its place on a branch."""
 
-    installed: frozenset[str] | None
-    key: int
-    name: str
-    commit: str
-    date: str
-    created_at: str
-    source: str
-    branch: str | None
-    dirty: bool
-    overridden: bool
-    hardware: str
-    libraries: str
-    base: str | None
-    head: str | None
-    edited_benchmarks: bool
-    threads: str | None
-    machine: str
     # Its commit's position on the branch or, where `on_chain` is false, that of the one that it follows.
     position: int = -1
     on_chain: bool = False
@@ -103,10 +82,9 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
         ordered = sorted(known)
         stored = sorted({run.commit for run in runs if len(run.commit) >= 40})
         for run in short:
-            whole = expand(run.commit, ordered)
-            if not whole and stored and len(run.commit) >= SHORTEST_PREFIX:
-                whole = expand(run.commit, stored)
-            run.commit = whole or run.commit
+            run.commit = expand(run.commit, ordered)
+            if len(run.commit) >= SHORTEST_PREFIX:
+                run.commit = expand(run.commit, stored)
         runs = [run for run in runs if not _place_on_chain(run, branch)]
 
     local = {run.commit for run in runs} & known

@@ -1,11 +1,10 @@
 """Gives each batch its commit's full id and date, with a fixed number of git commands."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Collection
 
 from perfbot.errors import PerfbotError
-from perfbot.git import Repository
+from perfbot.git import Repository, expand
 from perfbot.importers.model import Batch, ImportedFile, quote
 from perfbot.importers.sources import refusal
 
@@ -86,15 +85,6 @@ def _refuse_unplaced(reading: ImportedFile) -> None:
         reading.leave_out("rows of unknown commits without a date", f"line {batch.line}", len(batch.points))
     gone = set(map(id, unplaced))
     reading.batches = [batch for batch in reading.batches if id(batch) not in gone]
-
-
-def expand(prefix: str, ordered: list[str]) -> str:
-    """The one id that starts with `prefix`, or else `prefix` itself."""
-    if len(prefix) in (40, 64):
-        return prefix
-    start = bisect_left(ordered, prefix)
-    matches = [commit for commit in ordered[start : start + 2] if commit.startswith(prefix)]
-    return matches[0] if len(matches) == 1 else prefix
 
 
 def _fault(batch: Batch) -> str:

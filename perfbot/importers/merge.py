@@ -18,7 +18,7 @@ from itertools import count, groupby
 import msgspec
 
 from perfbot.errors import PerfbotError
-from perfbot.importers.commits import expand
+from perfbot.git import expand
 from perfbot.importers.dates import parse_moment
 from perfbot.importers.model import Batch, ImportedFile, ImportedValue
 from perfbot.records import CaseResult, Metric, Run, timestamp

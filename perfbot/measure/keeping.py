@@ -16,16 +16,10 @@ RECENT_RUNS = 6
 
 def last_comparison(store: Store, machine: str, source: Source) -> Run | None:
     """The head of this machine's latest one. Nothing that a pull request wrote is used to judge another commit."""
-    query = (
-        "select name from runs where machine = ? and source in ('push', 'backfill', ?) "
-        f"order by created_at desc limit {RECENT_RUNS}"
-    )
+    sources = ("push", "backfill", "local" if source == "local" else "push")
     with contextlib.suppress(PerfbotError):
-        for (name,) in (
-            store.query(query, [machine, "local" if source == "local" else "push"])
-            if store.files.ids()
-            else ()
-        ):
+        names = [stored.name for stored in store.runs(machine=machine) if stored.source in sources]
+        for name in reversed(names[-RECENT_RUNS:]):
             if (run := store.files.read(name)).seconds_per_case is not None:
                 return run
     return None

@@ -1,17 +1,18 @@
 """`.perfbot/` in the repository's root: run files, and the SQLite index over them."""
 
+import json
 import logging
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 from perfbot.errors import PerfbotError
 from perfbot.files import locked
 from perfbot.records import Run
 from perfbot.store import index, journal
 from perfbot.store.files import RunFiles
+from perfbot.store.rows import MeasurementRow, StoredRun
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ INSTRUCTIONS_BETWEEN_CHECKS = 100_000
 
 
 class Store:
-    """Safe to use from several processes at once."""
+    """All of perfbot's SQL is behind this class. It is safe to use from several processes at once."""
 
     def __init__(self, root: Path) -> None:
         self.folder = root / ".perfbot"
@@ -50,9 +51,51 @@ class Store:
         """Indexes new run files. A missing or damaged index is rebuilt."""
         with self.writing():
             journal.recover(self.journals, self.files)
-            index.update(self.database, self.files, log.warning, rebuild=rebuild)
+            index.update(self.database, self.files, rebuild=rebuild)
 
-    def query(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[sqlite3.Row]:
+    def runs(self, *, machine: str | None = None, commit: str | None = None) -> list[StoredRun]:
+        """Returns the runs, oldest first."""
+        rows = self._rows(
+            """
+            select installation, id, name, commit_id, coalesce(committed_at, created_at), created_at, source,
+                   branch, dirty, overridden, hardware, libraries, base_commit, head_commit, edited_benchmarks,
+                   threads, machine
+            from runs where machine = coalesce(?, machine) and commit_id = coalesce(?, commit_id)
+            order by created_at, name
+            """,
+            machine,
+            commit,
+        )
+        # Thousands of runs share each set. They are read second, as another process may add runs meanwhile.
+        installations = self._rows("select id, names from installations")
+        installed = {key: frozenset(json.loads(names)) for key, names in installations}
+        return [StoredRun(installed[row[0]], *row[1:]) for row in rows]
+
+    def series(self) -> list[sqlite3.Row]:
+        """Returns each series' `id` and the columns of `tables.SERIES`, in the order of their arrival."""
+        return self._rows("select * from series order by id")
+
+    def measured_series(self) -> set[int]:
+        """Returns the ids of the series that have a result which was not imported."""
+        sql = "select distinct series from measurements join runs on runs.id = run where source != 'import'"
+        return {row[0] for row in self._rows(sql)}
+
+    def measurements(self, series: list[int]) -> list[MeasurementRow]:
+        sql = """
+            select series, run, value, stdev, definition, change, change_low, change_high, verdict
+            from measurements where series in (select value from json_each(?))
+        """
+        return [MeasurementRow(*row) for row in self._rows(sql, json.dumps(series))]
+
+    def failures(self, with_skips_of: list[str]) -> list[sqlite3.Row]:
+        """Returns the cases that were not `ok`. Skips are many, so only those of the given cases are included."""
+        sql = """
+            select run, machine, case_id, outcome, reason from failures join runs on runs.id = run
+            where outcome != 'skipped' or case_id in (select value from json_each(?))
+        """
+        return self._rows(sql, json.dumps(with_skips_of))
+
+    def query(self, sql: str, *parameters: object) -> list[sqlite3.Row]:
         """Runs one read-only statement on an index that is up to date."""
         try:
             try:
@@ -86,25 +129,22 @@ class Store:
                 f"Cannot write to {self.folder}: {error}. Check its permissions and the free disk space."
             ) from None
 
-    @contextmanager
-    def _reading(self, rebuild: bool) -> Iterator[sqlite3.Connection]:
-        """The index on disk or, where that cannot be brought up to date, a copy in memory."""
+    def _rows(self, sql: str, *parameters: object) -> list[sqlite3.Row]:
+        """Runs one of perfbot's own queries, none of which may create a store where there is none."""
+        return self.query(sql, *parameters) if self.files.folder.is_dir() else []
+
+    def _query(self, sql: str, parameters: Sequence[object], *, rebuild: bool = False) -> list[sqlite3.Row]:
+        """Reads the index on disk or, where that cannot be brought up to date, a copy in memory."""
         if rebuild or not self._in_memory:
             try:
                 self.refresh(rebuild=rebuild)
             except PerfbotError as error:
                 log.debug("Indexing in memory. %s", error)
-                self._in_memory = index.in_memory(self.database, self.files, log.warning, rebuild=rebuild)
-        if self._in_memory:
-            yield self._in_memory
-        else:
-            with closing(index.open_to_read(self.database)) as db:
-                yield db
-
-    def _query(
-        self, sql: str, parameters: Sequence[Any] | Mapping[str, Any], *, rebuild: bool = False
-    ) -> list[sqlite3.Row]:
-        with self._reading(rebuild) as db:
+                self._in_memory = index.in_memory(self.database, self.files, rebuild=rebuild)
+        opened = (
+            nullcontext(self._in_memory) if self._in_memory else closing(index.open_to_read(self.database))
+        )
+        with opened as db:
             db.row_factory = sqlite3.Row
             # Table-valued functions register themselves on first use, which the authorizer would refuse.
             db.execute("select 1 from json_each('[]'), json_tree('[]'), pragma_table_info('runs')").fetchall()

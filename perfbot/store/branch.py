@@ -36,6 +36,7 @@ FAILURES_WITHOUT_RACE = 3
 CONTENTION = ("cannot lock ref", "failed to update ref", "failed to lock", "reference already exists")
 # GitHub's codes for a protected branch and for a ruleset.
 RULES = re.compile(rb"GH006|GH013")
+FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 MARKER = ".perfbot-data"
 FIRST_FILES = {
     MARKER: b"1\n",
@@ -72,9 +73,8 @@ class DataBranch:
         if "origin" not in self.repository.git("remote").split():
             raise PerfbotError("This repository has no remote `origin`. Add it: `git remote add origin URL`.")
         tracking = f"refs/remotes/origin/{self.name}"
-        quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         for attempt in range(FAILURES_WITHOUT_RACE + 2):
-            done = self.repository.call("fetch", *quiet, "origin", f"+refs/heads/{self.name}:{tracking}")
+            done = self.repository.call(*FETCH, "origin", f"+refs/heads/{self.name}:{tracking}")
             if not done.returncode or b"couldn't find remote ref" in done.stderr:
                 break
             _pause(attempt)
@@ -85,27 +85,19 @@ class DataBranch:
             )
         self.tip = None if done.returncode else self.repository.lookup(tracking)
         self.files = {}
-        if self.tip:
-            self._fetch_what_a_partial_clone_lacks(self.tip, quiet)
-            gone = self.repository.git(
-                "log",
-                "--diff-filter=D",
-                "--no-renames",
-                "--no-show-signature",
-                "--name-only",
-                "--format=",
-                self.tip,
-                "--",
-                "results",
-            )
-            self.deleted = {path.rpartition("/")[2] for path in gone.split()}
-        listing = self.repository.git("ls-tree", "-r", "-l", "-z", self.tip) if self.tip else ""
+        if not self.tip:
+            return
+        self._fetch_what_a_partial_clone_lacks(self.tip)
+        deletions = ("--diff-filter=D", "--no-renames", "--no-show-signature", "--name-only", "--format=")
+        gone = self.repository.git("log", *deletions, self.tip, "--", "results")
+        self.deleted = {path.rpartition("/")[2] for path in gone.split()}
+        listing = self.repository.git("ls-tree", "-r", "-l", "-z", self.tip)
         for entry in filter(None, listing.split("\0")):
             details, path = entry.split("\t", 1)
             _, kind, blob, size = details.split()
             if kind == "blob":
                 self.files[path] = Blob(blob, int(size))
-        if self.tip and MARKER not in self.files:
+        if MARKER not in self.files:
             raise PerfbotError(
                 f"The branch {self.name} of origin is not perfbot's: it has no {MARKER} file. "
                 "Set `data_branch` under [github] to a name that is free."
@@ -232,27 +224,18 @@ class DataBranch:
         found = (re.fullmatch(r"results/[^/]+/[^/]+/[^/]+/([^/]+)\.json", path) for path in self.files)
         return {one[1]: one[0] for one in found if one}
 
-    def _fetch_what_a_partial_clone_lacks(self, tip: str, options: Sequence[str]) -> None:
+    def _fetch_what_a_partial_clone_lacks(self, tip: str) -> None:
         """All at once: left to itself, git makes one fetch for each file."""
         if self.repository.call("config", "--type=bool", "remote.origin.promisor").stdout.strip() != b"true":
             return
         listing = self.repository.git("rev-list", "--objects", "--missing=print", tip).splitlines()
         if missing := [line[1:] for line in listing if line.startswith("?")]:
-            fetch = (
-                "-c",
-                "fetch.negotiationAlgorithm=noop",
-                "fetch",
-                *options,
-                "--no-filter",
-                "--stdin",
-                "origin",
-            )
+            fetch = ("-c", "fetch.negotiationAlgorithm=noop", *FETCH, "--no-filter", "--stdin", "origin")
             self.repository.git(*fetch, stdin="\n".join(missing).encode())
 
     def _set_aside_damaged(self, store: Store, runs: Mapping[str, str]) -> None:
         names = sorted(store.files.ids() & runs.keys())
-        paths = b"".join(bytes(store.files.path(name).absolute()) + b"\n" for name in names)
-        blobs = self.repository.git("hash-object", "--no-filters", "--stdin-paths", stdin=paths).split()
+        blobs = self._hash(map(store.files.path, names))
         for name, blob in zip(names, blobs, strict=True):
             try:
                 # A sound file can differ too, if another release wrote it.
@@ -289,22 +272,37 @@ class DataBranch:
                 yield path, done.stdout[start:end]
 
     def _write_blobs(self, files: Mapping[str, bytes | Path]) -> dict[str, str]:
-        write = ("hash-object", "-w", "--no-filters")
         on_disk = {path: content for path, content in files.items() if isinstance(content, Path)}
-        names = b"".join(bytes(content.absolute()) + b"\n" for content in on_disk.values())
-        written = self.repository.git(*write, "--stdin-paths", stdin=names).split()
-        blobs = dict(zip(on_disk, written, strict=True))
+        blobs = dict(zip(on_disk, self._hash(on_disk.values(), "-w"), strict=True))
         for path, content in files.items():
             if isinstance(content, bytes):
-                blobs[path] = self.repository.git(*write, "--stdin", stdin=content)
+                blobs[path] = self.repository.git(
+                    "hash-object", "-w", "--no-filters", "--stdin", stdin=content
+                )
         return blobs
+
+    def _hash(self, paths: Iterable[Path], *options: str) -> list[str]:
+        listing = b"".join(bytes(path.absolute()) + b"\n" for path in paths)
+        return self.repository.git(
+            "hash-object", *options, "--no-filters", "--stdin-paths", stdin=listing
+        ).split()
 
     def _commit(self, blobs: Mapping[str, str]) -> str:
         message = f"Add {len(blobs)} file{'' if len(blobs) == 1 else 's'} of results"
         if not self.tip:
             blobs = {**self._write_blobs(FIRST_FILES), **blobs}
         entries = "".join(f"100644 blob {blob}\t{path}\0" for path, blob in blobs.items()).encode()
-        return _commit_on(self.repository, self.tip, entries, message)
+        git = self.repository.git
+        with tempfile.TemporaryDirectory(prefix="perfbot-") as folder:
+            env = {"GIT_INDEX_FILE": f"{folder}/index"}
+            git("read-tree", self.tip or "--empty", env=env)
+            git("update-index", "--add", "-z", "--index-info", stdin=entries, env=env)
+            tree = git("write-tree", env=env)
+        identity: dict[str, str] = {}
+        for role in ("AUTHOR", "COMMITTER"):
+            if self.repository.call("-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT").returncode:
+                identity |= {f"GIT_{role}_NAME": "perfbot", f"GIT_{role}_EMAIL": "perfbot@localhost"}
+        return git("commit-tree", tree, *(("-p", self.tip) if self.tip else ()), "-m", message, env=identity)
 
 
 def sync(repository: Repository, name: str) -> tuple[int, int]:
@@ -332,22 +330,6 @@ def receive_push(repository: Repository, name: str, commit: str, machine: str) -
         files = {path: apart.read_file("refs/data", path) for path in paths if "/push-" in path}
     Store(repository.project).add(
         [records.from_json(data, Run, path) for path, data in files.items() if data]
-    )
-
-
-def _commit_on(repository: Repository, parent: str | None, entries: bytes, message: str) -> str:
-    """A commit that adds files to its parent's. `entries` are in the form that `git ls-tree -r -z` prints."""
-    with tempfile.TemporaryDirectory(prefix="perfbot-") as folder:
-        env = {"GIT_INDEX_FILE": f"{folder}/index"}
-        repository.git("read-tree", parent or "--empty", env=env)
-        repository.git("update-index", "--add", "-z", "--index-info", stdin=entries, env=env)
-        tree = repository.git("write-tree", env=env)
-    identity: dict[str, str] = {}
-    for role in ("AUTHOR", "COMMITTER"):
-        if repository.call("-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT").returncode:
-            identity |= {f"GIT_{role}_NAME": "perfbot", f"GIT_{role}_EMAIL": "perfbot@localhost"}
-    return repository.git(
-        "commit-tree", tree, *(("-p", parent) if parent else ()), "-m", message, env=identity
     )
 
 

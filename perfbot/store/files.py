@@ -33,9 +33,6 @@ class RunFiles:
     def read(self, run_id: str) -> Run:
         return records.read(self.path(run_id), Run)
 
-    def write(self, run: Run) -> bool:
-        return bool(self.write_all([run]))
-
     def write_all(self, runs: Iterable[Run]) -> list[str]:
         """Writes each file whole or not at all, and returns the ids that were not taken.
 

@@ -38,10 +38,11 @@ def recover(folder: Path, files: RunFiles) -> None:
     """Turns the journals of dead processes into run files."""
     for path in folder.glob("*.jsonl"):
         try:
-            with locked(path, wait=False), path.open("rb") as file:
-                lines = [line for line in file if line.endswith(b"\n")]
+            with locked(path, wait=False):
+                # What follows the last newline was cut off by the kill.
+                lines = path.read_bytes().split(b"\n")[:-1]
             if len(lines) > 1:
-                files.write(_assemble(lines))
+                files.write_all([_assemble(lines)])
         except (BlockingIOError, FileNotFoundError):
             continue
         except msgspec.MsgspecError:

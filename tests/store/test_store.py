@@ -1,11 +1,14 @@
 import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from perfbot import records
 from perfbot.errors import PerfbotError
@@ -80,6 +83,52 @@ def test_indexed_runs_are_not_read_again_and_a_broken_file_hides_no_other(tmp_pa
     assert values(store) == [1.0, 2.0]
 
 
+def test_reading_does_not_load_sqlite_utils(tmp_path):
+    Store(tmp_path).add([run("one", case(1.0))])
+    code = (
+        "import pathlib, sys; from perfbot.store import Store; "
+        "print(len(Store(pathlib.Path()).runs()), 'sqlite_utils' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "1 False\n"
+
+
+def test_runs_come_oldest_first_by_machine_and_commit_and_asking_creates_no_store(tmp_path):
+    store = Store(tmp_path)
+    assert store.runs() == []
+    assert not store.folder.exists()
+    store.add([replace(run("later"), created_at="2026-01-02T00:00:00Z", installed=("torch",))])
+    store.add([run("old"), replace(run("other"), commit="b" * 40, machine=Machine(name="mac"))])
+    installed = [(stored.name, stored.installed) for stored in store.runs(machine="box")]
+    assert installed == [("old", set()), ("later", {"torch"})]
+    assert [stored.name for stored in store.runs(commit="b" * 40)] == ["other"]
+
+
+def test_a_series_without_a_variant_or_a_direction_is_found_again(tmp_path):
+    store = Store(tmp_path)
+    metrics = {"mfu": Metric(unit="%", value=1.0, higher_is_better=None)}
+    for name in ("one", "two"):
+        store.add([run(name, replace(case(1.0), metrics=metrics))])
+    (series,) = store.series()
+    assert len(store.measurements([series["id"]])) == 2
+
+
+def test_an_update_that_is_interrupted_leaves_no_run_half_indexed(tmp_path, monkeypatch):
+    store = Store(tmp_path)
+    store.refresh()
+    store.files.write_all(run(f"r{number:03}", case(number)) for number in range(200))
+    read = store.files.read
+    monkeypatch.setattr(
+        store.files,
+        "read",
+        lambda name: signal.default_int_handler(0, None) if name == "r150" else read(name),
+    )
+    with pytest.raises(KeyboardInterrupt):
+        store.refresh()
+    monkeypatch.undo()
+    store.files.write_all([run("first", case(-1.0))])
+    assert values(store) == list(range(-1, 200))
+
+
 def test_writers_at_once_lose_nothing(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda number: Store(tmp_path).add([run(f"r{number}", case(number))]), range(16)))
@@ -135,7 +184,7 @@ def test_a_later_format_asks_for_an_upgrade():
 def test_a_store_that_cannot_be_written_can_be_read(tmp_path, index):
     store = Store(tmp_path)
     store.add([run("one", case(1.0))])
-    store.files.write(run("two", case(2.0)))
+    store.files.write_all([run("two", case(2.0))])
     if index != "behind":
         DAMAGE[index](store.database)
     # Permissions would not stop root.

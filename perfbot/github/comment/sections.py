@@ -125,11 +125,7 @@ def recent_history(root: Path, comparisons: Sequence[Comparison]) -> History | N
     # Slow to import, and most callers have no history.
     from perfbot.history import recent
 
-    try:
-        return recent(root, comparisons)
-    except PerfbotError as error:
-        log.warning("The report shows no history. %s", error)
-        return None
+    return recent(root, comparisons)
 
 
 def post(repository: str, number: int, files: Sequence[Path]) -> str | None:

@@ -50,10 +50,9 @@ class Traces:
     def stored(self, store: Store, specs: Sequence[CaseSpec], sources: Sequence[str]) -> dict[str, Trace]:
         """By case, those that still hold, from runs of these sources."""
         found = {}
-        query = "select name, source from runs where commit_id = ? order by created_at"
-        for name, source in store.query(query, [self.side.commit]) if store.files.ids() else ():
+        for run in store.runs(commit=self.side.commit):
             with contextlib.suppress(PerfbotError):
-                traces = store.files.read(name).traces if source in sources else {}
+                traces = store.files.read(run.name).traces if run.source in sources else {}
                 for spec in specs:
                     if (trace := traces.get(spec.id)) and trace.key == self._key(spec, trace):
                         found[spec.id] = trace
