@@ -17,8 +17,8 @@ import numpy as np
 from scipy.signal import lfilter
 
 from perfbot.history.analysis import SHARE_OF_THRESHOLD
+from perfbot.history.changepoints import find_steps
 from perfbot.settings import Settings
-from perfbot.stats.changepoints import find_steps
 
 Labelled = list[tuple[np.ndarray, list[int]]]
 Noise = Callable[[np.random.Generator], np.ndarray]

@@ -11,13 +11,13 @@ from msgspec.structs import astuple, replace
 
 from perfbot.history import blame, catalog, points, timeline
 from perfbot.history.branch import Branch
+from perfbot.history.changepoints import find_steps
 from perfbot.history.records import FailingCase, Latest, Series
 from perfbot.history.stored import Catalog, SeriesKey
 from perfbot.history.timeline import PlacedRun, Window
 from perfbot.history.total import Course
 from perfbot.records import FAILURES
 from perfbot.settings import Settings
-from perfbot.stats.changepoints import find_steps
 from perfbot.store import Store
 from perfbot.store.rows import MeasurementRow
 from perfbot.text.names import same_case

@@ -4,10 +4,10 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
+from perfbot.history.changepoints import Step
 from perfbot.history.points import MeasuredPoint, Notes
 from perfbot.history.records import ChangePoint, Direction, Mark
 from perfbot.records import Change
-from perfbot.stats.changepoints import Step
 
 # Noise can move a step this many points away from the commit whose paired comparison found it.
 NEARBY = 2

@@ -10,10 +10,10 @@ from statistics import median, stdev
 import numpy as np
 
 from perfbot.history.blame import direction, pair_at, relative
+from perfbot.history.changepoints import relative_noise
 from perfbot.history.points import MeasuredPoint
 from perfbot.history.records import ChangePoint, Drift, Mark
 from perfbot.records import Change
-from perfbot.stats.changepoints import relative_noise
 
 # The most points that give the level at either end. A series needs more than this to show its noise.
 END_POINTS = 5

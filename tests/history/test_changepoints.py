@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench import changepoints as bench
-from perfbot.stats.changepoints import STRETCH, find_steps
+from perfbot.history.changepoints import STRETCH, find_steps
 from tests.history.builders import noisy
 from tests.support import SHARED_DATA
 

@@ -7,7 +7,7 @@ one stretch, however many there are. Values and levels are in units of the stret
 import numpy as np
 from numpy.typing import NDArray
 
-from perfbot.stats.noise import GRID, GRID_STEP, Array, Noise
+from perfbot.history.changepoints.noise import GRID, GRID_STEP, Array, Noise
 
 Floats = NDArray[np.float32]
 

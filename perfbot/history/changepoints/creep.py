@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from perfbot.stats.noise import Array, median
+from perfbot.history.changepoints.noise import Array, median
 
 # The most points to look at on each side of a step.
 REACH = 100

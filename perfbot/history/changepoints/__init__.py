@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from perfbot.stats import levels, noise
-from perfbot.stats.creep import is_creep
-from perfbot.stats.noise import Array, median
+from perfbot.history.changepoints import levels, noise
+from perfbot.history.changepoints.creep import is_creep
+from perfbot.history.changepoints.noise import Array, median
 
 # Long series are cut into overlapping stretches, each with noise of its own.
 STRETCH = 320
