@@ -14,9 +14,9 @@ OWN_SOURCES = ("push", "backfill", "local")
 
 def mark_ran_before(repository: Repository, comparison: Comparison) -> Comparison:
     skipped = {case.id for case in comparison.cases if case.outcome == "skipped"}
-    store = Store(repository.project)
     if not skipped or comparison.counts_only:
         return comparison
+    store = Store(repository.project)
     positions = Branch.default(repository).positions
     newest = positions.get(comparison.head, len(positions))
     earlier = [

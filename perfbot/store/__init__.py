@@ -67,8 +67,10 @@ class Store:
             commit,
         )
         # Thousands of runs share each set. They are read second, as another process may add runs meanwhile.
-        installations = self._rows("select id, names from installations")
-        installed = {key: frozenset(json.loads(names)) for key, names in installations}
+        installed = {
+            key: frozenset(json.loads(names))
+            for key, names in self._rows("select id, names from installations")
+        }
         return [StoredRun(installed[row[0]], *row[1:]) for row in rows]
 
     def series(self) -> list[sqlite3.Row]:

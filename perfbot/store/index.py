@@ -62,9 +62,9 @@ def _update(db: sqlite3.Connection, files: RunFiles) -> None:
     if indexed - stored:
         # A run that is gone may have stood for copies of its results in others.
         raise sqlite3.DatabaseError("the index holds a run that is gone")
-    if stored - indexed:
+    if missing := stored - indexed:
         db.execute(f"pragma cache_size = -{CACHE_KIB}")
-        Tables(db).add(files, stored - indexed)
+        Tables(db).add(files, missing)
     # A file that was left out can be mended without a change to the folder, so it must be tried again.
     with db:
         db.execute("update listed set folder = ? where (select count(*) from runs) = ?", [state, len(stored)])

@@ -124,15 +124,16 @@ class Tables:
                 log.warning("Left out a stored run. %s", error)
                 continue
             self._add_results(key, run)
-            machine = run.machine
-            hardware = {field: getattr(machine, field) for field in ("cpu", "cores", "accelerators", "os")}
+            hardware = {
+                field: getattr(run.machine, field) for field in ("cpu", "cores", "accelerators", "os")
+            }
             yield {
                 "id": key,
                 "name": name,
                 "commit_id": run.commit,
                 "committed_at": run.committed_at,
                 "created_at": run.created_at,
-                "machine": machine.name,
+                "machine": run.machine.name,
                 "hardware": canonical(hardware),
                 "libraries": canonical(run.libraries),
                 "source": run.source,
@@ -142,7 +143,7 @@ class Tables:
                 "base_commit": run.base,
                 "head_commit": run.head,
                 "edited_benchmarks": run.edited_benchmarks,
-                "threads": machine.threads,
+                "threads": run.machine.threads,
                 "installation": self.row_id("installations", names=canonical(run.installed)),
             }
 
