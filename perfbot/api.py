@@ -76,7 +76,7 @@ def compare(
     Ctrl-C raises `Interrupted`, a KeyboardInterrupt whose `result` holds what was measured.
     """
     with open_job(root, options) as job:
-        explainer = regressions if job.settings.explain else None
+        explainer = regressions.with_causes if job.settings.explain else None
         comparison = job.compare(base, head, merge_base=merge_base, explainer=explainer, affected=affected)
         return _whole(mark_ran_before(job.repository, comparison))
 

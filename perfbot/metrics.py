@@ -15,7 +15,7 @@ class MetricKind:
     exact: bool = False
     # Whether a regression in it makes the case `regressed`. The others inform.
     decides: bool = False
-    # Its verdict is the case's, unless another metric regresses. Where none leads, all that decide do.
+    # Its verdict is the case's, unless another metric is worse. Where none leads, all that decide do.
     leads: bool = False
     # Worked out from the leading metric, so it is the same test and takes no share of the error rate.
     derived: bool = False
@@ -69,6 +69,11 @@ def percentile_of(name: str) -> tuple[str, float] | None:
     """("request", 99) for "request.p99"."""
     match = re.fullmatch(r"(.+)\.p([0-9]{1,2}(?:\.[0-9]+)?|100)", name)
     return (match[1], float(match[2])) if match else None
+
+
+def leads(name: str) -> bool:
+    """Whether the metric's verdict is its case's. A recorded metric leads, and its percentiles do not."""
+    return BUILT_IN[name].leads if name in BUILT_IN else not percentile_of(name)
 
 
 def is_misspelt(name: str) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from perfbot.errors import Exit
-from perfbot.metrics import BUILT_IN, percentile_of
-from perfbot.records import FAILURES, CaseComparison, Comparison, MetricComparison
+from perfbot.metrics import leads
+from perfbot.records import FAILURES, CaseComparison, Comparison
 
 # All but `failed` can be accepted by someone with write access.
 Objection = Literal["failed", "regressed", "removed", "unchecked"]
@@ -51,34 +51,23 @@ def measured_nothing(comparison: Comparison) -> bool:
 
 
 def bound(case: CaseComparison) -> float:
-    """The most by which an inconclusive case can be worse, as a fraction. Infinite if nothing is known."""
-    deciding = {name: one for name, one in case.metrics.items() if one.decides} or case.metrics
-    unsettled = {name: one for name, one in deciding.items() if one.verdict not in ("unchanged", "improved")}
-    # Beside a case's own time, a single token or a load is too noisy to bound. Such a one counts if it looks worse.
-    unsettled = {
-        name: one for name, one in unsettled.items() if _leads(name) or _looks_worse(one)
-    } or unsettled
-    # A reason says that it could not be measured truly, whatever its intervals say.
-    if case.reason or not unsettled:
+    """Return the most by which an inconclusive case can be worse, as a fraction. Infinite if nothing is known."""
+    # Any other reason says that something was not compared, whatever the intervals say.
+    if case.reason_code != "undecided":
         return math.inf
-    ends = []
-    for metric in unsettled.values():
-        if metric.interval is None:
-            return math.inf
-        low, high = metric.interval
-        # Half the throughput is twice the time.
-        ends.append(1 / max(1 + low, 1e-12) - 1 if metric.higher_is_better else high)
-    return max(*ends, 0.0)
+    undecided = {
+        name: metric
+        for name, metric in case.metrics.items()
+        if metric.decides and metric.verdict == "inconclusive"
+    }
+    leading = [metric for name, metric in undecided.items() if leads(name)] or undecided.values()
+    ends = (worst_change(metric.interval, higher_is_better=metric.higher_is_better) for metric in leading)
+    return max(ends, default=math.inf)
 
 
-def _leads(name: str) -> bool:
-    return BUILT_IN[name].leads if name in BUILT_IN else not percentile_of(name)
-
-
-def _looks_worse(metric: MetricComparison) -> bool:
-    if metric.change is None:
-        return True
-    worsening = -metric.change if metric.higher_is_better else metric.change
-    # With an interval, by more than half of its way to the end of that.
-    least = (metric.interval[1] - metric.interval[0]) / 4 if metric.interval else 0
-    return worsening >= max((metric.threshold or 0) / 100, least)
+def worst_change(interval: tuple[float, float] | None, *, higher_is_better: bool) -> float:
+    if interval is None:
+        return math.inf
+    low, high = interval
+    # Half the throughput is twice the time.
+    return max(1 / max(1 + low, 1e-12) - 1 if higher_is_better else high, 0.0)

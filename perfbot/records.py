@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from perfbot.errors import PerfbotError
 from perfbot.files import decode_text
+from perfbot.metrics import leads
 
 FORMAT = 1
 # A run of 2,000 cases with raw samples is about a tenth of this.
@@ -34,6 +35,37 @@ Outcome = Literal[
     "removed",
     "skipped",
     "unaffected",
+]
+# Why a case has its outcome. docs/formats.md explains each.
+ReasonCode = Literal[
+    "removed",
+    "unaffected",
+    "fault",
+    "lost",
+    "required",
+    "no_base",
+    "wrong_output",
+    "over_limit",
+    "new",
+    "nothing_to_count",
+    "other_packages",
+    "base_failed",
+    "interrupted",
+    "hangs",
+    "too_few_rounds",
+    "not_counted",
+    "metric_dropped",
+    "unit_changed",
+    "unsteady",
+    "limit_unchecked",
+    "near_limit",
+    "no_deciding_metric",
+    "looks_worse",
+    "rare_cost",
+    "turns_mislead",
+    "no_long_round",
+    "undecided",
+    "unspecified",
 ]
 RunOutcome = Literal["ok", "over_limit", "failed", "wrong_output", "skipped"]
 Source = Literal["local", "push", "backfill", "pull_request", "merge_group", "dispatch", "import"]
@@ -253,6 +285,8 @@ class Cause(Struct, frozen=True, kw_only=True):
 
 class CaseComparison(Case, frozen=True, kw_only=True):
     outcome: Outcome
+    # What `reason` says in words.
+    reason_code: ReasonCode | None = None
     metrics: dict[str, MetricComparison] = {}
     # Where a failure or a wrong output arose.
     side: Literal["base", "head", "both"] | None = None
@@ -296,7 +330,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     threshold: float = 2.0
     # In percent: an inconclusive case passes only if its interval rules out a slowdown of this size.
     inconclusive_limit: float = 10.0
-    # In seconds.
+    # In seconds. The duration is all the time that passed, also off the budget.
     budget: float | None = None
     duration: float | None = None
     # (I, N) of `--shard I/N`, counted from 1.
@@ -361,11 +395,26 @@ def from_json(data: bytes, kind: type[Record], origin: str) -> Record:
             raise PerfbotError(
                 f"{origin} has format {version}, and this perfbot reads format {FORMAT}. Upgrade perfbot."
             )
-        return msgspec.json.decode(text, type=kind)
+        record = msgspec.json.decode(text, type=kind)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise PerfbotError(
             f"{origin} is not a result of `{writer}`: {error}. Write one with `{writer} --format json`."
         ) from None
+    if isinstance(record, Comparison):
+        return replace(record, cases=tuple(map(_with_reason_code, record.cases)))
+    return record
+
+
+def _with_reason_code(case: CaseComparison) -> CaseComparison:
+    """Migrate a case that was saved before there were codes, so that one which did not pass still does not."""
+    if case.outcome != "inconclusive" or case.reason_code:
+        return case
+    doubtful = (
+        metric.decides and metric.verdict == "inconclusive" and not leads(name)
+        for name, metric in case.metrics.items()
+        if 100 * (metric.change or 0) >= (metric.threshold or 0)
+    )
+    return replace(case, reason_code="unspecified" if case.reason or any(doubtful) else "undecided")
 
 
 def read(path: Path, kind: type[Record]) -> Record:

@@ -48,8 +48,6 @@ class Profile:
 
     side: str
     sources: Sources
-    # For each round, the times without a profiler.
-    timings: list[list[float]] = field(default_factory=list)
     frames: list[list[Frame]] = field(default_factory=list)
     overheads: list[Sequence[float]] = field(default_factory=list)
     operations: list[list[Operation]] = field(default_factory=list)

@@ -1,18 +1,19 @@
 """Gives a comparison's regressions their causes, in a small part of the time that finding them took."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from perfbot.explain.collect import Collector
 from perfbot.explain.ranking import is_explained, rank
 from perfbot.explain.sources import Sources
-from perfbot.measure import results
 from perfbot.measure.process.worker import Fault
-from perfbot.measure.sampling.budget import OverBudget
+from perfbot.measure.sampling.budget import Budget, OutOfTime
+from perfbot.measure.sampling.interpreters import Interpreters
+from perfbot.measure.sampling.pair import Mode, groups, open_pair
 from perfbot.measure.sampling.trial import Trial
-from perfbot.measure.setup import Setup
+from perfbot.measure.workspace.workspace import Workspace
 from perfbot.metrics import LATENCY, START_UP
 from perfbot.records import CaseComparison, Cause
 
@@ -24,61 +25,46 @@ TIME_SHARE = 0.25
 LEAST_SECONDS = 2.0
 # For each profiler, in one case.
 PROFILING_SECONDS = (0.2, 2.0)
-# For starting and setting up, beyond what that took in a round.
-MARGIN = 1.2
-# Of the budget.
-MOST_KEPT = 0.1
+# Where the verdicts used the whole budget, profiling may take this part of it on top.
+OVERTIME_SHARE = 0.1
 # A variant whose profile would take longer gets eager's causes, unless it lost so many times eager's seconds.
-DEAR_SECONDS, GREATER_LOSS = 10.0, 2.0
+EXPENSIVE_SECONDS = 10.0
+GREATER_LOSS = 2.0
 IN_EAGER = "profiled in eager"
 NO_BUDGET = "The budget left no time to profile it."
 
 
-def time_to_keep(trial: Trial, trials: Collection[Trial], setup: Setup) -> float:
-    """What undecided cases should leave of the budget for this one's causes. Never a round that a verdict needs."""
-    budget = setup.budget
-    if not _slowdown(results.case_comparison(trial, setup.rules)):
-        return 0.0
-    wanted = min(2 * _least_seconds(trial) + 4 * PROFILING_SECONDS[1], MOST_KEPT * budget.seconds)
-    owed = sum(budget.owed(one) for one in trials if not one.is_done)
-    return wanted if _least_seconds(trial) < wanted < budget.left - 2 * owed else 0.0
-
-
-def _least_seconds(trial: Trial) -> float:
-    """To start, and to make one slowed call on each side for each profiler."""
-    calls = trial.latest.calls if trial.latest else None
-    return MARGIN * (trial.cost.overhead + trial.cost.shared_start) + (8 * calls.seconds if calls else 0)
-
-
 def with_causes(
-    cases: Mapping[str, CaseComparison], trials: Sequence[Trial], setup: Setup
-) -> dict[str, CaseComparison]:
+    cases: Sequence[CaseComparison], trials: Sequence[Trial], space: Workspace
+) -> list[CaseComparison]:
     """Eager and the worst come first. Whatever goes wrong here costs a case only its causes."""
-    found, budget, start = dict(cases), setup.budget, setup.budget.spent
-    slower = [trial for trial in trials if _slowdown(cases[trial.spec.id])]
+    by_id = {case.id: case for case in cases}
+    slower = [trial for trial in trials if _slowdown(by_id[trial.spec.id])]
+    slower.sort(key=lambda trial: (trial.spec.variant != "eager", -_slowdown(by_id[trial.spec.id])))
     eager = {trial.spec.family: trial.spec.id for trial in slower if trial.spec.variant == "eager"}
-    slower.sort(key=lambda trial: (trial.spec.variant != "eager", -_slowdown(cases[trial.spec.id])))
-    sources = Sources(setup.space.sides[0])
-    seconds = min(max(PROFILING_SECONDS[0], 0.05 * start / max(1, len(slower))), PROFILING_SECONDS[1])
+    measuring = space.budget.spent
+    budget = Budget(max(space.budget.left, OVERTIME_SHARE * space.budget.seconds), timeout=0)
+    sources = Sources(space.sides[0])
+    seconds = min(max(PROFILING_SECONDS[0], 0.05 * measuring / max(1, len(slower))), PROFILING_SECONDS[1])
     stopped = None
     for trial in slower:
-        case, causes = cases[trial.spec.id], []
-        reference = found.get(eager.get(trial.spec.family, ""))
-        if reference and _least_seconds(trial) > DEAR_SECONDS and _has_same_cause(case, reference):
+        case, causes = by_id[trial.spec.id], []
+        reference = by_id.get(eager.get(trial.spec.family, ""))
+        # To start, and to make one slowed call on each side for each profiler.
+        least_seconds = trial.cost.overhead + trial.cost.other_imports + 4 * trial.cost.call
+        if reference and least_seconds > EXPENSIVE_SECONDS and _has_same_cause(case, reference):
             # Eager's too, so that a report says them once.
-            for one in (case, reference):
-                found[one.id] = replace(one, causes=tuple(map(_found_in_eager, reference.causes)))
+            for sharer in (case, reference):
+                by_id[sharer.id] = replace(sharer, causes=tuple(map(_found_in_eager, reference.causes)))
             continue
-        if budget.spent - start > max(LEAST_SECONDS, TIME_SHARE * start):
+        if budget.spent > max(LEAST_SECONDS, TIME_SHARE * measuring):
             stopped = stopped or "The time for profiling went to other cases."
-        why = stopped or (NO_BUDGET if _least_seconds(trial) + seconds > budget.left else None)
+        why = stopped or (NO_BUDGET if least_seconds + seconds > budget.left else None)
         try:
             if not why:
-                collector = Collector(setup, sources)
-                collector.round(trial, 1, seconds, times=False)
-                causes = rank(collector.base, collector.head)[:MOST_CAUSES]
+                causes = _profile(trial, Collector(space, sources), space, budget, seconds)
                 why = None if causes else "No function stood out from the noise in a short profile."
-        except OverBudget:
+        except OutOfTime:
             why = stopped = NO_BUDGET
         except KeyboardInterrupt:
             log.warning("Interrupted while looking for causes. Every verdict stands.")
@@ -88,8 +74,18 @@ def with_causes(
             log.warning(f"Could not profile {case.id!r}, whose verdict stands: {problem!r}")
             why = "It failed under the profiler."
         case = replace(case, causes=tuple(causes), unexplained=why)
-        found[case.id] = _as_in_eager(case, reference) if reference else case
-    return found
+        by_id[case.id] = _as_in_eager(case, reference) if reference else case
+    return list(by_id.values())
+
+
+def _profile(
+    trial: Trial, collector: Collector, space: Workspace, budget: Budget, seconds: float
+) -> list[Cause]:
+    with Interpreters(space.start_worker, budget, [trial], seed=1) as interpreters:
+        for sides in groups(trial) if trial.spec.is_timed else ():
+            with open_pair(trial, interpreters, sides, Mode()) as pair:
+                collector.add(pair, seconds, is_thorough=False)
+    return rank(collector.base, collector.head)[:MOST_CAUSES]
 
 
 def _has_same_cause(case: CaseComparison, eager: CaseComparison) -> bool:

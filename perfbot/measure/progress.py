@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, and a line now and then elsewhere."""
 
 import logging
+import statistics
 import sys
 import time
 from collections.abc import Collection
@@ -8,8 +9,8 @@ from typing import Any
 
 from perfbot.measure.sampling.budget import Budget
 from perfbot.measure.sampling.trial import Trial
-from perfbot.stats.sequential import LEAST_ROUNDS
 from perfbot.text import numbers
+from perfbot.tuning import LEAST_ROUNDS
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class Progress:
         name = "".join(character if character.isprintable() else " " for character in current.spec.id[:80])
         done = sum(trial.is_done for trial in trials)
         text = f"{done} of {len(trials)} cases done, round {len(current.rounds) + 1} of {name}"
-        if (likely := budget.likely_seconds(trials)) > LONG_SECONDS:
+        if (likely := min(_likely_seconds(trials), budget.left)) > LONG_SECONDS:
             text += f". Likely about {numbers.duration(likely)} more"
         if not self.bar:
             return log.info(text)
@@ -63,3 +64,13 @@ class Progress:
             1 if trial.is_done else 1 - LEAST_ROUNDS / (LEAST_ROUNDS + len(trial.rounds)) for trial in trials
         )
         self.bar.update(self.task, completed=sum(shares) / len(trials), description=text, refresh=True)
+
+
+def _likely_seconds(trials: Collection[Trial]) -> float:
+    """Forecast the time until all are done. Most cases take half as many rounds again as the least, or as so far."""
+    usual = statistics.fmean([trial.cost.least for trial in trials if trial.rounds] or [0])
+    return sum(
+        (1.5 * max(trial.least_rounds, len(trial.rounds)) - len(trial.rounds)) * (trial.cost.least or usual)
+        for trial in trials
+        if not trial.is_done
+    )

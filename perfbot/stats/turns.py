@@ -2,21 +2,21 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from perfbot.metrics import LATENCY
+from perfbot.tuning import CROWDED
 
 Floats = NDArray[np.float64]
 
-# A turn is crowded if its threads stood in line for cores for more than this part of it.
-CROWDED = 0.1
 LEAST_TURNS_TO_TRIM = 4
 # In robust standard deviations, how far a pair of turns may lie from its like.
 OUTLIER = 3
-# Against the plain mean's, under normal noise.
-MIDDLE_MEAN_ERROR = 1.1
+# The interquartile mean's standard error over the plain mean's, under normal noise.
+INTERQUARTILE_MEAN_ERROR = 1.1
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,14 @@ class Turn:
     parts: Sequence["Turn"] = ()
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(NamedTuple):
     # Unmoved by a few slow turns.
     typical: float
     # Sees cost that comes only now and then, and noise of that kind too.
     mean: float
     # About how far the round's own noise may have moved the log ratio of the sides' typical levels. 0 if unknown.
     noise: float = 0.0
-    # The degrees of freedom behind that.
-    freedom: int = 0
+    degrees_of_freedom: int = 0
 
 
 def joined(parts: Sequence[Turn]) -> Turn:
@@ -97,12 +95,12 @@ def _means(sides: Sequence[Sequence[Turn]], name: str) -> Floats:
 def _typical(times: Floats, weights: Floats) -> tuple[Floats, float, int]:
     """Each turn against the other side's next to it, which cancels whatever slowed both."""
     logs, trust = np.log(times), weights.min(axis=0)
-    shared = _middle_mean(logs.mean(axis=0), trust)
+    shared = _interquartile_mean(logs.mean(axis=0), trust)
     if len(logs) == 1:
         return np.exp([shared]), 0.0, 0
     first, second = logs
     ratios = second - first
-    ratio, freedom = _middle_mean(ratios, trust), len(ratios) - 1
+    ratio, freedom = _interquartile_mean(ratios, trust), len(ratios) - 1
     if len(ratios) < LEAST_TURNS_TO_TRIM:
         noise = float(ratios.std(ddof=1) / np.sqrt(len(ratios))) if freedom else 0.0
     else:
@@ -111,11 +109,13 @@ def _typical(times: Floats, weights: Floats) -> tuple[Floats, float, int]:
         # Outliers count as little as they move the middle half.
         kept = np.minimum(deviations, _limit(deviations, trust))
         worth = max(trust.sum() / trust.max() - 1, 1)
-        noise = MIDDLE_MEAN_ERROR * float(np.sqrt(np.average(kept**2, weights=trust) / worth))
+        noise = INTERQUARTILE_MEAN_ERROR * float(np.sqrt(np.average(kept**2, weights=trust) / worth))
         # The turns on the other side are as near, but they are different calls, such as the next batch of a cycle.
         lagged, lagged_trust = second[:-1] - first[1:], np.minimum(weights[1, :-1], weights[0, 1:])
         if np.average(np.abs(lagged - ratio), weights=lagged_trust) < 2 * scatter:
-            ratio = _middle_mean(np.concatenate([ratios, lagged]), np.concatenate([trust, lagged_trust]))
+            ratio = _interquartile_mean(
+                np.concatenate([ratios, lagged]), np.concatenate([trust, lagged_trust])
+            )
     return np.exp([shared - ratio / 2, shared + ratio / 2]), noise, freedom
 
 
@@ -131,7 +131,7 @@ def _from_parts(sides: Sequence[Sequence[Turn]]) -> tuple[Floats, Floats, float,
     logs = np.log(_means(flat, LATENCY) * _discount(flat)).reshape(2, calls, -1)
     trust = _weights(flat).min(axis=0).reshape(calls, -1) ** 2
     ratios = logs[1] - logs[0]
-    usual = _middle_mean(ratios.ravel(), trust.ravel())
+    usual = _interquartile_mean(ratios.ravel(), trust.ravel())
     # A crowded pair says nothing of its own.
     seen = (ratios - usual) * trust
     limit = _limit((ratios - usual).ravel(), trust.ravel())
@@ -150,11 +150,11 @@ def _from_parts(sides: Sequence[Sequence[Turn]]) -> tuple[Floats, Floats, float,
 
 
 def _limit(deviations: Floats, weights: Floats) -> float:
-    return OUTLIER * 1.5 * _middle_mean(np.abs(deviations), weights)
+    return OUTLIER * 1.5 * _interquartile_mean(np.abs(deviations), weights)
 
 
-def _middle_mean(values: Floats, weights: Floats) -> float:
-    """Of the middle half, by weight. Three values give their median."""
+def _interquartile_mean(values: Floats, weights: Floats) -> float:
+    """Return the weighted mean of the middle half. Three values give their median."""
     order = np.argsort(values)
     edges = np.concatenate([[0], np.cumsum(weights[order])]) / weights.sum()
     cut = 1 / 3 if len(values) == 3 else 1 / 4

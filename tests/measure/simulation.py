@@ -7,17 +7,29 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from perfbot import protocol
+from perfbot import passing, protocol
 from perfbot.measure import results
 from perfbot.measure.process.worker import Fault, Worker
-from perfbot.measure.sampling.budget import Budget
-from perfbot.measure.sampling.clock import Clock
-from perfbot.measure.sampling.interpreters import Launcher
-from perfbot.measure.sampling.rules import Rules
+from perfbot.measure.sampling.budget import Budget, Clock
 from perfbot.measure.sampling.scheduler import Scheduler
 from perfbot.measure.sampling.trial import Trial
 from perfbot.metrics import BUILT_IN
+from perfbot.records import Comparison, Machine
 from perfbot.settings import Settings
+
+
+def on_head(value, on_base=0):
+    return lambda process: value if process.side == "head" else on_base
+
+
+def stall(period, seconds):
+    """For `extra`: head pauses on every so many calls."""
+    return lambda process: seconds if process.side == "head" and process.calls % period == 0 else 0
+
+
+def one_copy(process, request):
+    """For `fault`: the card holds one copy of the model."""
+    return isinstance(request, protocol.SetUp) and process.has_twin and ("crowded", "Out of memory.")
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,10 @@ class Case:
     # How much slower head's calls are.
     change: float = 0.0
     load: float = 0.01
+    # Given the process, the seconds that its load takes on top.
+    loading: Callable = lambda process: 0.0
+    # The seconds that the very first load on the machine takes on top.
+    cold_disk: float = 0.0
     compile: float = 0.0
     cached_compile: float = 0.0
     memory_share: float = 0.0
@@ -44,17 +60,20 @@ class Case:
     extra: Callable = lambda process: 0.0
     # Given the process and a request, None or a fault's kind and message.
     fault: Callable = lambda process, request: None
-    # By name, a metric's kind and a function from the process to its value.
+    # By name, a metric's kind and its value or None. The kind too may be a function of the process.
     metrics: dict = field(default_factory=dict)
     # Given the process, the seconds that its first call takes on top.
     first: Callable = lambda process: 0.0
     # Given the process, the bytes that each call keeps.
     leak: Callable = lambda process: 0.0
+    # Given the process, its counts by name. None if it uses no torch.
+    counts: Callable | None = None
     changes_input: bool = False
     has_thread: bool = False
     # Whether base has it too, and whether head has edited its file.
     is_on_base: bool = True
     is_edited: bool = False
+    is_removed: bool = False
     proof: dict = field(default_factory=dict)
     # Fields of its CaseSpec.
     options: dict = field(default_factory=dict)
@@ -74,8 +93,8 @@ class SimulatedClock(Clock):
 
 
 class SimulatedWorker(Worker):
-    def __init__(self, world, checkout):
-        self.world, self.side, self.is_own, self.name = world, checkout.side, checkout.is_own, None
+    def __init__(self, world, launch):
+        self.world, self.side, self.is_own, self.name = world, launch.side, launch.is_own, None
         world.workers.append(self)
 
     def send(self, request):
@@ -113,7 +132,17 @@ class SimulatedWorker(Worker):
         match request:
             case protocol.Load():
                 self.world.workers[:] = [worker for worker in self.world.workers if worker.is_alive]
-                return self.world.import_seconds, protocol.Loaded([], forks=True)
+                seconds = self.world.import_seconds + self.world.importing(self)
+                return seconds, protocol.Loaded([], forks=True, values={"import_time": seconds})
+            case protocol.Describe():
+                return 0.001, protocol.Described(list(self.world.specs.values()), "3.11", {}, [])
+            case protocol.StartTrace() | protocol.Join():
+                return 0.001, protocol.Opened(pid=1)
+            case protocol.TakeProfile():
+                return 2 * self.call(request.batch) * request.batch, protocol.Profiled([])
+            case protocol.Count():
+                seconds = 2.5 * self.call(1)
+                return seconds, protocol.Counted(self.case.counts(self), [], seconds)
             case protocol.Open():
                 self.name, self.calls, self.cache = (
                     request.case,
@@ -125,9 +154,11 @@ class SimulatedWorker(Worker):
                 self.speed, self.step = math.exp(draw.gauss(0, self.case.offset * spread)), 0
                 return 0.002, protocol.Opened(pid=1)
             case protocol.SetUp():
-                return self.case.load, protocol.IsSetUp(
-                    {"load_time": self.case.load} if self.case.load > 1 else {}
-                )
+                seconds = self.case.load * self.speed + self.case.loading(self)
+                if self.name not in self.world.on_disk_cache:
+                    self.world.on_disk_cache.add(self.name)
+                    seconds += self.case.cold_disk
+                return seconds, protocol.IsSetUp({"setup_time": seconds})
             case protocol.FirstCall(is_brief=True) if self.case.steps or self.case.generates:
                 seconds = 3 * self.case.call / (self.case.steps or 32)
                 return seconds, protocol.FirstCalled(seconds, {}, 1, 1)
@@ -142,6 +173,7 @@ class SimulatedWorker(Worker):
                     self.case.memory_share,
                     self.case.changes_input,
                     self.case.steps,
+                    can_count=bool(self.case.counts),
                     is_steady=bool(compiling or self.case.steps or self.case.generates),
                 )
                 # A second call shows that nothing more is compiled.
@@ -158,9 +190,16 @@ class SimulatedWorker(Worker):
                 reply = protocol.TurnTaken({"latency": samples}, shares_gil=self.case.has_thread, peak=peak)
                 return sum(samples) * request.batch, reply
             case protocol.Finish():
-                values = {name: value(self) for name, (_, value) in self.case.metrics.items()}
-                kinds = BUILT_IN | {name: kind for name, (kind, _) in self.case.metrics.items()}
-                return 0.001, protocol.Finished(values, kinds, self.case.proof, self.calls)
+                given = {name: value(self) for name, (_, value) in self.case.metrics.items()}
+                values = {name: value for name, value in given.items() if value is not None}
+                kinds = BUILT_IN | {
+                    name: kind(self) if callable(kind) else kind
+                    for name, (kind, _) in self.case.metrics.items()
+                }
+                values = {name: value for name, value in values.items() if not kinds[name].recorded}
+                recorded = {name: [given[name]] for name in given.keys() - values if given[name] is not None}
+                return 0.001, protocol.Finished(values, kinds, self.case.proof, self.calls, recorded=recorded)
+        raise TypeError(request)
 
     def call(self, count):
         """The mean seconds of so many calls."""
@@ -195,6 +234,7 @@ class World:
         cases,
         *,
         import_seconds=0.05,
+        importing=lambda process: 0.0,
         seed=0,
         folder=Path("/nonexistent"),
         kept=None,
@@ -204,24 +244,53 @@ class World:
         """With `kept`, a folder of earlier runs' kernels, a dear compile is shared."""
         self.cases, self.import_seconds, self.random = cases, import_seconds, random.Random(seed)
         self.clock, self.workers, self.requests = SimulatedClock(), [], Counter()
-        self.running = None
-        settings = Settings(**settings)
-        self.rules, self.budget = Rules(settings, len(cases)), Budget(settings.budget, self.clock)
-        trials = []
-        for name, case in cases.items():
-            spec = protocol.CaseSpec(**{"id": name, "benchmark": name, "check_output": False, **case.options})
-            trial = Trial(spec, ("base", "head"), folder / name, settings.timeout, kept_kernels=kept)
-            trials.append(replace(trial, on_base=spec if case.is_on_base else None, is_edited=case.is_edited))
-        launcher = Launcher(
-            lambda checkout, *_: SimulatedWorker(self, checkout), self.clock, settings.timeout
+        self.importing, self.on_disk_cache, self.running = importing, set(), None
+        self.settings = settings = Settings(**settings)
+        self.budget = Budget(settings.budget, settings.timeout, self.clock)
+        self.specs = {
+            name: protocol.CaseSpec(**{"id": name, "benchmark": name, "check_output": False, **case.options})
+            for name, case in cases.items()
+        }
+        trials = [
+            Trial(
+                replace(spec, is_timed=False) if settings.counts_only else spec,
+                settings,
+                folder / name,
+                cases=len(cases),
+                left_out="removed" if cases[name].is_removed else None,
+                on_base=spec if cases[name].is_on_base else None,
+                is_edited=cases[name].is_edited,
+                limits=tuple(settings.limits.get(name, {}).items()),
+                kept_kernels=kept,
+                counted_modules=(),
+            )
+            for name, spec in self.specs.items()
+        ]
+        scheduler = Scheduler(
+            trials, lambda launch: SimulatedWorker(self, launch), self.budget, usual_offset=usual_offset
         )
-        scheduler = Scheduler(trials, self.rules, self.budget, launcher, usual_offset=usual_offset)
         scheduler.run()
         self.trials, self.seconds = scheduler.trials, self.clock.time
-        self.usual_offset = scheduler.offsets.usual
-        self.results = {
-            name: results.case_comparison(trial, self.rules) for name, trial in self.trials.items()
-        }
+        self.usual_offset, self.least_budget = scheduler.offsets.usual, scheduler.least_budget
+        self.results = {name: results.case_comparison(trial) for name, trial in self.trials.items()}
+
+    def comparison(self):
+        return Comparison(
+            base="0" * 40,
+            head="1" * 40,
+            machine=Machine(name="simulated"),
+            inconclusive_limit=self.settings.inconclusive_limit,
+            least_budget=self.least_budget,
+            cases=tuple(self.results.values()),
+        )
+
+    @property
+    def status(self):
+        return passing.status([self.comparison()])
+
+    def passes(self, name):
+        """Whether this case would let the comparison pass, whatever the others do."""
+        return not passing.objection(self.results[name], self.comparison())
 
     @property
     def outcomes(self):

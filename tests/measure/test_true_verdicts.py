@@ -3,11 +3,7 @@
 import pytest
 
 from perfbot import protocol
-from tests.measure.simulation import Case, World, compare
-
-
-def on_head(value):
-    return lambda process: value if process.side == "head" else 0
+from tests.measure.simulation import Case, World, compare, on_head
 
 
 def loader(base_wait, head_wait, **options):

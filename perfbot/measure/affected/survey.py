@@ -11,7 +11,6 @@ from perfbot.errors import PerfbotError
 from perfbot.measure.affected.diff import UNREADABLE, Diff
 from perfbot.measure.affected.traces import Traces
 from perfbot.measure.sampling.budget import Budget
-from perfbot.measure.sampling.interpreters import Launcher
 from perfbot.measure.sampling.trial import Trial
 from perfbot.measure.workspace.project import declarations
 from perfbot.measure.workspace.sides import Side
@@ -22,7 +21,6 @@ from perfbot.store import Store
 
 log = logging.getLogger(__name__)
 
-REASON = "Nothing that it runs or reads differs."
 # Tracing may take this part of the budget, and is not charged to it.
 TIME_SHARE = 0.5
 REASONS_SHOWN = 5
@@ -39,8 +37,6 @@ class Survey:
 @dataclass(frozen=True)
 class Surveyor:
     space: Workspace
-    launcher: Launcher
-    budget: Budget
     trial: Callable[[CaseSpec], Trial]
     # What else a trace holds only for, such as the machine.
     context: object
@@ -50,25 +46,20 @@ class Surveyor:
         head = self.space.head
         if head.dirty or head.failure:
             return Survey()
-        start = self.budget.spent
-        traces = self._take(
-            Traces(head, self.space, self.launcher, self.context), self._runnable(), self._deadline()
-        )
-        self.budget.refund(self.budget.spent - start)
+        traces = self._take(Traces(head, self.space, self._budget(), self.context), self._runnable())
         return Survey(traces={"head": traces})
 
     def survey(self, store: Store, source: Source) -> Survey:
-        space, specs, deadline = self.space, self._runnable(), self._deadline()
+        space, specs = self.space, self._runnable()
         # As it was committed, without head's benchmarks.
         base = space.own_base or space.sides[0]
         if doubt := _doubt_about_all(base, space.head):
             log.info(f"Every case is measured, as {doubt}.")
             return Survey()
-        start = self.budget.spent
         diff = Diff(base.checkout, space.head.checkout)
         # Nothing that a pull request's job stored is believed, and the bot believes only pushes.
         sources = ("push", "local") if source == "local" else ("push",)
-        of_base = Traces(base, space, self.launcher, self.context)
+        of_base = Traces(base, space, self._budget(), self.context)
         traces = of_base.stored(store, specs, sources)
         taken: dict[str, Trace] = {}
         # By family, as variants are checked against their eager case. That one is the cheapest to trace.
@@ -77,7 +68,7 @@ class Surveyor:
             part = [spec for spec in specs if (spec.variant in (None, "eager")) == is_first]
             part = [spec for spec in part if spec.family not in reasons]
             known = [spec for spec in part if spec.file == getattr(space.on_base.get(spec.id), "file", None)]
-            taken |= self._take(of_base, [spec for spec in known if spec.id not in traces], deadline)
+            taken |= self._take(of_base, [spec for spec in known if spec.id not in traces])
             traces |= taken
             for spec in part:
                 if spec.id not in traces:
@@ -91,21 +82,20 @@ class Surveyor:
             with contextlib.suppress(*UNREADABLE):
                 coverage = diff.coverage(list(traces.values()), benchmarks)
         _tell(specs, reasons)
-        self.budget.refund(self.budget.spent - start)
         return Survey([spec for spec in specs if spec.family not in reasons], coverage, {"base": taken})
 
     def _runnable(self) -> list[CaseSpec]:
         return [spec for spec in self.space.specs if not spec.broken and not spec.unavailable]
 
-    def _deadline(self) -> float:
-        return self.budget.clock.now() + TIME_SHARE * self.budget.seconds
+    def _budget(self) -> Budget:
+        return Budget(TIME_SHARE * self.space.budget.seconds, timeout=0)
 
-    def _take(self, traces: Traces, specs: Sequence[CaseSpec], deadline: float) -> dict[str, Trace]:
+    def _take(self, traces: Traces, specs: Sequence[CaseSpec]) -> dict[str, Trace]:
         if specs:
             log.info(
                 f"Tracing what {len(specs)} case{'s use' if specs[1:] else ' uses'} of {traces.side.commit[:8]}."
             )
-        return dict(traces.take([self.trial(spec) for spec in specs], deadline))
+        return dict(traces.take([self.trial(spec) for spec in specs]))
 
 
 def _doubt_about_all(base: Side, head: Side) -> str | None:

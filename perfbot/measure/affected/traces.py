@@ -13,15 +13,14 @@ from typing import Any
 
 from msgspec import structs
 
-from perfbot import secrets
+from perfbot import secrets, tuning
 from perfbot.errors import PerfbotError
 from perfbot.measure.affected.diff import paths_in
 from perfbot.measure.process.worker import Fault, Worker
-from perfbot.measure.sampling import pace
-from perfbot.measure.sampling.interpreters import Checkout, Interpreters, Launcher, sharing_interpreters
-from perfbot.measure.sampling.rounds import RoundRunner
+from perfbot.measure.sampling.budget import Budget, OutOfTime
+from perfbot.measure.sampling.interpreters import Interpreters, Launch, sharing_interpreters
+from perfbot.measure.sampling.pair import Mode, Pair, open_pair
 from perfbot.measure.sampling.trial import Trial
-from perfbot.measure.sampling.turns import RunningCase
 from perfbot.measure.workspace.sides import Side
 from perfbot.measure.workspace.workspace import Workspace
 from perfbot.protocol import CaseSpec, StartTrace
@@ -38,9 +37,9 @@ RUNNING_SETTINGS = ("benchmarks", "paths", "data", "requirements", "build")
 class Traces:
     """Of one commit. `context` is whatever else, beside the workspace, a trace holds only for."""
 
-    def __init__(self, side: Side, space: Workspace, launcher: Launcher, context: object) -> None:
+    def __init__(self, side: Side, space: Workspace, budget: Budget, context: object) -> None:
         self.side, self.space, self.context = side, space, context
-        self.launcher = replace(launcher, start=self._start)
+        self.budget = budget
         self.file = space.scratch.path / f"{side.name}.trace"
         self.copy: Side | None = None
         # The findings of steps that left files behind. A later case may load those, and skip what made them.
@@ -58,32 +57,34 @@ class Traces:
                         found[spec.id] = trace
         return found
 
-    def take(self, trials: Sequence[Trial], deadline: float) -> Iterator[tuple[str, Trace]]:
-        """A case that fails, or that the deadline does not leave time for, has none."""
+    def take(self, trials: Sequence[Trial]) -> Iterator[tuple[str, Trace]]:
+        """A case that fails, or that the budget does not leave time for, has none."""
         for group in sharing_interpreters(replace(trial, sides=(self.side.name,)) for trial in trials):
-            with Interpreters(self.launcher, group, seed=1) as interpreters:
+            with Interpreters(self._start, self.budget, group, seed=1) as interpreters:
                 for trial in group:
-                    if (left := deadline - self.launcher.clock.now()) <= 0:
+                    if self.budget.left <= 0:
                         return
                     try:
                         if not interpreters.is_started:
-                            interpreters.ready(trial, trial.sides, left)
+                            interpreters.ready(trial, trial.sides)
                             on_import = self._findings()
-                        _call(RoundRunner(trial, interpreters, deadline=deadline))
-                    except Fault:
+                        # As in a first round, its output is taken, and the case that it is checked against is run.
+                        with open_pair(trial, interpreters, trial.sides, Mode(writes_outputs=True)) as pair:
+                            _call(pair)
+                    except (Fault, OutOfTime):
                         interpreters.kill()
                         self._findings()
                     else:
                         own = self._findings()
                         yield trial.spec.id, self._trace(trial.spec, [*on_import, *own, *self.inherited])
 
-    def _start(self, _: Checkout, python: str, seed: int, layout: int) -> Worker:
+    def _start(self, launch: Launch) -> Worker:
         # What a case writes beside its code must not be there on one side only when it is timed.
         self.copy = self.copy or self.side.copy_to(f"{self.side.name}-traced")
         self._findings()
-        worker = self.copy.start_worker(python, self.space.scratch, seed, layout)
+        worker = self.copy.start_worker(launch.python, self.space.scratch, launch.hash_seed)
         try:
-            worker.ask(StartTrace(str(self.file)), self.launcher.timeout)
+            worker.ask(StartTrace(str(self.file)), self.space.settings.timeout)
         except Fault:
             worker.kill()
             raise
@@ -181,13 +182,8 @@ def _link_targets(paths: Iterable[str], checkout: Path) -> set[str]:
     }
 
 
-def _call(runner: RoundRunner) -> None:
-    def work(cases: Sequence[RunningCase]) -> None:
-        assert runner.calls
-        least, most = (round(seconds / runner.calls.seconds) for seconds in CALLING_SECONDS)
-        wanted = max(2, least, min(pace.LONG_ROUND_CALLS[-1], most))
-        cases[0].call_seconds(runner.trial.spec.iterations or wanted)
-
-    # As in a first round, its output is taken, and the case that it is checked against is run.
-    runner.is_first = True
-    runner.run(work)
+def _call(pair: Pair) -> None:
+    spec = pair.trial.spec
+    if spec.is_timed:
+        least, most = (round(seconds / pair.profile.seconds) for seconds in CALLING_SECONDS)
+        pair.call(pair.processes[0], spec.iterations or max(2, least, min(tuning.LONG_ROUND_CALLS, most)))

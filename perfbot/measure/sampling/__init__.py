@@ -1,1 +1,1 @@
-"""Which round comes next, its turns, and the budget. It sees the world only through `Worker` and `Clock`."""
+"""The measuring core: one queue (`scheduler`) of one kind of round (`rounds`), under one judge (`judge`)."""

@@ -1,106 +1,109 @@
-"""The time that a comparison has, and what it can buy."""
+"""The time that a job has: its budget, and the hard end that hangs cannot move."""
 
-import logging
-import math
-import statistics
-from collections.abc import Collection, Sequence
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
 
-from perfbot.measure.sampling.clock import Clock
-from perfbot.measure.sampling.trial import Trial
-from perfbot.stats import sequential
-
-log = logging.getLogger(__name__)
+from perfbot import tuning
+from perfbot.measure.process.worker import Fault, Worker
+from perfbot.protocol import Answer, Request
 
 
-# A round is dear if it takes this part of the budget, and these seconds.
-DEAR_SHARE, DEAR_SECONDS = 1 / 60, 2.0
-# A forecast is made for each case, so reading all cases for it would take quadratic time.
-MOST_READ = 100
+class Clock:
+    """Time, as the core sees it. A simulation puts its own in this one's place."""
+
+    POLL_SECONDS = 0.005
+    LONGEST_WAIT = 2.0
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def others_running(self) -> int:
+        """Count the machine's other threads that are on a core or in line for one. Only Linux tells."""
+        try:
+            return int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) - 1
+        except (OSError, IndexError, ValueError):
+            return 0
+
+    def wait_for_idle_cores(self, seconds: float) -> bool:
+        """Wait until other programs leave the cores alone, and say whether they did in time."""
+        deadline = self.now() + min(seconds, self.LONGEST_WAIT)
+        while self.others_running() > 0:
+            if self.now() > deadline:
+                return False
+            self.sleep(self.POLL_SECONDS)
+        return True
 
 
-def least_rounds(trial: Trial, budget: float, round_seconds: float = 0.0) -> int:
-    """Before it may stop by itself. `round_seconds` is a guess, for a trial that has had no round."""
-    seconds = trial.rounds[0].cost.total if trial.rounds else round_seconds
-    if trial.counts_only:
-        return 1
-    is_early = trial.knows_its_noise and seconds >= max(DEAR_SHARE * budget, DEAR_SECONDS)
-    return sequential.EARLY_LOOKS[0] if is_early else sequential.LEAST_ROUNDS
+class OutOfTime(Exception):
+    """The budget cannot finish the round under way. `round_seconds` is about what that would take, if known."""
+
+    def __init__(self, round_seconds: float = 0.0) -> None:
+        self.round_seconds = round_seconds
 
 
-class OverBudget(Exception):
-    pass
+class HardEnd(OutOfTime):
+    """A worker had not answered by the hard end. It is not to blame, as it did not get its whole timeout."""
 
 
 class Budget:
-    def __init__(self, seconds: float, clock: Clock) -> None:
-        self.seconds, self.clock, self.start = seconds, clock, clock.now()
-        # The budget that would have covered the least number of rounds, once this one is known not to.
-        self.needed: float | None = None
+    """Work that is not measuring is off the budget. So are failed attempts, but only for a few `timeout`s in all."""
+
+    def __init__(self, seconds: float, timeout: float, clock: Clock | None = None) -> None:
+        self.seconds = seconds
+        self.timeout = timeout
+        self.clock = clock or Clock()
+        self.started_at = self.clock.now()
+        self.excused = 0.0
+        self.lost = 0.0
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds that have really passed."""
+        return self.clock.now() - self.started_at
+
+    @property
+    def allowance_left(self) -> float:
+        """The seconds that further failed attempts may take off the budget. Negative once they are charged to it."""
+        return tuning.LOST_TIMEOUTS * self.timeout - self.lost
 
     @property
     def spent(self) -> float:
-        return self.clock.now() - self.start
+        return self.elapsed - self.excused - self.lost - min(self.allowance_left, 0)
 
     @property
     def left(self) -> float:
         return self.seconds - self.spent
 
-    def refund(self, seconds: float) -> None:
-        """Time spent waiting for a hang or for another job must not cost the other cases their verdicts."""
-        self.start += seconds
+    @property
+    def until_hard_end(self) -> float:
+        return max(self.left, 0) + max(self.allowance_left, 0)
 
-    def owed(self, trial: Trial, round_seconds: float = 0.0) -> float:
-        """The seconds of the rounds that it still needs for any verdict."""
-        rounds = least_rounds(trial, self.seconds, round_seconds or trial.cost.total) - len(trial.rounds)
-        return max(0, rounds) * (round_seconds or trial.cost.least)
+    def excuse(self, seconds: float) -> None:
+        self.excused += seconds
 
-    def spare(self, current: Trial, unfinished: Collection[Trial], round_seconds: float) -> float:
-        """The current round's part of the time that is not needed for the least rounds, nor for this sweep."""
-        rounds, seconds = 1, 0.0
-        for trial in unfinished:
-            goal = max(least_rounds(trial, self.seconds, round_seconds), len(current.rounds) + 1)
-            count = max(0, goal - len(trial.rounds) - (trial.spec.id == current.spec.id))
-            rounds, seconds = rounds + count, seconds + count * (trial.cost.least or round_seconds)
-        # A round that overruns the budget is lost.
-        return max(0, 0.95 * self.left - seconds) / rounds
+    @contextlib.contextmanager
+    def attempt(self, *, is_charged: bool = True) -> Iterator[None]:
+        """Account for a piece of work. If it fails or hangs, its time is lost, whether or not it is charged."""
+        before = self.elapsed - self.excused - self.lost
+        try:
+            yield
+        except (Fault, HardEnd):
+            self.lost = self.elapsed - self.excused - before
+            raise
+        if not is_charged:
+            self.excused = self.elapsed - self.lost - before
 
-    def likely_seconds(self, trials: Collection[Trial]) -> float:
-        """Until all are done. Most cases take half as many rounds again as the least. 0 before any has had one."""
-        trials, weight = _sample(trials)
-        if not (begun := [trial for trial in trials if trial.latest]):
-            return 0.0
-        usual = statistics.fmean(trial.cost.total for trial in begun)
-        total = 0.0
-        for trial in (trial for trial in trials if not trial.is_done):
-            rounds = least_rounds(trial, self.seconds, usual) * (1.5 if trial.is_paired else 1)
-            # One that has gone past that is likely to go on for half as long again.
-            total += max(rounds - len(trial.rounds), len(trial.rounds) / 2) * (trial.cost.total or usual)
-        return min(weight * total, self.left)
-
-    def fall_short(self, unfinished: Sequence[Trial], stopped: Trial, round_seconds: float) -> None:
-        """Works out the budget that these trials would need, and says so the first time."""
-        unfinished, weight = _sample(unfinished)
-        costs = [
-            round_seconds if trial.spec.id == stopped.spec.id else trial.cost.total for trial in unfinished
-        ]
-        usual = statistics.median([cost for cost in costs if cost] or [1.0])
-        owed = sum(self.owed(trial, cost or usual) for trial, cost in zip(unfinished, costs, strict=True))
-        # With a margin, as being just short again would waste a whole run.
-        needed = _round_up(max(1.3 * (self.spent + weight * owed), 1.3 * self.seconds))
-        if self.needed is None:
-            log.warning(
-                f"A budget of {self.seconds:g} s cannot cover the least number of rounds for every case. "
-                f"About {needed:g} s would: pass --budget {needed:g}."
-            )
-        self.needed = max(needed, self.needed or 0)
-
-
-def _sample(trials: Collection[Trial]) -> tuple[list[Trial], float]:
-    """Evenly spaced ones, and for how many each stands."""
-    sample = list(trials)[:: 1 + len(trials) // MOST_READ]
-    return sample, len(trials) / max(len(sample), 1)
-
-
-def _round_up(seconds: float) -> float:
-    step = 10 ** max(0, math.floor(math.log10(seconds)) - 1)
-    return math.ceil(seconds / step) * step
+    def receive(self, worker: Worker, request: Request[Answer], timeout: float) -> Answer:
+        """Wait for a reply, but never past the hard end."""
+        limit = min(timeout, self.until_hard_end)
+        try:
+            return worker.receive(request, limit)
+        except Fault as fault:
+            if fault.kind == "timeout" and limit < timeout:
+                raise HardEnd from None
+            raise

@@ -15,7 +15,7 @@ from pathlib import Path
 from perfbot.files import cache_home
 
 # A quicker compile is made from nothing on each side, which gives its time.
-DEAR_SECONDS = 40.0
+EXPENSIVE_SECONDS = 40.0
 # Kept kernels start afresh after this, so that those of old code and old releases do not pile up.
 KEPT_SECONDS = 14 * 24 * 3600
 

@@ -1,68 +1,53 @@
-"""The fresh interpreters of one round, for the cases of one benchmark file."""
+"""The fresh interpreters of one sweep, for the cases of one benchmark file."""
 
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from perfbot.measure.process.worker import Worker
-from perfbot.measure.sampling.clock import Clock
+from perfbot.measure.sampling.budget import Budget
 from perfbot.measure.sampling.trial import Trial
 from perfbot.protocol import Load
 from perfbot.records import SideName
 
 
-class Checkout(NamedTuple):
+class Launch(NamedTuple):
+    """Which code a worker runs, and on which Python."""
+
     side: SideName
+    python: str
+    hash_seed: int
     # Base with its own benchmarks, and not head's.
     is_own: bool = False
     # The same files in another folder.
     is_copy: bool = False
+    # Moves memory about otherwise than the hash seed does.
+    layout_seed: int = 0
 
 
-@dataclass(frozen=True)
-class Launcher:
-    # Starts a worker, given its Python, its hash seed and the seed of its memory's layout.
-    start: Callable[[Checkout, str, int, int], Worker]
-    clock: Clock
-    # For importing a file, unless its cases allow more.
-    timeout: float
-    overrides: Mapping[str, Any] = field(default_factory=dict)
+StartWorker = Callable[[Launch], Worker]
 
 
 def sharing_interpreters(trials: Iterable[Trial]) -> list[list[Trial]]:
-    """In groups of one file and one Python."""
-
-    def home(trial: Trial) -> tuple[str, str]:
-        return trial.spec.file, trial.spec.python
-
-    return [list(group) for _, group in itertools.groupby(sorted(trials, key=home), key=home)]
+    """Return the trials in groups of one file and one Python, keeping their order as far as that allows."""
+    groups: dict[tuple[str, str], list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault((trial.spec.file, trial.spec.python), []).append(trial)
+    return list(groups.values())
 
 
 class Interpreters:
-    def __init__(
-        self,
-        launcher: Launcher,
-        trials: Sequence[Trial],
-        seed: int,
-        layout: int = 0,
-        *,
-        in_copy: bool = False,
-    ) -> None:
-        """`layout` moves memory about otherwise than `seed` does."""
-        self.launcher, self.trials, self.seed, self.layout, self.in_copy = (
-            launcher,
-            trials,
-            seed,
-            layout,
-            in_copy,
-        )
-        # What each side's worker has imported, and the values that it measured meanwhile.
-        self.loaded: dict[SideName, tuple[Checkout, str]] = {}
-        self.values: dict[SideName, Mapping[str, float]] = {}
-        self.timeout = max(launcher.timeout, *(trial.timeout for trial in trials))
+    """One for each side. A case runs in a fork of it where that is faithful, and otherwise uses it up."""
+
+    def __init__(self, start_worker: StartWorker, budget: Budget, trials: Sequence[Trial], seed: int) -> None:
+        self.start_worker = start_worker
+        self.budget = budget
+        self.trials = trials
+        self.seed = seed
+        self.timeout = max(max(trial.timeout, trial.settings.timeout) for trial in trials)
         self.workers: dict[SideName, Worker] = {}
-        # Of the latest start.
+        # What each side's worker has imported, and the values that it measured meanwhile.
+        self.loaded: dict[SideName, tuple[Launch, str]] = {}
+        self.values: dict[SideName, Mapping[str, float]] = {}
         self.start_seconds = 0.0
         # Both sides fork or neither does: a fork does not count the pages of libraries that it never touches.
         self.forks = True
@@ -73,26 +58,27 @@ class Interpreters:
     def __exit__(self, *_: object) -> None:
         self.kill()
 
-    def ready(self, trial: Trial, sides: Sequence[SideName], limit: float) -> list[Worker]:
-        """A worker for each side, with the file imported. They start side by side, as no call is timed yet."""
-        launcher, start, loads = self.launcher, self.launcher.clock.now(), {}
+    def ready(self, trial: Trial, sides: Sequence[SideName]) -> list[Worker]:
+        """Return a worker for each side, with the file imported. They start side by side, as nothing is timed yet."""
+        start = self.budget.elapsed
+        loads = {}
         for side in sides:
-            own = trial.on_base if side == "base" and trial.method.base_runs_own else None
-            checkout, file = Checkout(side, own is not None, self.in_copy), (own or trial.spec_of(side)).file
-            if side in self.workers and self.loaded[side] != (checkout, file):
+            is_own = side == "base" and trial.base_runs_own
+            spec = trial.on_base if is_own and trial.on_base else trial.spec_of(side)
+            launch = Launch(side, trial.spec_of(side).python, self.seed, is_own)
+            if side in self.workers and self.loaded[side] != (launch, spec.file):
                 self.workers[side].kill()
             if side not in self.workers or not self.workers[side].is_alive:
-                self.workers[side] = launcher.start(
-                    checkout, trial.spec_of(side).python, self.seed, self.layout
-                )
-                self.loaded[side] = checkout, file
-                planned = [one.spec_of(side).id for one in self.trials]
-                loads[side] = Load(file, launcher.overrides, planned, (own or trial.spec_of(side)).suite)
+                self.workers[side] = self.start_worker(launch)
+                self.loaded[side] = launch, spec.file
+                planned = [other.spec_of(side).id for other in self.trials]
+                loads[side] = Load(spec.file, trial.overrides, planned, spec.suite)
                 self.workers[side].send(loads[side])
         for side, load in loads.items():
-            reply = self.workers[side].receive(load, min(self.timeout, limit))
-            self.forks, self.values[side] = self.forks and reply.forks, reply.values
-            self.start_seconds = launcher.clock.now() - start
+            reply = self.budget.receive(self.workers[side], load, self.timeout)
+            self.forks &= reply.forks
+            self.values[side] = reply.values
+            self.start_seconds = self.budget.elapsed - start
         return [self.workers[side] for side in sides]
 
     def kill(self) -> None:

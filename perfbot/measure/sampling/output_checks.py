@@ -70,27 +70,38 @@ def _agree_on_equal_draws(trial: Trial, repeat: Repeat) -> bool:
 
 
 def against_eager(trials: Sequence[Trial], repeat: Repeat) -> Iterator[Trial]:
-    """Of trials that have had their first round, those that have a reference, with what the check found."""
-    eager = {trial.spec.family: trial for trial in trials if trial.spec.variant == "eager"}
-    for trial in trials:
+    """Check trials after their first round, yield those that have a reference, and delete the large outputs."""
+    measured = [trial for trial in trials if trial.rounds and "head" not in trial.faults]
+    eager = {trial.spec.family: trial for trial in measured if trial.spec.variant == "eager"}
+    with_eager = {trial.spec.family for trial in trials if trial.spec.variant == "eager"}
+    for trial in measured:
+        family = trial.spec.family
         if not trial.spec.check_output or trial.output.problem:
             continue
         if trial.spec.reference:
             # The case's own process wrote it, after its last call.
-            source, side, moment = trial, trial.sides[-1], "last-reference"
-        elif (source := eager.get(trial.spec.family, trial)) is not trial:
+            yield _against(trial, (trial, trial.sides[-1], "last-reference"), repeat)
+        elif family in eager and eager[family] is not trial:
             # Where eager itself has gone wrong on head, base's eager is the better reference.
-            side, moment = source.sides[0 if source.output.problem else -1], "first"
-        else:
-            continue
-        expected, actual = source.output_path(side, moment), trial.output_path("head", "first")
-        passes = source.output_path(side, f"{moment}-pass"), trial.output_path("head", "first-pass")
-        found = _compare(trial, expected, actual)
-        if not found.is_gross and all(map(outputs.exists, passes)) and outputs.may_part(expected, actual):
-            found, moment = _compare(trial, *passes), f"{moment}-pass"
-        checked = replace(trial, output=replace(trial.output, distance=found.distance))
-        what = f"It differs from {trial.spec.reference or 'eager'}"
-        yield _blame(checked, what, found, (source, side, moment), repeat) if found.problem else checked
+            source = eager[family]
+            yield _against(trial, (source, source.sides[0 if source.output.problem else -1], "first"), repeat)
+        elif family in with_eager and family not in eager:
+            yield replace(trial, output=replace(trial.output, lacks_reference=True))
+    for trial in measured:
+        for path in trial.folder.glob("*.bin"):
+            path.unlink()
+
+
+def _against(trial: Trial, reference: tuple[Trial, SideName, str], repeat: Repeat) -> Trial:
+    source, side, moment = reference
+    expected, actual = source.output_path(side, moment), trial.output_path("head", "first")
+    passes = source.output_path(side, f"{moment}-pass"), trial.output_path("head", "first-pass")
+    found = _compare(trial, expected, actual)
+    if not found.is_gross and all(map(outputs.exists, passes)) and outputs.may_part(expected, actual):
+        found, moment = _compare(trial, *passes), f"{moment}-pass"
+    checked = replace(trial, output=replace(trial.output, distance=found.distance))
+    what = f"It differs from {trial.spec.reference or 'eager'}"
+    return _blame(checked, what, found, (source, side, moment), repeat) if found.problem else checked
 
 
 def _compare(trial: Trial, expected: Path, actual: Path) -> outputs.Difference:
@@ -121,4 +132,4 @@ def _blame(
         unstable = _compare(trial, before, again)
         if unstable.problem and (unstable.is_gross or not found.is_gross):
             return replace(trial, output=replace(trial.output, is_unstable=True))
-    return replace(trial, output=replace(trial.output, problem=f"{what}: {found.problem}.")).ended()
+    return replace(trial, output=replace(trial.output, problem=f"{what}: {found.problem}."))

@@ -5,42 +5,21 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from perfbot import tuning
 from perfbot.protocol import CaseSpec
-from perfbot.stats.turns import Level
 
-# Short, so that noise hits both sides alike, but well over the part of a millisecond that a swap costs.
-TURN_SECONDS = 0.0025
-# A thread pool takes a while to wake.
-TURN_SECONDS_WITH_HELPERS = 0.01
-# Python hands the GIL to a background thread only after 5 ms.
-TURN_SECONDS_SHARING_GIL = 0.03
-# Inside a call. Long enough that starting from the other side's caches does not show.
-TURN_SECONDS_IN_CALL, LEAST_PARTS = 0.02, 4
-# A sample of very short calls is the mean of a batch, so that the clock's own cost does not show.
-SAMPLE_SECONDS = 0.0002
-MOST_SAMPLES = 200
-# Each side's timed part of a round grows with what starting the round costs, between these, or further if it is noisy.
-LEAST_ROUND_SECONDS, MOST_ROUND_SECONDS = 0.04, 3.0
-# Noise of this part of the threshold is less than most offsets, which no number of calls averages out.
-CALM = 0.2
-# Calls come in tens, to see a cost that comes on every tenth call, unless they take longer than this.
-SLOW_CALL_SECONDS = 0.3
-MOST_WARMUP_SECONDS = 3.0
-# Before a case is called unchanged, one long round looks for a cost rarer than that, and for a leak.
-LONG_ROUND_CALLS = (10, 100, 1000)
-LONG_ROUND_SECONDS = 1.0
-# Enough to empty a queue that a background thread had filled.
-DRAINING_CALLS = 8
+# Calls come in tens, to see a cost on every tenth call. As many empty a queue that a background thread had filled.
+TEN = 10
 
 
 @dataclass(frozen=True)
 class CallProfile:
-    """What a case's calls are like, as far as the rounds so far have shown."""
+    """What a case's calls are like, as far as its rounds have shown."""
 
     # Of a warm call with its `before_call`, on the slower side.
     seconds: float
     # The calls that were slower than that, after the first.
-    cold_calls: int
+    cold_calls: int = 0
     # Other threads or processes do part of the work, and whether any of them is a Python thread.
     has_helpers: bool = False
     shares_gil: bool = False
@@ -50,16 +29,20 @@ class CallProfile:
     steps: int = 0
 
     @property
+    def is_slow(self) -> bool:
+        return self.seconds > tuning.SLOW_CALL_SECONDS
+
+    @property
     def steps_in_turn(self) -> int:
-        """0 if turns are whole calls."""
-        count = math.ceil(self.steps * TURN_SECONDS_IN_CALL / self.seconds)
-        return count if LEAST_PARTS * count <= self.steps and not self.has_background else 0
+        """0 if turns are whole calls. A call is split only into four parts or more, which can show its noise."""
+        count = math.ceil(self.steps * tuning.STEP_TURN_SECONDS / self.seconds)
+        return count if 4 * count <= self.steps and not self.has_background else 0
 
     @property
     def turn_seconds(self) -> float:
         if self.shares_gil:
-            return TURN_SECONDS_SHARING_GIL
-        return TURN_SECONDS_WITH_HELPERS if self.has_helpers else TURN_SECONDS
+            return tuning.GIL_TURN_SECONDS
+        return tuning.THREADED_TURN_SECONDS if self.has_helpers else tuning.TURN_SECONDS
 
 
 @dataclass(frozen=True)
@@ -67,106 +50,84 @@ class Pace:
     turns: int
     samples: int
     batch: int
-    # For a round that turns out too noisy.
-    most_calls: int = 0
 
     @property
     def calls(self) -> int:
         return self.turns * self.samples * self.batch
 
 
-def untimed_step(call_seconds: float) -> int:
-    """How many untimed calls to ask for at once: few, as each step has the time limit of one call."""
-    return max(1, round(0.1 / call_seconds))
+def untimed_batch(call_seconds: float) -> int:
+    """Return how many untimed calls to ask for at once. It is few, as each request has the time limit of one call."""
+    return max(1, round(tuning.LEAST_TIMED_SECONDS / call_seconds))
 
 
-def warm_up(spec: CaseSpec, call: Callable[[int], float]) -> CallProfile:
-    """Calls until the time stops falling. `call(n)` makes n calls and gives the seconds of one."""
+def warm_up(spec: CaseSpec, call: Callable[[int], float]) -> tuple[float, int]:
+    """Call until the time stops falling, and return a warm call's seconds and the number of cold calls.
+
+    `call(n)` makes n calls on each side and gives the seconds of one. `call(0)` gives those of the first call.
+    """
     if spec.warmup is not None:
         # The first call, whose output is checked, was the first of the warm-up.
         left = count = max(spec.warmup - 1, 0)
         seconds = call(0)
         while left:
-            step = min(left, untimed_step(seconds))
-            seconds, left = call(step), left - step
-        return CallProfile(seconds, count)
+            batch = min(left, untimed_batch(seconds))
+            seconds = call(batch)
+            left -= batch
+        return seconds, count
     batches, times = [1], [call(1)]
     spent = times[0]
-    while spent < MOST_WARMUP_SECONDS:
+    while spent < tuning.USUAL_TIMED_SECONDS:
         is_enough = (len(times) >= 6 and spent >= 0.01) or spent >= 1
         if is_enough and times[-1] > 0.85 * min(times[-4:-1], default=0):
             break
-        batches.append(max(1, min(10 * batches[-1], round(TURN_SECONDS / max(times[-1], 1e-8)))))
+        batches.append(max(1, min(TEN * batches[-1], round(tuning.TURN_SECONDS / times[-1]))))
         times.append(call(batches[-1]))
         spent += batches[-1] * times[-1]
-    warm = max(statistics.median_low(times[-3:]), 1e-8)
-    first_warm = next(
-        number for number, seconds in enumerate(times) if seconds <= 1.25 * warm or warm == 1e-8
-    )
+    warm = statistics.median_low(times[-3:])
+    first_warm = next(number for number, seconds in enumerate(times) if seconds <= 1.25 * warm)
     # Short calls are paced by their mean, or a rare pause would make a turn last for seconds.
     recent = list(zip(batches, times, strict=True))[max(first_warm, len(times) - 3) :]
     mean = sum(count * seconds for count, seconds in recent) / sum(count for count, _ in recent)
-    return CallProfile(max(warm, min(mean, TURN_SECONDS)), sum(batches[:first_warm]))
+    return max(warm, min(mean, tuning.TURN_SECONDS)), sum(batches[:first_warm])
 
 
-def later_warm_up(spec: CaseSpec, calls: CallProfile) -> int:
-    """The untimed calls, after the first, of every later round."""
-    if spec.warmup is not None or calls.seconds > TURN_SECONDS:
-        return calls.cold_calls
-    return calls.cold_calls + math.ceil(TURN_SECONDS / calls.seconds)
+def warm_up_calls(spec: CaseSpec, profile: CallProfile) -> int:
+    """Return the untimed calls, after the first, of every round but the one that found the profile."""
+    if spec.warmup is not None or profile.seconds > tuning.TURN_SECONDS:
+        return profile.cold_calls
+    return profile.cold_calls + math.ceil(tuning.TURN_SECONDS / profile.seconds)
 
 
-def draining_calls(spec: CaseSpec, calls: CallProfile) -> int:
-    """Further untimed calls, after which a plain loop waits for its background work as it will from then on."""
-    if not calls.has_background or spec.iterations is not None:
+def draining_calls(spec: CaseSpec, profile: CallProfile) -> int:
+    """Return the further untimed calls after which a plain loop waits for its background work as it always will."""
+    if not profile.has_background or spec.iterations is not None:
         return 0
-    return max(2, min(DRAINING_CALLS, int(MOST_WARMUP_SECONDS / calls.seconds)))
+    return max(2, min(TEN, int(tuning.USUAL_TIMED_SECONDS / profile.seconds)))
 
 
-def witness_calls(spec: CaseSpec, calls: CallProfile) -> int:
+def solo_calls(spec: CaseSpec, profile: CallProfile) -> int:
     if spec.iterations is not None:
         # They come out of the fixed number, so they are spent only where there is a likely cause.
-        return spec.iterations // 2 if calls.has_background else 0
-    if calls.seconds > SLOW_CALL_SECONDS:
-        return 4 if calls.has_background else 1
-    return 10 * math.ceil(LEAST_ROUND_SECONDS / 2 / calls.seconds / 10)
+        return spec.iterations // 2 if profile.has_background else 0
+    if profile.is_slow:
+        return 4 if profile.has_background else 1
+    return TEN * math.ceil(tuning.LEAST_TIMED_SECONDS / 2 / profile.seconds / TEN)
 
 
-def long_round_calls(call_seconds: float, spare_seconds: float) -> int:
-    """As many as the spare time of one side allows, and ten at least, which the usual rounds of slow calls lack."""
-    least, usual, most = LONG_ROUND_CALLS
-    return int(
-        max(least, min(usual, LONG_ROUND_SECONDS / call_seconds), min(most, spare_seconds / call_seconds))
-    )
-
-
-def plan(spec: CaseSpec, profile: CallProfile, overhead: float, least_calls: int = 0) -> Pace:
-    """`overhead` is the seconds that it takes to get a round started."""
-    call_seconds, turn = profile.seconds, profile.turn_seconds
-    least = max(math.ceil((spec.min_duration or 0) / call_seconds), least_calls)
+def plan(spec: CaseSpec, profile: CallProfile, seconds: float = 0.0, least_calls: int = 0) -> Pace:
+    """Return the pace that times each side for about so many seconds, and makes at least so many calls."""
+    least = max(math.ceil((spec.min_duration or 0) / profile.seconds), least_calls)
     if spec.iterations is not None:
         calls = max(spec.iterations, least)
-        fits = range(1, max(1, min(calls, round(turn / call_seconds))) + 1)
+        fits = range(1, max(1, min(calls, round(profile.turn_seconds / profile.seconds))) + 1)
         samples = max(size for size in fits if calls % size == 0)
         return Pace(calls // samples, samples, 1)
-    # One call in parts is already as precise as most offsets, so further processes buy more than further calls.
-    share = 1 / 4 if profile.steps_in_turn and call_seconds > SLOW_CALL_SECONDS else 1 / 2
-    seconds = min(max(share * overhead, LEAST_ROUND_SECONDS), MOST_ROUND_SECONDS)
-    most_calls = round(share * overhead / call_seconds) if share * overhead > seconds else 0
-    if call_seconds > SLOW_CALL_SECONDS:
+    if profile.is_slow:
         # It takes two calls, or one in parts, for a round to know its own noise.
-        turns = max(round(seconds / call_seconds), least, 1 if profile.steps_in_turn else 2)
-        return Pace(turns, 1, 1, most_calls)
-    calls = max(math.ceil(seconds / call_seconds), least)
-    batch = max(math.ceil(SAMPLE_SECONDS / call_seconds), round(calls / MOST_SAMPLES))
-    samples = max(1, round(turn / (batch * call_seconds)))
-    tens = calls / (10 * samples * batch)
-    turns = 10 * max(1, math.ceil(tens) if least or samples > 1 else round(tens))
-    return Pace(turns, samples, batch, most_calls)
-
-
-def is_too_noisy(base: Level, head: Level, threshold: float) -> bool:
-    """Whether more calls would help. A change that stands out from the noise needs further processes instead."""
-    # A few calls can agree by luck.
-    is_calm = not head.freedom or head.noise * (1 + 4 / head.freedom) < CALM * threshold
-    return not is_calm and abs(math.log(head.typical / base.typical)) < threshold + 3 * head.noise
+        return Pace(max(round(seconds / profile.seconds), least, 1 if profile.steps_in_turn else 2), 1, 1)
+    calls = max(math.ceil(max(seconds, tuning.LEAST_TIMED_SECONDS) / profile.seconds), least)
+    batch = max(math.ceil(tuning.SAMPLE_SECONDS / profile.seconds), round(calls / tuning.MOST_SAMPLES))
+    samples = max(1, round(profile.turn_seconds / (batch * profile.seconds)))
+    tens = calls / (TEN * samples * batch)
+    return Pace(TEN * max(1, math.ceil(tens) if least or samples > 1 else round(tens)), samples, batch)

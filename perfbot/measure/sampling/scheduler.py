@@ -1,220 +1,258 @@
-"""Gives each undecided case one more round, again and again, while the budget lasts."""
+"""The one queue. Sweep after sweep, it sorts the open cases and gives a round to each that fits in the budget."""
 
-import functools
+import math
 import random
-from collections.abc import Callable, Sequence
+import statistics
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from perfbot.measure.process.worker import Fault
-from perfbot.measure.sampling import counts, decisions, output_checks
-from perfbot.measure.sampling.budget import Budget, OverBudget, least_rounds
-from perfbot.measure.sampling.interpreters import Interpreters, Launcher, sharing_interpreters
-from perfbot.measure.sampling.rounds import RoundRunner
-from perfbot.measure.sampling.rules import Rules
+from perfbot import tuning
+from perfbot.measure.process.worker import Fault, Worker
+from perfbot.measure.sampling import output_checks, rounds
+from perfbot.measure.sampling.budget import Budget, OutOfTime
+from perfbot.measure.sampling.counts import CountingFailed
+from perfbot.measure.sampling.interpreters import Interpreters, Launch, StartWorker, sharing_interpreters
+from perfbot.measure.sampling.judge import judge
+from perfbot.measure.sampling.judgement import Reason
+from perfbot.measure.sampling.pair import Mode, Pair, open_pair
 from perfbot.measure.sampling.trial import Trial
 from perfbot.metrics import LATENCY
 from perfbot.records import SideName
-from perfbot.stats import offsets
+from perfbot.stats.model import MachineOffsets
+
+# The queue's order.
+SHORT_OF_ROUNDS, SUSPECT, REST = range(3)
 
 
 class Scheduler:
-    """The only code that replaces a trial. `trials` is up to date even after an interruption."""
+    """The only code that replaces a trial. `trials` is up to date and judged, even after an interruption."""
 
     def __init__(
         self,
-        trials: Sequence[Trial],
-        rules: Rules,
+        trials: Iterable[Trial],
+        start_worker: StartWorker,
         budget: Budget,
-        launcher: Launcher,
+        *,
+        usual_offset: float | None = None,
         on_start: Callable[[Trial], None] = lambda _: None,
         on_change: Callable[[Trial], None] = lambda _: None,
-        usual_offset: float | None = None,
+        with_pair: Callable[[Pair], None] | None = None,
     ) -> None:
-        """`on_start` is told before each round, and `on_change` of each new state of a trial."""
-        self.trials = {trial.spec.id: trial for trial in trials}
-        self.families: dict[str, list[str]] = {}
-        for trial in trials:
-            self.families.setdefault(trial.spec.family, []).append(trial.spec.id)
-        self.rules, self.budget, self.launcher = rules, budget, launcher
-        self.on_start, self.on_change = on_start, on_change
-        self.first_seed, self.offsets = _hash_seed(), offsets.Machine(usual_offset)
+        """`on_start` is told before each round, `on_change` of each new state, and `with_pair` gets each timed pair."""
+        self.trials = {trial.spec.id: replace(trial, judgement=judge(trial)) for trial in trials}
+        self.start_worker = start_worker
+        self.budget = budget
+        self.offsets = MachineOffsets(usual_offset)
+        self.on_start = on_start
+        self.on_change = on_change
+        self.with_pair = with_pair
+        # Outputs are compared across cases, so all first rounds have one seed.
+        self.first_seed = _hash_seed()
+        # By case, the seconds of a first round that was given up.
+        self.abandoned: dict[str, float] = {}
 
     def run(self) -> None:
-        while self._open():
-            # Outputs are compared across cases, so all first rounds have one seed.
-            fresh = [trial for trial in self._open() if not trial.latest]
-            self._sweep(fresh, self.first_seed, decisions.Admission(self._open(), self.budget))
-            self._check_against_eager([self.trials[trial.spec.id] for trial in fresh])
-            for trial in decisions.unaffordable(self._open(), self.budget):
-                self._put(self._stopped_by_budget(trial, trial.cost.total))
-            begun = [trial for trial in self._open() if trial.latest]
-            self._sweep(decisions.due(begun, self.rules, self.budget), _hash_seed())
+        try:
+            while self._begin_cases() | self._continue_cases():
+                pass
+        except KeyboardInterrupt:
+            for trial in self._open():
+                self._put(replace(trial, stopped_by="interruption"))
+            raise
+        for trial in self._open():
+            self._stop(trial)
 
-    def _check_against_eager(self, trials: Sequence[Trial]) -> None:
-        measured = [trial for trial in trials if trial.rounds and "head" not in trial.faults]
-        for trial in output_checks.against_eager(measured, self._repeat):
-            self._put(trial)
-        for trial in measured:
-            for path in trial.folder.glob("*.bin"):
-                path.unlink()
+    @property
+    def least_budget(self) -> float | None:
+        """About the budget that would have given every case enough rounds for a verdict, if this one did not."""
+        short = [
+            trial for trial in self.trials.values() if Reason("too_few_rounds") in trial.judgement.reasons
+        ]
+        if not short:
+            return None
+        costs = [self.abandoned.get(trial.spec.id) or trial.cost.least for trial in short]
+        known = [*costs, *(trial.cost.least for trial in self.trials.values())]
+        usual = statistics.median([cost for cost in known if cost] or [1.0])
+        owed = sum(
+            (tuning.LEAST_ROUNDS - len(trial.rounds)) * (cost or usual)
+            for trial, cost in zip(short, costs, strict=True)
+        )
+        # Long rounds take their share on top, and being just short again would waste a whole run.
+        needed = max(self.budget.spent + owed, self.budget.seconds) / (1 - tuning.LONG_ROUND_CASE_SHARE)
+        step = 10 ** max(0, math.floor(math.log10(needed)) - 1)
+        return math.ceil(needed / step) * step
 
     def _open(self) -> list[Trial]:
         return [trial for trial in self.trials.values() if not trial.is_done]
 
     def _put(self, trial: Trial) -> Trial:
+        """Judge the trial's new state, and keep both."""
+        judgement = judge(trial, self.offsets.prior(trial.spec.id))
+        if judgement.turns_mislead == "sure":
+            return self._put(trial.going_alone("turns_mislead"))
+        if (latency := judgement.findings.get(LATENCY)) and latency.estimate:
+            self.offsets.note(trial.spec.id, latency.estimate.sample)
+        trial = replace(trial, judgement=judgement)
         self.trials[trial.spec.id] = trial
         self.on_change(trial)
         return trial
 
-    def _sweep(self, due: Sequence[Trial], seed: int, admission: decisions.Admission | None = None) -> None:
-        """One round for each. Those of one file share the round's interpreters."""
-        length = 0 if decisions.is_short_of_time(self._open(), self.budget) else 1
-        for trials in sharing_interpreters(due):
-            with Interpreters(self.launcher, trials, seed) as interpreters:
-                # Close calls first, in case the budget ends in this sweep. Then the cheap, which may spare the dear.
-                emphases = zip(trials, decisions.emphases(trials, self.rules), strict=True)
-                for trial, emphasis in sorted(emphases, key=lambda pair: (-pair[1], pair[0].cost.total)):
-                    if admission and not admission.admits(trial):
-                        continue
-                    self._advance(self.trials[trial.spec.id], interpreters, length * emphasis)
-                    self._tell_other_variants(self.trials[trial.spec.id])
-                    if admission:
-                        admission.note(self.trials[trial.spec.id])
+    def _stop(self, trial: Trial) -> Trial:
+        return self._put(replace(trial, stopped_by="budget" if self.budget.allowance_left > 0 else "hangs"))
 
-    def _advance(self, trial: Trial, interpreters: Interpreters, emphasis: float) -> None:
-        # Another variant's verdict may have made the rounds so far enough.
-        if trial.expected and len(trial.rounds) > 1 and (trial := self._decided(trial, interpreters)).is_done:
-            return
-        self.on_start(trial)
-        trial = self._with_round(trial, interpreters, emphasis)
-        trial = self._put(trial if trial.is_done else self._with_prior(trial))
-        if not trial.is_done and len(trial.rounds) == 1 and not trial.set_aside:
-            trial = self._put(output_checks.against_base(trial, self._repeat))
-        if not trial.is_done:
-            self._decided(trial, interpreters)
+    def _queue(self) -> list[Trial]:
+        """Return the begun cases whose next round fits, in order.
 
-    def _decided(self, trial: Trial, interpreters: Interpreters) -> Trial:
-        trial = self._put(decisions.after_round(trial, self.rules))
-        if decisions.wants_long_round(trial, self.rules):
-            trial = self._put(self._after_long_rounds(replace(trial, has_looked_long=True), interpreters))
-        if verdict := decisions.verdict_to_confirm(trial, self.rules):
-            trial = replace(trial, to_confirm=verdict)
-            is_affordable = decisions.cost_to_confirm(trial) < self.budget.left
-            return self._put(
-                trial.restarted(trial.method) if is_affordable else trial.ended(decisions.UNCONFIRMED)
-            )
-        return trial
+        Cases that are short of their least rounds come first, then those that may be worse, then the rest. Each keeps
+        the time of the rounds that it is owed from those behind it.
+        """
+        begun = [trial for trial in self._open() if trial.rounds]
+        due = []
+        left = self.budget.left
+        # A few rounds for each case that may be worse, which the rest leave alone.
+        reserved = 0.0
+        for trial in sorted(begun, key=lambda trial: (_urgency(trial), len(trial.rounds), trial.cost.least)):
+            if self._next_round_seconds(trial) <= left - (reserved if _urgency(trial) == REST else 0):
+                due.append(trial)
+                left -= self._claim(trial)
+                reserved += (tuning.LEAST_ROUNDS - 1) * trial.cost.least * (_urgency(trial) == SUSPECT)
+        return due
 
-    def _tell_other_variants(self, trial: Trial) -> None:
-        others = [self.trials[name] for name in self.families[trial.spec.family] if name != trial.spec.id]
-        if others and (changes := decisions.certain_changes(trial, self.rules)):
-            for other in others:
-                self._put(replace(other, expected=changes))
+    def _claim(self, trial: Trial) -> float:
+        """Return the seconds of a case's next round, and of any more that it is owed."""
+        return self._next_round_seconds(trial) + max(_rounds_owed(trial) - 1, 0) * trial.cost.least
 
-    def _with_prior(self, trial: Trial) -> Trial:
-        """Also tells the other cases what this one's rounds show."""
-        latency = self.rules.evidence(trial).get(LATENCY) if trial.is_paired else None
-        if not latency or not (rounds := latency.rounds):
-            return trial
-        self.offsets.note(trial.spec.id, rounds)
-        return replace(trial, prior=self.offsets.prior(trial.spec.id))
+    def _next_round_seconds(self, trial: Trial) -> float:
+        cost, profile = trial.cost, trial.rounds[-1].calls
+        if not profile or not self._is_long_round_due(trial):
+            return cost.least
+        calls = trial.long_round_calls(profile.seconds, cost.overhead, is_repeat=trial.has_long_round)
+        return max(cost.least, cost.overhead + calls * cost.call)
 
-    def _with_round(self, trial: Trial, interpreters: Interpreters, emphasis: float) -> Trial:
-        """The trial with one more round, or ended."""
-        needed = (trial.cost.total if emphasis else trial.cost.least) + (
-            0 if interpreters.is_started else trial.cost.shared_start
+    def _is_long_round_due(self, trial: Trial) -> bool:
+        """A first one is needed only to pass, so it waits while a slowdown may soon be confirmed without it."""
+        is_early = self.budget.left > self.budget.seconds / 2
+        may_wait = not trial.may_pass or (trial.judgement.likely_slowdown and is_early)
+        return (
+            bool(trial.rounds) and trial.judgement.needs_long_round and (trial.has_long_round or not may_wait)
         )
-        if trial.rounds and needed > self.budget.left:
-            return self._stopped_by_budget(trial, trial.cost.total)
-        threshold = self.rules.threshold(trial, LATENCY) / 100
-        while not trial.is_done:
-            spare, start = functools.partial(self._spare, trial), self.budget.spent
-            runner = RoundRunner(
-                trial, interpreters, self._check_budget, refund=self.budget.refund, spare=spare
-            )
+
+    def _begin_cases(self) -> bool:
+        """Give first rounds, for as long as the cases that have begun can still be finished. Say if any began."""
+        fresh = [trial for trial in self._open() if not trial.rounds]
+        if not fresh:
+            return False
+        owed = sum(self._claim(trial) for trial in self._queue() if _rounds_owed(trial))
+        room = self._room()
+        # What the case before needed in all, as a guess for the next.
+        guess = 0.0
+        # Variants are checked against eager, so they begin together.
+        admitted: dict[str, bool] = {}
+        begun = []
+        for group in sharing_interpreters(fresh):
+            with Interpreters(self.start_worker, self.budget, group, self.first_seed) as interpreters:
+                for trial in group:
+                    has_room = not trial.is_paired or not owed or owed + guess <= self.budget.left
+                    if not admitted.setdefault(trial.spec.family, has_room):
+                        continue
+                    begun.append(trial := self._advance(trial, interpreters, room))
+                    if not trial.is_done and _rounds_owed(trial):
+                        owed += self._claim(trial)
+                        guess = self._claim(trial) + trial.cost.least
+        for trial in output_checks.against_eager(begun, self._repeat):
+            self._put(trial)
+        return bool(begun)
+
+    def _continue_cases(self) -> bool:
+        """Give one more round to each case in the queue, and say if there was any."""
+        due, room = self._queue(), self._room()
+        seed = _hash_seed()
+        for group in sharing_interpreters(due):
+            with Interpreters(self.start_worker, self.budget, group, seed) as interpreters:
+                for trial in group:
+                    importing = 0 if interpreters.is_started else trial.cost.other_imports
+                    if self._next_round_seconds(trial) + importing > self.budget.left:
+                        self._stop(trial)
+                    else:
+                        self._advance(trial, interpreters, room)
+        return bool(due)
+
+    def _room(self) -> float:
+        """Return the seconds that a round may take. More rounds come before longer ones, up to the usual least."""
+        count = sum(max(tuning.LEAST_ROUNDS - len(trial.rounds), 1) for trial in self._open())
+        return (1 - tuning.LONG_ROUND_CASE_SHARE) * self.budget.left / max(count, 1)
+
+    def _advance(self, trial: Trial, interpreters: Interpreters, room: float) -> Trial:
+        """Return the trial with one more round, or done."""
+        self.on_start(trial)
+        count = len(trial.rounds)
+        while len(trial.rounds) == count and not trial.is_done:
+            if self.budget.until_hard_end <= 0:
+                return self._stop(trial)
+            length = rounds.Length(room, self._is_long_round_due(trial))
             try:
-                self._check_budget(runner)
-                return replace(trial, rounds=(*trial.rounds, runner.measure(emphasis, threshold)))
-            except OverBudget:
+                with self.budget.attempt():
+                    new = rounds.measure(trial, interpreters, length, self.with_pair)
+            except OutOfTime as error:
                 interpreters.kill()
-                return self._stopped_by_budget(trial, runner.expected_seconds)
+                self.abandoned[trial.spec.id] = error.round_seconds
+                return self._stop(trial)
             except Fault as fault:
                 interpreters.kill()
-                self.budget.refund(self.budget.spent - start)
-                if runner.has_begun_counting:
-                    trial = counts.given_up(trial, fault.message)
-                    continue
-                base = runner.cases.get("base")
-                base_has_run = trial.is_paired and bool(trial.latest or (base and base.first))
-                trial = decisions.after_fault(trial, fault, base_has_run=base_has_run)
+                trial = self._put(after_fault(trial, fault))
+            else:
+                trial = replace(trial, rounds=(*trial.rounds, new))
+                trial = self._put(trial if count else output_checks.against_base(trial, self._repeat))
         return trial
 
-    def _spare(self, trial: Trial, round_seconds: float) -> float:
-        return self.budget.spare(trial, self._open(), round_seconds)
-
-    def _after_long_rounds(self, trial: Trial, interpreters: Interpreters) -> Trial:
-        """Starts it again with long rounds if two of them show the same hidden cost."""
-        others = [one for one in self.trials.values() if one.spec.id != trial.spec.id]
-        if self.budget.likely_seconds(others) > decisions.SPARE_SHARE * self.budget.left:
-            return trial
-        if not (calls := decisions.long_round_calls(trial, len(self.trials), self.budget)):
-            return trial
-        longer = replace(trial, method=replace(trial.method, least_calls=calls))
-
-        def look() -> str | None:
-            return decisions.hidden_cost(longer, RoundRunner(longer, interpreters).measure(), self.rules)
-
-        try:
-            found = look()
-            return trial.restarted(longer.method) if found and found == look() else trial
-        except Fault as fault:
-            interpreters.kill()
-            return decisions.after_fault(longer, fault, base_has_run=True)
-
-    def _check_budget(self, runner: RoundRunner) -> None:
-        """Raises OverBudget rather than go on with what cannot be finished, or could give no verdict."""
-        trial, budget = runner.trial, self.budget
-        if not trial.is_paired and not trial.rounds:
-            return
-        is_hopeless = (
-            not trial.rounds and runner.calls and budget.owed(trial, runner.expected_seconds) > budget.seconds
-        )
-        if budget.left < 0 or is_hopeless:
-            raise OverBudget
-
-    def _stopped_by_budget(self, trial: Trial, round_seconds: float) -> Trial:
-        budget = self.budget
-        if (
-            not trial.is_paired
-            or len(trial.rounds) >= least_rounds(trial, budget.seconds)
-            or (trial.knows_its_noise and len(trial.rounds) > 1)
-        ):
-            trial = self._with_prior(trial).ended()
-            verdict = decisions.verdict_to_confirm(trial, self.rules)
-            return replace(trial, to_confirm=verdict).ended(decisions.UNCONFIRMED) if verdict else trial
-        budget.fall_short(self._open(), trial, round_seconds)
-        return trial.ended(
-            f"The budget of {budget.seconds:g} s covered {len(trial.rounds)} of the "
-            f"{least_rounds(trial, budget.seconds, round_seconds)} rounds that a verdict needs."
-        )
-
     def _repeat(self, trial: Trial, side: SideName, name: str, realign: bool) -> bool:
-        # In another folder and at other addresses, as the other side is. Addresses order a set of plain objects.
-        start = self.budget.spent
-        with Interpreters(
-            self.launcher, [trial], self.first_seed, _hash_seed(), in_copy=not realign
-        ) as interpreters:
-            try:
-                calls = trial.rounds[0].sides["base" if realign else side].calls
-                RoundRunner(trial, interpreters).repeat(side, calls, name, realign=realign)
-            except Fault:
-                return False
-            finally:
-                # One case's doubtful output must not cost the others their verdicts.
-                self.budget.refund(self.budget.spent - start)
-        return True
+        """Make the first round's calls again on one side, and write its outputs under this name. Say if that worked."""
+
+        def start_elsewhere(launch: Launch) -> Worker:
+            # In another folder and at other addresses, as the other side is. Addresses order a set of plain objects.
+            return self.start_worker(launch._replace(is_copy=not realign, layout_seed=_hash_seed()))
+
+        calls = trial.rounds[0].sides["base" if realign else side].calls
+        mode = Mode(writes_outputs=True, output_name=name, realigns=realign, calls=calls, heeds_budget=False)
+        try:
+            # One case's doubtful output must not cost the others their verdicts.
+            with (
+                self.budget.attempt(is_charged=False),
+                Interpreters(start_elsewhere, self.budget, [trial], self.first_seed) as interpreters,
+                open_pair(trial, interpreters, [side], mode),
+            ):
+                return True
+        except (Fault, OutOfTime):
+            return False
+
+
+def after_fault(trial: Trial, fault: Fault) -> Trial:
+    """Return the trial as it goes on. A fault counts against a side only once that side has had the machine alone."""
+    if isinstance(fault, CountingFailed):
+        # If the fault is the benchmark's own, the round will show it again.
+        return replace(trial, count_problem=fault.message)
+    is_base_lacking = fault.side == "base" and fault.kind == "unavailable" and not trial.rounds
+    if trial.is_paired and not trial.alone and not is_base_lacking:
+        # Its twin may hold a port, a lock or the memory, or stopping it may have let a timer run out.
+        return trial.going_alone(fault)
+    if fault.side == "head" or trial.rounds:
+        return replace(trial, faults={**trial.faults, fault.side: fault})
+    if trial.on_base and trial.is_edited and not trial.base_runs_own:
+        return replace(trial, alone=None, base_runs_own=True)
+    return replace(trial, sides=("head",), alone=None, base_runs_own=False, faults={"base": fault})
+
+
+def _rounds_owed(trial: Trial) -> int:
+    """Return the rounds that it still needs before it may stop, its long round included."""
+    return max(trial.least_rounds - len(trial.rounds), int(trial.may_pass and not trial.has_long_round))
+
+
+def _urgency(trial: Trial) -> int:
+    if _rounds_owed(trial):
+        return SHORT_OF_ROUNDS
+    return SUSPECT if trial.judgement.suspects or trial.judgement.turns_mislead else REST
 
 
 def _hash_seed() -> int:
-    """The same on both sides, so that sets iterate alike, and always as long, like the rest of the environment."""
+    """Draw a seed for both sides, so that sets iterate alike. Its length is fixed, like the environment's."""
     return random.SystemRandom().randrange(10**8, 10**9)

@@ -4,17 +4,16 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from perfbot import metrics
+from perfbot import tuning
 from perfbot.measure.process.worker import Fault
-from perfbot.measure.sampling import side_costs
-from perfbot.measure.sampling.pace import CallProfile
-from perfbot.measure.sampling.shortcuts import Shortcuts
-from perfbot.metrics import GROWTH, LATENCY, MetricKind
+from perfbot.measure.sampling.judgement import Judgement
+from perfbot.measure.sampling.pace import TEN, CallProfile
+from perfbot.metrics import BUILT_IN, LATENCY, MetricKind, percentile_of
 from perfbot.protocol import CaseSpec, Counted
-from perfbot.records import SideName, Verdict
-from perfbot.stats import paired
+from perfbot.records import SideName
+from perfbot.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,10 @@ class Observed:
     samples: Sequence[float]
     # What the comparison is made from.
     level: float
-    # Only for a metric that is sampled call by call.
+    # The rest are only for a metric that is sampled call by call.
     mean: float | None = None
     noise: float = 0.0
-    noise_freedom: int = 0
+    degrees_of_freedom: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,70 +35,61 @@ class Observation:
     """One side in one round."""
 
     metrics: Mapping[str, Observed]
-    proof: dict[str, Any]
-    warnings: Sequence[str]
+    proof: dict[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
     # Warm-up included.
-    calls: int
-    timed_calls: int
+    calls: int = 0
+    timed_calls: int = 0
     changed_input: bool = False
-    # The mean seconds of a call in a plain loop, in a round that has a witness.
-    alone: float | None = None
+    # The mean seconds of a call in a plain loop, while the other side did nothing.
+    solo_latency: float | None = None
     modules: Sequence[str] = ()
-    # Of the first call that compiled nothing.
-    first_seconds: float = 0.0
     # The first pass, in a round that counts.
     counted: Counted | None = None
 
 
 @dataclass(frozen=True)
 class Cost:
-    """The seconds that a further round would take."""
+    """The seconds that a further round would take, in parts."""
 
-    total: float = 0.0
-    # With its timed part as short as can be.
-    least: float = 0.0
-    # To get started.
+    # Everything but the timed calls. It includes the case's share of starting the interpreters.
     overhead: float = 0.0
-    # The part of the interpreters' start that `total` leaves to the other cases of the file.
-    shared_start: float = 0.0
+    # One timed call on each side, and the least number of those.
+    call: float = 0.0
+    least_calls: int = 0
+    # The other cases' shares of that, which the first case of a file has to wait for.
+    other_imports: float = 0.0
+
+    @property
+    def least(self) -> float:
+        return self.overhead + self.call * self.least_calls
 
 
 @dataclass(frozen=True)
 class Round:
     sides: Mapping[SideName, Observation]
     # None for a case that is not timed.
-    calls: CallProfile | None
-    cost: Cost
-    shortcuts: Shortcuts
+    calls: CallProfile | None = None
+    cost: Cost = Cost()
+    seconds: float = 0.0
+    # It made as many calls as the case can be asked for, so it could see a rare cost or a leak.
+    is_long: bool = True
     # Head compiled a graph that base did not.
     graphs_differ: bool = False
 
+    @property
+    def has_solo_latency(self) -> bool:
+        return all(side.solo_latency for side in self.sides.values())
 
-@dataclass(frozen=True)
-class Method:
-    """How a case's rounds are made. Rounds of two methods are never mixed."""
-
-    # Why each side runs by itself, in a plain loop, so that only whole processes take turns.
-    alone: str | None = None
-    starts_with: SideName = "base"
-    # Head's benchmark cannot run on base.
-    base_runs_own: bool = False
-    # Raised for a case with a cost too rare for short rounds to see.
-    least_calls: int = 0
-
-
-@dataclass(frozen=True)
-class CountPlan:
-    # The libraries that differ between the sides.
-    modules: Sequence[str]
-    deciding: frozenset[str]
-    # Nothing is timed.
-    is_all: bool
-    generates_code: bool
-    # For one case.
-    most_seconds: float
-    # Why counting was given up.
-    problem: str | None = None
+    def without_turns(self) -> "Round":
+        """Return what still holds of the round if its turns cannot be trusted. Its plain loop gives the latency."""
+        sides = {}
+        for name, side in self.sides.items():
+            metrics = {metric: seen for metric, seen in side.metrics.items() if seen.mean is None}
+            if solo := side.solo_latency:
+                metrics[LATENCY] = Observed(BUILT_IN[LATENCY], (solo,), solo, solo)
+            sides[name] = replace(side, metrics=metrics, timed_calls=0, solo_latency=None)
+        return replace(self, sides=sides, is_long=False)
 
 
 @dataclass(frozen=True)
@@ -111,16 +101,26 @@ class OutputCheck:
     distance: float | None = None
     # The reference does not agree with itself, so a difference means nothing.
     is_unstable: bool = False
+    # The eager case did not run, so this variant was not held against it.
+    lacks_reference: bool = False
 
 
 @dataclass(frozen=True)
 class Trial:
+    # What is to be measured. These fields do not change.
     spec: CaseSpec
-    # The sides that still take part, base first.
-    sides: tuple[SideName, ...]
+    settings: Settings
     # For its outputs and compile caches.
     folder: Path
-    timeout: float
+    # In all shards, as the promise about false alarms is about the whole comment.
+    cases: int = 1
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    # Why it is not measured at all.
+    left_out: Literal["removed", "unaffected"] | None = None
+    # The job has a base, whether or not that can run this case.
+    has_base: bool = True
+    # It takes this many rounds if the budget allows, and no verdict is waited for.
+    fixed_rounds: int | None = None
     # Measured only so that other variants can be checked against it.
     is_reference: bool = False
     # Base's own case of this name, and whether its files differ from head's.
@@ -128,102 +128,106 @@ class Trial:
     is_edited: bool = False
     # Another case of the same commit, which base runs instead.
     rival: CaseSpec | None = None
+    # Why base could not be installed or built, and why head could not be given its own packages.
+    base_failure: str | None = None
+    package_problem: str | None = None
     accepts_output: bool = False
     # Each metric with the worst value that it may have. Of several for one metric, the strictest holds.
     limits: tuple[tuple[str, float], ...] = ()
-    # The metrics that the settings ask for: reported however small, and worked out if they are percentiles.
-    named: frozenset[str] = frozenset()
     # Where earlier runs may have left its compiled kernels. None if each side must compile from nothing.
     kept_kernels: Path | None = None
-    method: Method = Method()
-    counting: CountPlan | None = None
+    # The libraries that differ between the sides, whose lines are counted. None if the case is not counted.
+    counted_modules: Sequence[str] | None = None
+
+    # How it is measured. The sides that still take part, base first.
+    sides: tuple[SideName, ...] = ("base", "head")
+    # Why each side runs by itself, so that only whole processes take turns.
+    alone: Fault | Literal["turns_mislead"] | None = None
+    # Head's benchmark cannot run on base.
+    base_runs_own: bool = False
+
+    # What has happened so far.
     rounds: tuple[Round, ...] = ()
-    # From before it started again. They tell only what a round costs.
-    set_aside: tuple[Round, ...] = ()
     faults: Mapping[SideName, Fault] = field(default_factory=dict)
     output: OutputCheck = OutputCheck()
-    # A verdict that stands only if it is reached again after a fresh compile.
-    to_confirm: Verdict | None = None
-    # What the other cases and earlier runs say of the offset between two processes, as of its latest round.
-    prior: tuple[float, ...] | None = None
-    # By metric, the change that is certain in another variant of its benchmark.
-    expected: Mapping[str, float] = field(default_factory=dict)
-    has_looked_long: bool = False
-    is_done: bool = False
-    # Why it is done without a verdict.
-    cut_short: str | None = None
+    # Why counting was given up.
+    count_problem: str | None = None
+    # What ended it before its judgement was final.
+    stopped_by: Literal["budget", "hangs", "interruption"] | None = None
+    judgement: Judgement = field(default_factory=Judgement)
 
     @property
     def is_paired(self) -> bool:
         return len(self.sides) == 2
 
     @property
-    def counts_only(self) -> bool:
-        return bool(self.counting and self.counting.is_all)
+    def is_done(self) -> bool:
+        return self.judgement.is_final
 
     @property
-    def latest(self) -> Round | None:
-        return (self.rounds or self.set_aside or (None,))[-1]
+    def has_long_round(self) -> bool:
+        return any(round_.is_long for round_ in self.rounds)
 
     @property
-    def knows_its_noise(self) -> bool:
-        """Sides that run alone meet different moments of the machine, which no round can see in itself."""
-        latencies = (one.sides["head"].metrics.get(LATENCY) for one in self.rounds)
-        return not self.method.alone and all(seen and seen.noise_freedom for seen in latencies)
+    def may_pass(self) -> bool:
+        """Whether it could pass if its estimates stay as they are."""
+        return self.judgement.likely_slowdown < self.settings.inconclusive_limit / 100
+
+    @property
+    def timeout(self) -> float:
+        return self.spec.timeout or self.settings.timeout
 
     @property
     def cost(self) -> Cost:
-        return self.latest.cost if self.latest else Cost()
+        return self.rounds[-1].cost if self.rounds else Cost()
 
     @functools.cached_property
-    def typical(self) -> dict[SideName, dict[str, float]]:
-        """By side and metric."""
-        names = {name for one in self.rounds for side in one.sides.values() for name in side.metrics}
-        return {
-            side: {name: paired.typical(levels) for name in names if (levels := self.levels(side, name))}
-            for side in self.sides
-        }
+    def named(self) -> frozenset[str]:
+        """The metrics that the settings ask for: reported however small, and worked out if they are percentiles."""
+        percentiles = filter(percentile_of, (*self.settings.deciding_metrics, *self.settings.thresholds))
+        return frozenset((*dict(self.limits), *percentiles))
 
-    @functools.cached_property
-    def kinds(self) -> dict[str, MetricKind]:
-        """Of the metrics that are reported. Where the sides describe a metric differently, base's description holds."""
-        found = {
-            name: observed.kind
-            for side in reversed(self.sides)
-            for one in self.rounds
-            for name, observed in one.sides[side].metrics.items()
-        }
-        # Short rounds can only hint at growth: an allocator is still filling then.
-        names = found.keys() - (set() if self.method.least_calls else {GROWTH})
-        return {
-            name: replace(found[name], exact=True) if self._never_varies(name) else found[name]
-            for name in sorted(names, key=metrics.order)
-            if name in self.named or any(side_costs.matters(name, levels) for levels in self.typical.values())
-        }
+    @property
+    def least_rounds(self) -> int:
+        """The rounds that it takes before it may stop by itself."""
+        if self.fixed_rounds or self.settings.counts_only:
+            return 1
+        expensive = max(tuning.EXPENSIVE_ROUND_SHARE * self.settings.budget, tuning.EXPENSIVE_ROUND_SECONDS)
+        is_expensive = self.rounds and self.rounds[0].cost.least >= expensive
+        takes_turns = self.is_paired and self.spec.is_timed and not self.alone
+        return 2 if is_expensive and takes_turns else tuning.LEAST_ROUNDS
 
-    def _never_varies(self, metric: str) -> bool:
-        """Whether a recorded metric has turned out to be a count."""
-        sides = [
-            [seen for one in self.rounds if (seen := one.sides[side].metrics.get(metric))]
-            for side in self.sides
-        ]
-        return len(self.rounds) > 1 and all(
-            seen.kind.recorded and min(seen.samples) == max(seen.samples) == own[0].level
-            for own in sides
-            for seen in own
+    def long_round_calls(self, call_seconds: float, overhead: float, *, is_repeat: bool) -> int:
+        """Return the calls that make a round long: the full number, or as many as the case's share of the time allows.
+
+        One that follows up a suspicion also lasts long enough to show a small leak.
+        """
+        if self.spec.iterations is not None or self.fixed_rounds or not self.is_paired:
+            return 0
+        budget = self.settings.budget
+        share = min(
+            max(tuning.LONG_ROUND_BUDGET_SHARE * budget, tuning.EXPENSIVE_ROUND_SECONDS),
+            tuning.LONG_ROUND_CASE_SHARE * budget / self.cases,
         )
+        wanted = max(tuning.LONG_ROUND_CALLS, tuning.LEAK_SECONDS / TEN / call_seconds if is_repeat else 0)
+        return int(min(wanted, max(share - overhead, 0) / 2 / call_seconds))
 
     def spec_of(self, side: SideName) -> CaseSpec:
         return self.rival if self.rival and side == "base" else self.spec
 
+    def observed(self, side: SideName, metric: str) -> list[Observed]:
+        """Return what one side gave of a metric, in the rounds that have it."""
+        by_round = (round_.sides[side].metrics for round_ in self.rounds)
+        return [metrics[metric] for metrics in by_round if metric in metrics]
+
     def levels(self, side: SideName, metric: str) -> list[float]:
-        return [seen.level for one in self.rounds if (seen := one.sides[side].metrics.get(metric))]
+        return [seen.level for seen in self.observed(side, metric)]
+
+    def samples(self, side: SideName, metric: str) -> list[float]:
+        return [value for seen in self.observed(side, metric) for value in seen.samples]
 
     def output_path(self, side: str, moment: str) -> Path:
         return self.folder / f"{side}-{moment}"
 
-    def restarted(self, method: Method) -> "Trial":
-        return replace(self, method=method, rounds=(), set_aside=self.rounds or self.set_aside, is_done=False)
-
-    def ended(self, cut_short: str | None = None) -> "Trial":
-        return replace(self, is_done=True, cut_short=cut_short)
+    def going_alone(self, cause: Fault | Literal["turns_mislead"]) -> "Trial":
+        return replace(self, alone=cause, rounds=tuple(round_.without_turns() for round_ in self.rounds))

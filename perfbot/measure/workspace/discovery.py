@@ -1,6 +1,5 @@
 """Asks workers which cases a side has, and picks those that the user wants."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from perfbot.errors import PerfbotError, suggest
 from perfbot.git import Repository
 from perfbot.measure.process.scratch import Scratch
 from perfbot.measure.process.worker import Fault
+from perfbot.measure.sampling.budget import Budget, HardEnd
 from perfbot.measure.workspace import other_suites, sides
 from perfbot.measure.workspace.sides import Side
 from perfbot.protocol import CaseSpec, Describe, Load
@@ -43,26 +43,28 @@ class Selection:
 
 
 def discover(
-    side: Side, settings: Settings, overrides: Mapping[str, Any], scratch: Scratch
+    side: Side, settings: Settings, overrides: Mapping[str, Any], scratch: Scratch, budget: Budget
 ) -> list[CaseSpec]:
     """Every case of a side. A file that cannot be imported gives one broken case, named after the file."""
 
     def describe(file: str, python: str, suite: Suite | None = None) -> list[CaseSpec]:
-        worker, start = side.start_worker(python, scratch, hash_seed=1), time.monotonic()
+        worker = side.start_worker(python, scratch, hash_seed=1)
+        whole = CaseSpec(id=file, benchmark=file, file=file, suite=suite)
         try:
-            loaded = worker.ask(Load(file, overrides, suite=suite), settings.timeout)
-            described = worker.ask(Describe(), settings.timeout)
+            # A whole suite is imported, however few of its cases are wanted, so that is off the budget.
+            with budget.attempt(is_charged=not suite):
+                load = Load(file, overrides, suite=suite)
+                worker.send(load)
+                loaded = budget.receive(worker, load, settings.timeout)
+                described = worker.ask(Describe(), settings.timeout)
         except Fault as fault:
-            side.lost_seconds += time.monotonic() - start
-            whole = CaseSpec(id=file, benchmark=file, file=file, suite=suite)
             if suite and fault.kind == "unavailable":
                 return [replace(whole, unavailable=fault.message)]
             return [replace(whole, broken=f"Cannot import {file}. {fault.message}")]
+        except HardEnd:
+            return [replace(whole, broken=f"Cannot import {file}, as files that hang have used up the time.")]
         finally:
             worker.kill()
-        if suite:
-            # The whole suite is imported, however few of its cases are wanted.
-            side.lost_seconds += time.monotonic() - start
         side.warnings += [f"{file}: {warning}" for warning in loaded.warnings]
         side.libraries.setdefault("python", described.python)
         side.distributions = {**described.distributions, **side.distributions}

@@ -52,8 +52,6 @@ class Side:
     unmeasured: dict[str, str] = field(default_factory=dict)
     # Why its packages could not be installed, or its build failed.
     failure: str | None = None
-    # Spent waiting for files that could not be imported, and for suites to be listed.
-    lost_seconds: float = 0.0
     libraries: dict[str, str] = field(default_factory=dict)
     distributions: dict[str, Distribution] = field(default_factory=dict)
     # The distributions that a worker was seen to import.

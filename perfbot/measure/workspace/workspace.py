@@ -1,7 +1,6 @@
 """The checkouts of a run or a comparison, and the cases that they hold."""
 
 import contextlib
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +10,9 @@ from perfbot import settings as settings_file
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.measure.process.scratch import Scratch
+from perfbot.measure.process.worker import Worker
+from perfbot.measure.sampling.budget import Budget
+from perfbot.measure.sampling.interpreters import Launch
 from perfbot.measure.workspace import base_options, discovery, environments, sides
 from perfbot.measure.workspace.discovery import Selection
 from perfbot.measure.workspace.package_cache import PackageCache
@@ -27,6 +29,7 @@ class Workspace:
     settings: Settings
     selection: Selection
     scratch: Scratch
+    budget: Budget
     head: Side
     base: Side | None = None
     # This shard's cases: those of head, and those that head deleted.
@@ -43,12 +46,18 @@ class Workspace:
     own_base: Side | None = None
     # The case that base runs, where two cases of one commit are compared.
     rival: CaseSpec | None = None
-    # Spent on installing and building.
-    preparing_seconds: float = 0.0
+    # What base's settings overruled.
+    notes: Sequence[str] = ()
 
     @property
     def sides(self) -> list[Side]:
         return [self.base, self.head] if self.base else [self.head]
+
+    def start_worker(self, launch: Launch) -> Worker:
+        side = self.sides[0 if launch.side == "base" else -1]
+        side = self.own_base if launch.is_own and self.own_base else side
+        side = side.copy if launch.is_copy else side
+        return side.start_worker(launch.python, self.scratch, launch.hash_seed, launch.layout_seed)
 
 
 @contextlib.contextmanager
@@ -64,9 +73,9 @@ def open_workspace(
 ) -> Iterator[Workspace]:
     """Takes commit ids. With no head, head is the working tree. A donor gives both sides its benchmarks."""
     with PackageCache(settings.environment_cache_gb * 1e9) as cache, Scratch() as scratch:
-        space = Workspace(
-            settings, selection, scratch, sides.check_out(repository, settings, "head", head, scratch.path)
-        )
+        budget = Budget(settings.budget, settings.timeout)
+        head_side = sides.check_out(repository, settings, "head", head, scratch.path)
+        space = Workspace(settings, selection, scratch, budget, head_side)
         if base:
             space.base = sides.check_out(repository, settings, "base", base, scratch.path)
         if donor:
@@ -79,10 +88,9 @@ def open_workspace(
             )
         if space.base:
             space.edited = sides.edited_benchmarks(space.base, space.head, settings)
-        start = time.monotonic()
-        environments.prepare(space.sides, settings, scratch, cache, quiet=quiet)
-        space.preparing_seconds = time.monotonic() - start
-        specs = discovery.discover(space.head, settings, selection.overrides, scratch)
+        with budget.attempt(is_charged=False):
+            environments.prepare(space.sides, settings, scratch, cache, quiet=quiet)
+        specs = discovery.discover(space.head, settings, selection.overrides, scratch, budget)
         specs, gone = _meet_base(space, space.base, specs) if space.base else (specs, [])
         if space.head.failure:
             specs = [replace(spec, broken=space.head.failure) for spec in specs]
@@ -92,6 +100,7 @@ def open_workspace(
             )
         wanted = discovery.select([*specs, *gone], selection, settings, space.head.folder)
         space.case_count = len(wanted)
+        budget.timeout = max([settings.timeout, *(spec.timeout or 0 for spec in wanted)])
         space.head.warnings += discovery.empty_suites(specs, settings)
         space.head.warnings += discovery.left_out_by_subset(specs, selection)
         gone_ids = {spec.id for spec in gone}
@@ -152,7 +161,9 @@ def _meet_base(
 ) -> tuple[list[CaseSpec], list[CaseSpec]]:
     """Reads base's own benchmarks, then gives it head's. Returns head's cases, and those that it deleted."""
     notes = list(base.warnings)
-    old = discovery.discover(base, _as_on_base(space, base), space.selection.overrides, space.scratch)
+    old = discovery.discover(
+        base, _as_on_base(space, base), space.selection.overrides, space.scratch, space.budget
+    )
     # Its folder's name is as long as the sides'.
     space.own_base = base.copy_to("orig") if space.edited else None
     sides.share_benchmarks(base, space.head, space.edited)
