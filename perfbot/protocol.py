@@ -338,6 +338,15 @@ _TYPES = {
 }
 # No parameter or metric has this name.
 _TAG = "\0type"
+# As in RFC 7464, a message lies between these two bytes, which JSON always escapes.
+_START = b"\x1e"
+_END = b"\n"
+
+Expected = TypeVar("Expected", bound=Message)
+
+
+class ProtocolError(Exception):
+    """A whole line arrived that is no message of the expected kind."""
 
 
 class Channel:
@@ -351,19 +360,14 @@ class Channel:
         self._poll.register(descriptor, select.POLLIN)
 
     def send(self, message: Message) -> None:
-        # The first newline ends anything that a killed process left half written.
-        data = memoryview(b"\n" + json.dumps(message, default=_encode).encode() + b"\n")
+        data = memoryview(_START + json.dumps(message, default=_encode).encode() + _END)
         while data:
             data = data[os.write(self.descriptor, data) :]
 
-    def receive(self, timeout: float = math.inf) -> Message | None:
-        """None if no whole message came in time. Raises EOFError once the other end has closed."""
+    def receive(self, expected: type[Expected], timeout: float = math.inf) -> Expected | None:
+        """Returns None if no whole message came in time. Raises ProtocolError, or EOFError at a closed end."""
         deadline = time.monotonic() + timeout
-        while True:
-            while b"\n" in self._received:
-                line, _, self._received = self._received.partition(b"\n")
-                if line and (message := _decode(line)):
-                    return message
+        while _END not in self._received:
             if timeout < math.inf and not self._poll.poll(1000 * max(0, deadline - time.monotonic())):
                 return None
             try:
@@ -373,6 +377,9 @@ class Channel:
             if not data:
                 raise EOFError
             self._received += data
+        line, _, self._received = self._received.partition(_END)
+        # What precedes the last start was cut short by its sender's death, which the next message reports.
+        return _decode(line.rpartition(_START)[2], expected)
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -383,12 +390,14 @@ def _encode(value: Any) -> Any:
     return {_TAG: type(value).__name__, **vars(value)} if is_ours else str(value)
 
 
-def _decode(line: bytes) -> Message | None:
+def _decode(line: bytes, expected: type[Expected]) -> Expected:
     def build(fields: dict[str, Any]) -> Any:
         return _TYPES[fields.pop(_TAG)](**fields) if _TAG in fields else fields
 
     try:
         message = json.loads(line, object_hook=build)
-    except (ValueError, KeyError, TypeError):
-        return None
-    return message if isinstance(message, (Request, Reply)) else None
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise ProtocolError(f"{type(error).__name__}: {error}") from None
+    if not isinstance(message, expected):
+        raise ProtocolError(f"{type(message).__name__} is no {expected.__name__}")
+    return message

@@ -16,11 +16,13 @@ from perfbot.protocol import (
     Describe,
     Described,
     Exited,
+    Failed,
     Join,
     Load,
     Loaded,
     Open,
     Opened,
+    ProtocolError,
     Reply,
     Request,
     StartTrace,
@@ -41,6 +43,8 @@ class Interpreter:
         self.channel = channel
         self.cases: dict[str, cases.Case] = {}
         self.forks = False
+        # The one process that may reply.
+        self.owner = os.getpid()
         # The open case's, once there is one.
         self.answer: Callable[[Request[Any]], Reply] = self._answer
 
@@ -57,18 +61,20 @@ class Interpreter:
             processes.tie_to_parent()
         self.owner = os.getpid()
         try:
-            reply = self.answer(request)
+            self._send(self.answer(request))
         except BaseException as error:
-            reply = faults.describe(error)
-        self._send(reply)
+            self._send(faults.describe(error))
 
     def _receive(self) -> Request[Any]:
-        try:
-            request = self.channel.receive()
-        except EOFError:
-            _leave()
-        assert isinstance(request, Request)
-        return request
+        """Refuses an undecodable request here, since a benchmark could catch an error raised inside its call."""
+        while True:
+            try:
+                if request := self.channel.receive(Request):
+                    return request
+            except EOFError:
+                _leave()
+            except ProtocolError as error:
+                self._send(Failed("error", f"The worker cannot decode a request ({error})."))
 
     def _send(self, reply: Reply) -> None:
         # A benchmark that forks returns here twice.
@@ -98,9 +104,9 @@ class Interpreter:
                 if isinstance(case, SuiteCase):
                     if case.fault:
                         raise faults.Reported(case.fault.kind, case.fault.message)
-                    self.answer = case.answerer(self.channel, self._exchange)
+                    self.answer = case.answerer(self._exchange)
                 elif case.ranks is None:
-                    self.answer = Session(case, self.channel).answer
+                    self.answer = Session(case, self._exchange).answer
                 else:
                     self.answer = Leader(case, self.loading, self._serve_in_fork, request.limit).answer
             case Join():
@@ -133,7 +139,9 @@ class Interpreter:
     def _serve_in_fork(self, descriptor: int) -> NoReturn:
         processes.tie_to_parent()
         self.channel.close()
-        self.channel, self.answer = Channel(descriptor), self._answer
+        self.channel = Channel(descriptor)
+        self.answer = self._answer
+        self.owner = os.getpid()
         self.serve()
 
 

@@ -17,7 +17,6 @@ from perfbot.errors import BenchmarkError
 from perfbot.files import locked
 from perfbot.metrics import BUILT_IN, COUNTS, FIRST_CALL, KERNEL_LAUNCHES, LATENCY, THROUGHPUT
 from perfbot.protocol import (
-    Channel,
     Count,
     Counted,
     Finish,
@@ -52,16 +51,16 @@ from perfbot.runtime.steps import Steps, has_background
 from perfbot.worker import faults, heap, libraries
 from perfbot.worker.cases import Case
 from perfbot.worker.fresh_weights import FreshWeights
-from perfbot.worker.turns import TurnMeter
+from perfbot.worker.turns import Exchange, TurnMeter
 
 # Dynamo gives up on a function after 8 compilations.
 MAX_COMPILING_CALLS = 12
 
 
 class Session:
-    def __init__(self, case: Case, channel: Channel | None = None) -> None:
+    def __init__(self, case: Case, exchange: Exchange | None = None) -> None:
         self.case = case
-        self.meter = TurnMeter(channel)
+        self.meter = TurnMeter(exchange)
         self.calls = 0
         self.result: Any = None
         self.finisher = lazy_results.Finisher()
@@ -190,7 +189,7 @@ class Session:
         can_count = isinstance(workload, TorchWorkload) if self.case.variant else "torch" in sys.modules
         work = workload.work[0] if workload.work else 1
         # A pause would give a device a wait that the code does not have, and count in a time that the code records.
-        may_pause = self.meter.channel and not workload.device.is_asynchronous and not self.recorded
+        may_pause = self.meter.exchange and not workload.device.is_asynchronous and not self.recorded
         is_steady = bool(compiling) or longest_step < seconds / 2
         return FirstCalled(
             seconds,

@@ -1,17 +1,21 @@
 """Accounts for a turn: its seconds, and what other programs took of them. A turn can end inside a call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from perfbot.metrics import LATENCY
-from perfbot.protocol import Channel, TakeTurn, TurnTaken
+from perfbot.protocol import Reply, Request, TakeTurn, TurnTaken
 from perfbot.runtime import clock, contention, processes, steps
+
+# Sends a reply, and waits for the next request.
+Exchange = Callable[[Reply], Request[Any]]
 
 
 class TurnMeter:
-    def __init__(self, channel: Channel | None) -> None:
-        """Without a channel, a turn is always whole calls."""
-        self.channel = channel
+    def __init__(self, exchange: Exchange | None) -> None:
+        """Without `exchange`, a turn is always whole calls."""
+        self.exchange = exchange
         self.accounts, self.cores = contention.CpuAccounts(), contention.usable_cores()
 
     def prepare(self, turn: TakeTurn) -> None:
@@ -56,10 +60,9 @@ class TurnMeter:
         self.steps_left -= 1
         if self.steps_left:
             return
-        assert self.channel
+        assert self.exchange
         stopped_at = clock.now()
-        self.channel.send(replace(self.end_part(), is_paused=True))
-        turn = self.channel.receive()
+        turn = self.exchange(replace(self.end_part(), is_paused=True))
         assert isinstance(turn, TakeTurn)
         self.prepare(turn)
         self.start()

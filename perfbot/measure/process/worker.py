@@ -30,6 +30,7 @@ from perfbot.protocol import (
     FaultKind,
     Finish,
     Opened,
+    ProtocolError,
     Reply,
     Request,
     TakeTurn,
@@ -234,12 +235,18 @@ class WorkerProcess(Worker):
             if self.log.stat().st_size > MAX_LOG_BYTES:
                 os.truncate(self.log, 0)
             try:
-                reply = self.channel.receive(min(POLL_SECONDS, deadline - time.monotonic()))
+                reply = self.channel.receive(Reply, min(POLL_SECONDS, deadline - time.monotonic()))
                 if isinstance(reply, TurnTaken):
                     # Numbers, under names that a worker refuses if they hold a secret.
                     return reply
-                if isinstance(reply, Reply):
+                if reply:
                     return cast(Reply, secrets.mask_all(reply))
+            except ProtocolError as error:
+                message = (
+                    f"The worker's reply during {self.request.step} cannot be decoded ({error}). "
+                    "If the benchmark writes to no descriptor but its own, this is a bug in perfbot."
+                )
+                raise Fault(self.side, "error", secrets.mask(message)) from None
             except EOFError:
                 # Usually by death, which takes a moment to show.
                 time.sleep(0.01)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from perfbot.protocol import Channel, Failed, Finish, Join, Load, Message, Reply, Request, death
+from perfbot.protocol import Channel, Failed, Finish, Join, Load, ProtocolError, Reply, Request, death
 from perfbot.runtime import imports, processes
 from perfbot.worker.cases import Case
 from perfbot.worker.faults import Reported
@@ -44,9 +44,11 @@ class Rank:
             self.status = os.waitstatus_to_exitcode(status) if pid else None
         return self.status is not None
 
-    def read(self) -> Message | None:
+    def read(self) -> Reply | None:
         try:
-            return self.channel.receive(0)
+            return self.channel.receive(Reply, 0)
+        except ProtocolError as error:
+            return Failed("error", f"Its reply cannot be decoded ({error}).")
         except EOFError:
             # Usually by death, which takes a moment to show.
             time.sleep(0.01)
@@ -96,11 +98,11 @@ class Leader:
         finally:
             os._exit(1)
 
-    def _ask(self, request: Callable[[Rank], Request[Any]]) -> list[Message]:
+    def _ask(self, request: Callable[[Rank], Request[Any]]) -> list[Reply]:
         for rank in self.ranks:
             with contextlib.suppress(OSError):
                 rank.channel.send(request(rank))
-        replies: dict[Rank, Message] = {}
+        replies: dict[Rank, Reply] = {}
         while waiting := [rank for rank in self.ranks if rank not in replies]:
             for rank in select.select(waiting, [], [], POLL_SECONDS)[0]:
                 reply = rank.read()

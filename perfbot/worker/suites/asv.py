@@ -16,7 +16,7 @@ from typing import Any
 
 from perfbot.benchmarks.options import as_json
 from perfbot.errors import BenchmarkError, Unavailable
-from perfbot.protocol import CaseSpec, Channel, Failed, Finished, Reply, Request
+from perfbot.protocol import CaseSpec, Failed, Finished, Reply, Request
 from perfbot.runtime import imports
 from perfbot.suites import ASV_CONFIGS, Suite, asv_folder, asv_kind
 from perfbot.worker.cases import MAX_CASES, digest
@@ -24,13 +24,13 @@ from perfbot.worker.suites import asv_kinds
 from perfbot.worker.suites.asv_kinds import Definition, Measured
 from perfbot.worker.suites.case import (
     LONGEST_LABEL,
-    Exchange,
     SuiteCase,
     SuiteSession,
     portable,
     unusable,
     with_options,
 )
+from perfbot.worker.turns import Exchange
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +51,8 @@ class AsvCase(SuiteCase):
             super().describe(), definition=str(version), is_timed=not issubclass(self.kind, Measured)
         )
 
-    def answerer(self, channel: Channel, exchange: Exchange) -> Callable[[Request[Any]], Reply]:
-        return AsvSession(self, channel).answer
+    def answerer(self, exchange: Exchange) -> Callable[[Request[Any]], Reply]:
+        return AsvSession(self, exchange).answer
 
 
 class AsvSession(SuiteSession):

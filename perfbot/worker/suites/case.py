@@ -12,13 +12,12 @@ from typing import Any
 from perfbot import secrets
 from perfbot.benchmarks.base import Benchmark
 from perfbot.errors import BenchmarkError, suggest
-from perfbot.protocol import CaseSpec, Channel, Failed, Reply, Request
+from perfbot.protocol import CaseSpec, Failed, Reply, Request
 from perfbot.runtime import imports
 from perfbot.worker import cases, faults
 from perfbot.worker.session import Session
+from perfbot.worker.turns import Exchange
 
-# Sends a reply, and waits for the next request.
-Exchange = Callable[[Reply], Request[Any]]
 OPTIONS = (*cases.OPTIONS, "check_output")
 LONGEST_LABEL = 100
 
@@ -53,7 +52,7 @@ class SuiteCase(cases.Case):
         cause = f"Cannot import {spec.file}. " if spec.id == spec.file else ""
         return replace(spec, broken=cause + self.fault.message)
 
-    def answerer(self, channel: Channel, exchange: Exchange) -> Callable[[Request[Any]], Reply]:
+    def answerer(self, exchange: Exchange) -> Callable[[Request[Any]], Reply]:
         """What answers its requests, once it is open. A case with a `fault` is never opened."""
         raise NotImplementedError
 
@@ -61,8 +60,8 @@ class SuiteCase(cases.Case):
 class SuiteSession(Session):
     """A suite's authors never meant its results to be read, so one that is endless or unreadable fails nothing."""
 
-    def __init__(self, case: SuiteCase, channel: Channel) -> None:
-        super().__init__(case, channel)
+    def __init__(self, case: SuiteCase, exchange: Exchange) -> None:
+        super().__init__(case, exchange)
         self.finisher.is_wary = True
 
     def _write_output(self, value: Any, path: str, **notes: Any) -> None:

@@ -10,12 +10,13 @@ import pytest
 
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.metrics import LATENCY
-from perfbot.protocol import Channel, Finished, FirstCalled, IsSetUp, Reply, Request, SetUp, TurnTaken
+from perfbot.protocol import Finished, FirstCalled, IsSetUp, Reply, Request, SetUp, TurnTaken
 from perfbot.runtime import contention
 from perfbot.runtime.seeds import seed_everything
 from perfbot.worker.fresh_weights import FreshWeights
-from perfbot.worker.suites.case import OPTIONS, Exchange, SuiteCase, SuiteSession
+from perfbot.worker.suites.case import OPTIONS, SuiteCase, SuiteSession
 from perfbot.worker.suites.pytest_fixture import BenchmarkFixture, Call
+from perfbot.worker.turns import Exchange
 
 FIXTURE = pytest.StashKey[BenchmarkFixture]()
 # For `benchmark.stats`.
@@ -40,13 +41,14 @@ class PytestCase(SuiteCase):
         vars(self.call).update({key: getattr(self.kind, key) for key in OPTIONS})
         return self.call
 
-    def answerer(self, channel: Channel, exchange: Exchange) -> Callable[[Request[Any]], Reply]:
-        return RunningTest(self, channel, exchange).answer
+    def answerer(self, exchange: Exchange) -> Callable[[Request[Any]], Reply]:
+        return RunningTest(self, exchange).answer
 
 
 class RunningTest:
-    def __init__(self, case: PytestCase, channel: Channel, exchange: Exchange) -> None:
-        self.case, self.channel, self.exchange = case, channel, exchange
+    def __init__(self, case: PytestCase, exchange: Exchange) -> None:
+        self.case = case
+        self.exchange = exchange
         self.call: Call | None = None
         self.has_called = False
         self.finished: Finished | None = None
@@ -89,7 +91,8 @@ class RunningTest:
         if self.call:
             return ()
         self.preparing.close()
-        self.call, session = call, SuiteSession(replace(self.case, call=call), self.channel)
+        self.call = call
+        session = SuiteSession(replace(self.case, call=call), self.exchange)
         seconds: deque[float] = deque(maxlen=KEPT_SAMPLES)
         reply = session.answer(self.set_up)
         assert isinstance(reply, IsSetUp)
