@@ -1,10 +1,11 @@
 """Tells whether a call has changed or used up the data that its benchmark holds."""
 
-import itertools
 import operator
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from perfbot.runtime.objects import first_items
 
 # Of each container. A sort or a drain shows at its start, or in its length.
 ITEMS, DEPTH = 100, 1
@@ -22,7 +23,7 @@ def has_changed(benchmark: object, before: Mapping[str, Any]) -> bool:
 
 def _of(value: Any, depth: int) -> Any:
     if type(value) in (list, tuple, dict, set, deque, bytearray):
-        items = itertools.islice(value.values() if isinstance(value, dict) else value, ITEMS)
+        items = first_items(value, ITEMS).values()
         return len(value) and (len(value), [(id(item), depth and _of(item, depth - 1)) for item in items])
     if isinstance(value, Iterator):
         return operator.length_hint(value)

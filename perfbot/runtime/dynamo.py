@@ -5,9 +5,9 @@ import functools
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
+
+from perfbot.runtime.patches import Patch
 
 TRACER = "torch._dynamo.symbolic_convert"
 # Paths and lines, innermost first.
@@ -58,47 +58,40 @@ def end_compile_workers() -> None:
             module.shutdown_compile_workers()
 
 
+def never_compile(*functions: Any) -> None:
+    """Dynamo would compile a trace function and its helpers along with the model."""
+    if "torch._dynamo.eval_frame" in sys.modules:
+        for function in functions:
+            sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__)
+
+
 def start_afresh() -> None:
     from torch._dynamo.utils import counters, graph_break_reasons, guard_failures
 
-    _watch(sys.modules[TRACER])
+    watch(sys.modules[TRACER])
     for record in (counters, graph_break_reasons, guard_failures, _breaks):
         record.clear()
 
 
-def watch_when_imported(spec: ModuleSpec) -> None:
-    if spec.name != TRACER or spec.loader is None:
-        return
-    execute = spec.loader.exec_module
-
-    def execute_and_watch(module: ModuleType) -> None:
-        execute(module)
-        _watch(module)
-
-    vars(spec.loader)["exec_module"] = execute_and_watch
-
-
 @functools.cache
-def _watch(tracer: Any) -> None:
-    torch: Any = sys.modules["torch"]
-    inductor, translator = torch._TorchCompileInductorWrapper, tracer.InstructionTranslatorBase
-    generate, log = inductor.__call__, getattr(translator, "log_graph_break", None)
+def watch(tracer: Any) -> None:
+    """Takes the module `TRACER`, and from then on notes its graph breaks and obeys `generates_code`."""
+    Patch(sys.modules["torch"]._TorchCompileInductorWrapper, "__call__", _generate_if_wanted)
+    if hasattr(tracer.InstructionTranslatorBase, "log_graph_break"):
+        Patch(tracer.InstructionTranslatorBase, "log_graph_break", _note_and_log)
 
-    def generate_if_wanted(self: Any, graph: Any, *arguments: Any, **options: Any) -> Any:
-        return generate(self, graph, *arguments, **options) if generates_code else graph.forward
 
-    def note_and_log(self: Any, *arguments: Any, **options: Any) -> Any:
-        error = options.get("exc")
-        # That a break lies in a loop says less than what broke.
-        while hasattr(getattr(error, "__cause__", None), "real_stack"):
-            error = getattr(error, "__cause__", None)
-        if frames := getattr(error, "real_stack", None):
-            _note_break(frames, error, traceback.extract_stack())
-        return log(self, *arguments, **options) if log else None
+def _generate_if_wanted(generate: Any, inductor: Any, graph: Any, *arguments: Any, **options: Any) -> Any:
+    return generate(inductor, graph, *arguments, **options) if generates_code else graph.forward
 
-    inductor.__call__ = generate_if_wanted
-    if log:
-        translator.log_graph_break = note_and_log
+
+def _note_and_log(log: Any, *arguments: Any, **options: Any) -> Any:
+    error: Any = options.get("exc")
+    # That a break lies in a loop says less than what broke.
+    while error and hasattr(error.__cause__, "real_stack"):
+        error = error.__cause__
+    _note_break(getattr(error, "real_stack", None) or (), error, traceback.extract_stack())
+    return log(*arguments, **options)
 
 
 def _note_break(traced: Sequence[Any], reason: Any, callers: Sequence[Any] = ()) -> None:

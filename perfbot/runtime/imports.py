@@ -1,22 +1,29 @@
 """Makes sure that the project's modules come from this side's checkout, and proves it."""
 
+import contextlib
 import functools
 import importlib.machinery
 import importlib.util
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlparse
 
 from perfbot.runtime import dynamo, seeds
+from perfbot.runtime.patches import Patch
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # In the project's folder: its name and version, for `importlib.metadata`.
 OWN_METADATA = ".perfbot/metadata"
+# By module, what is done to it as soon as it has been imported.
+AFTER_IMPORT: dict[str, Callable[[ModuleType], None]] = {
+    **dict.fromkeys(seeds.SEEDERS, seeds.seed_new_module),
+    dynamo.TRACER: dynamo.watch,
+}
 
 user_root: Path | None = None
 checkout = Path()
@@ -68,9 +75,16 @@ class Redirect:
         folders = spec.submodule_search_locations
         if not spec.has_location and folders and any(map(_in_checkout, folders)):
             spec.submodule_search_locations = [_in_checkout(folder) or folder for folder in folders]
-        seeds.seed_when_imported(spec)
-        dynamo.watch_when_imported(spec)
+        if name in AFTER_IMPORT and spec.loader:
+            Patch(spec.loader, "exec_module", _execute_with_hook)
         return spec
+
+
+def _execute_with_hook(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+    execute(module)
+    # One loader may serve many modules, as that of a zip file does.
+    if module.__name__ in AFTER_IMPORT:
+        AFTER_IMPORT[module.__name__](module)
 
 
 def _in_checkout(path: str) -> str | None:
@@ -123,15 +137,28 @@ def _installed_copies() -> set[str]:
     files: set[str] = set()
     for folder in {entry for entry in sys.path if entry.endswith("-packages")}:
         for record in Path(folder).glob("*.dist-info/direct_url.json"):
-            try:
-                origin = json.loads(record.read_text())
-                source = Path(unquote(urlparse(origin["url"]).path)).resolve()
-                if user_root and source.is_relative_to(user_root) and origin.get("dir_info") == {}:
+            if install_from_user_tree(record.parent) == {}:
+                with contextlib.suppress(OSError, ValueError):
                     lines = record.with_name("RECORD").read_text().splitlines()
                     files.update(os.path.join(folder, line.partition(",")[0]) for line in lines)
-            except (OSError, ValueError, KeyError):
-                continue
     return files
+
+
+def install_from_user_tree(metadata: Path) -> dict[str, Any] | None:
+    """The `dir_info` that pip records for a package from the user's tree. It is empty unless that is editable."""
+    try:
+        origin = json.loads((metadata / "direct_url.json").read_bytes())
+        source = Path(unquote(urlparse(origin["url"]).path)).resolve()
+    except (OSError, ValueError, KeyError):
+        return None
+    return origin.get("dir_info") if user_root and source.is_relative_to(user_root) else None
+
+
+def add_package(folder: Path, name: str) -> None:
+    """Makes a folder importable as a package of this name, without running any `__init__.py`."""
+    spec = importlib.machinery.ModuleSpec(name, None)
+    spec.submodule_search_locations = [str(folder)]
+    sys.modules[name] = importlib.util.module_from_spec(spec)
 
 
 def load_file(relative: str) -> ModuleType:
@@ -145,10 +172,14 @@ def load_file(relative: str) -> ModuleType:
     places = [top.origin, *(top.submodule_search_locations or ())] if top else []
     if {str(project / parts[0]), str(path)}.intersection(places):
         return importlib.import_module(name)
-    package = sys.modules["_benchmarks"] = ModuleType("_benchmarks")
-    package.__path__ = [str(path.parent)]
+    add_package(path.parent, "_benchmarks")
     os.environ["PERFBOT_BENCHMARKS"] = str(path.parent)
-    spec = importlib.util.spec_from_file_location(f"_benchmarks.{path.stem.replace('.', '_')}", path)
+    return import_from(path, f"_benchmarks.{path.stem.replace('.', '_')}")
+
+
+def import_from(file: Path, name: str) -> ModuleType:
+    """Imports a file under this name, whatever else has that name."""
+    spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

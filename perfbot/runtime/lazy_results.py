@@ -14,11 +14,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from perfbot.errors import BenchmarkError
+from perfbot.runtime.objects import ATOMS, CODE, attributes, reachable
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 CONTAINERS = (list, tuple, dict, set, frozenset, deque, types.SimpleNamespace, UserDict, UserList)
-# These lead to the whole program, not to a result.
-CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.FrameType)
 # By module and class, what waits for a promise and gives its value.
 PROMISES: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("concurrent.futures", "Future"): lambda future: future.result(),
@@ -162,17 +160,6 @@ def _parts(value: Any, is_data: bool, most: int | None) -> list[tuple[Any, bool]
     return [(part, is_data) for part in parts if type(part) not in ATOMS]
 
 
-def attributes(value: Any) -> dict[str, Any]:
-    """What an object stores, in its dict or its slots."""
-    slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
-    names = [*getattr(value, "__dict__", ()), *slots]
-    return {
-        name: getattr(value, name, None)
-        for name in names
-        if isinstance(name, str) and name[:2] not in ("", "__")
-    }
-
-
 def _is_unstarted(value: Any) -> bool:
     if inspect.isgenerator(value):
         return inspect.getgeneratorstate(value) == inspect.GEN_CREATED
@@ -187,18 +174,7 @@ def _join(worker: Any) -> None:
 
 def arrays_in(result: Any) -> list[Any]:
     """The MLX arrays that anything in it holds."""
-    array, found = sys.modules["mlx.core"].array, []
-    seen: dict[int, Any] = {}
-    waiting = [result]
-    while waiting:
-        value = waiting.pop()
-        if issubclass(type(value), array):
-            found.append(value)
-        elif id(value) not in seen and not issubclass(type(value), CODE):
-            seen[id(value)] = value
-            if not ATOMS.issuperset(map(type, parts := gc.get_referents(value))):
-                waiting += [part for part in parts if type(part) not in ATOMS]
-    return found
+    return reachable(result, sys.modules["mlx.core"].array)[0]
 
 
 def awaited(result: Any) -> Any:

@@ -4,20 +4,18 @@ Searches for files are noted until the first call has ended. No later call pays 
 """
 
 import contextlib
-import functools
 import glob
 import itertools
 import os
-import pkgutil
 import subprocess
 import sys
-import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from perfbot.errors import BenchmarkError
 from perfbot.runtime import imports
+from perfbot.runtime.patches import Patch
 
 # A first call that is shorter may have done nothing at all.
 IDLE_SECONDS = 0.005
@@ -70,39 +68,16 @@ def explain(error: BaseException) -> str | None:
     return _problem(is_idle=False)
 
 
-class _Noting:
-    """Stands in for a function. Like a built-in one, it can be pickled, and is no method when kept in a class."""
-
-    def __init__(self, owner: Any, name: str, pattern_of: Callable[..., str]) -> None:
-        self.owner, self.name, self.pattern_of = owner, name, pattern_of
-        self.original = getattr(owner, name)
-        functools.update_wrapper(self, self.original)
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        # `from os import listdir` keeps it after the watch has ended.
-        if vars(self.owner).get(self.name) is self:
-            caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-            # A descriptor has no path, and a wrong argument is for the original to refuse.
-            with contextlib.suppress(TypeError, OSError):
-                if self.name in ("stat", "iglob") or caller not in WALKERS:
-                    _note(self.pattern_of(*arguments, **options), is_listing=self.name != "stat")
-        return self.original(*arguments, **options)
-
-    def __get__(self, instance: object, _: type) -> Any:
-        return types.MethodType(self, instance) if self.owner is Path and instance is not None else self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (f"{self.original.__module__}:{self.original.__qualname__}",)
-
-
 def _patch(owner: Any, name: str, pattern_of: Callable[..., str]) -> None:
-    noting = _Noting(owner, name, pattern_of)
-    # shutil asks these sets what a function can do.
-    for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-        if noting.original in able:
-            able.add(noting)
-    setattr(owner, name, noting)
-    _patches.callback(setattr, owner, name, noting.original)
+    def note_and_search(search: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        caller = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
+        # A descriptor has no path, and a wrong argument is for the original to refuse.
+        with contextlib.suppress(TypeError, OSError):
+            if name in ("stat", "iglob") or caller not in WALKERS:
+                _note(pattern_of(*arguments, **options), is_listing=name != "stat")
+        return search(*arguments, **options)
+
+    _patches.push(Patch(owner, name, note_and_search))
 
 
 def _note(pattern: str, *, is_listing: bool) -> None:

@@ -24,7 +24,8 @@ from pathlib import Path
 from types import GeneratorType
 from typing import Any, BinaryIO
 
-from perfbot.runtime.lazy_results import Finished, attributes
+from perfbot.runtime.lazy_results import Finished
+from perfbot.runtime.objects import attributes
 
 # Beyond these, an array is sampled at even steps, and a structure is cut off.
 MAX_ELEMENTS = 2**24
@@ -130,7 +131,7 @@ class _Writer:
         if isinstance(key, frozenset):
             return str(sorted(map(self.key, key)))
         key = key.item() if type(key).__module__ == "numpy" else key
-        return _without_addresses(repr(key)).replace(self.checkout, ".")
+        return without_addresses(repr(key)).replace(self.checkout, ".")
 
     def sequence(self, items: list[Any], parents: tuple[int, ...]) -> dict[str, Any]:
         # Nested lists of numbers are written as arrays, so that a vectorised rewrite still compares equal.
@@ -258,7 +259,7 @@ def _exact(text: str) -> dict[str, Any]:
     return {"kind": "exact", "digest": digest, "shown": shown.encode(errors="replace").decode()}
 
 
-def _without_addresses(text: str) -> str:
+def without_addresses(text: str) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 

@@ -7,7 +7,6 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -31,17 +30,9 @@ def seed_everything(seed: int = SEED) -> None:
             seeder(module, seed)
 
 
-def seed_when_imported(spec: ModuleSpec) -> None:
+def seed_new_module(module: ModuleType) -> None:
     """Covers a framework that is first imported inside `setup` or `run`."""
-    if spec.name not in SEEDERS or spec.loader is None:
-        return
-    execute = spec.loader.exec_module
-
-    def execute_and_seed(module: ModuleType) -> None:
-        execute(module)
-        SEEDERS[spec.name](module, _latest)
-
-    vars(spec.loader)["exec_module"] = execute_and_seed
+    SEEDERS[module.__name__](module, _latest)
 
 
 @contextlib.contextmanager

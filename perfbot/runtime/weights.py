@@ -12,13 +12,14 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from perfbot.runtime.lazy_results import ATOMS, CODE, attributes
+from perfbot.runtime.objects import ATOMS, CODE, attributes, first_items
 
 # A weight that stays below this silences its branch, as a zeroed norm or a layer scale does.
 SILENT = 1e-3
 FINGERPRINT_VALUES = 32
 # How far into a benchmark's attributes to look for models, and at how many items of each.
 SEARCH_DEPTH, SEARCH_WIDTH = 3, 200
+CONTAINERS = (dict, list, tuple)
 
 Tensors = dict[str, Any]
 
@@ -30,10 +31,11 @@ def models_in(holder: Any, name: str = "", depth: int = SEARCH_DEPTH) -> dict[st
         return {name: holder}
     if not torch or not depth or type(holder) in ATOMS or isinstance(holder, CODE):
         return {}
-    found = {}
-    for key, part in _parts(holder):
-        found.update(models_in(part, f"{name}/{key}", depth - 1))
-    return found
+    parts = first_items(holder, SEARCH_WIDTH) if isinstance(holder, CONTAINERS) else attributes(holder)
+    models = {}
+    for key, part in parts.items():
+        models.update(models_in(part, f"{name}/{key}", depth - 1))
+    return models
 
 
 def weights_of(models: Mapping[str, Any]) -> Tensors:
@@ -103,17 +105,12 @@ def redraw(weights: Tensors, earlier: Mapping[str, str]) -> None:
             _assign(tensor, 0.05 * draws if _is_offset(name) else 0.75 + 0.25 * draws)
 
 
-def _parts(holder: Any) -> list[tuple[Any, Any]]:
-    if isinstance(holder, (dict, list, tuple)):
-        items = holder.items() if isinstance(holder, dict) else enumerate(holder)
-        return [item for item, _ in zip(items, range(SEARCH_WIDTH), strict=False)]
-    return list(attributes(holder).items())
-
-
 def _tensors_in(model: Any) -> list[Any]:
     """With those that a layer keeps outside its parameters and buffers, such as a cache."""
     held = [part for layer in model.modules() for part in vars(layer).values()]
-    held += [part for one in held if isinstance(one, (dict, list, tuple)) for _, part in _parts(one)]
+    containers = [part for part in held if isinstance(part, CONTAINERS)]
+    for container in containers:
+        held += first_items(container, SEARCH_WIDTH).values()
     return list(filter(_is_plain, held))
 
 

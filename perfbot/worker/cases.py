@@ -247,8 +247,7 @@ def _expand(
         raise BenchmarkError(
             f"The parameter `{key}` of {name} would hide the class's own `{key}`. Rename it."
         )
-    if math.prod(map(len, [chosen, *grid.values()])) > MAX_CASES:
-        raise BenchmarkError(f"{name} has over {MAX_CASES:,} cases. Shorten its `params`.")
+    check_case_count(name, [chosen, *grid.values()])
     _check_ranks(name, grid.get("ranks", [kind.ranks]))
     _check_reference(name, kind)
     for variant in filter(None, chosen):
@@ -257,6 +256,11 @@ def _expand(
         for variant in chosen:
             given = dict(zip(map(str, grid), combination, strict=True))
             yield Case(name, kind, source, variant, given, own_variants=own)
+
+
+def check_case_count(name: str, axes: list[list[Any]]) -> None:
+    if math.prod(map(len, axes)) > MAX_CASES:
+        raise BenchmarkError(f"{name} has over {MAX_CASES:,} cases. Shorten its `params`.")
 
 
 def _check_ranks(name: str, counts: list[Any]) -> None:

@@ -28,6 +28,7 @@ from perfbot.metrics import (
 )
 from perfbot.protocol import Counted, CountedLine
 from perfbot.runtime import clock, dynamo, imports
+from perfbot.runtime.patches import Patch
 from perfbot.worker import profiling_torch
 from perfbot.worker.profiling_calls import Watched
 
@@ -181,7 +182,7 @@ class OperatorCounter(TorchDispatchMode):
                 stack.enter_context(_watching_cuda(self._note_wait))
             else:
                 for name in READING_METHODS:
-                    stack.enter_context(_replacing(torch.Tensor, name, functools.partial(self._read, name)))
+                    stack.enter_context(Patch(torch.Tensor, name, functools.partial(self._read, name)))
             yield
 
     def _read(self, name: str, method: Any, tensor: Any, *arguments: Any, **options: Any) -> Any:
@@ -256,17 +257,6 @@ def _compiling_nothing() -> Any:
 
 
 @contextlib.contextmanager
-def _replacing(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """`wrapper` gets the original, and then its arguments."""
-    original, is_own = getattr(owner, name), name in vars(owner)
-    setattr(owner, name, lambda *arguments, **options: wrapper(original, *arguments, **options))
-    try:
-        yield
-    finally:
-        setattr(owner, name, original) if is_own else delattr(owner, name)
-
-
-@contextlib.contextmanager
 def _watching_cuda(note_wait: Callable[[], None]) -> Iterator[None]:
     """Torch's sync debugging warns of every blocking copy and wait for a stream, but not of these two waits."""
 
@@ -277,8 +267,8 @@ def _watching_cuda(note_wait: Callable[[], None]) -> Iterator[None]:
         return original(*arguments, **options)
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_replacing(torch.cuda, "synchronize", wait))
-        stack.enter_context(_replacing(torch.cuda.Event, "synchronize", wait))
+        stack.enter_context(Patch(torch.cuda, "synchronize", wait))
+        stack.enter_context(Patch(torch.cuda.Event, "synchronize", wait))
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         warnings.filterwarnings("always", CUDA_SYNC_WARNING)

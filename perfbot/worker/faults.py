@@ -1,6 +1,7 @@
 """Turns an exception into the reply that reports it."""
 
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 
 from perfbot import secrets
@@ -41,16 +42,19 @@ def describe(error: BaseException) -> Failed:
         message = f"It exited, with {error.code!r}"
     else:
         message = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    message += f"{_place(error)}. {cause}" if cause else _place(error)
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    message += own_line(((frame.filename, frame.lineno) for frame in frames), " ({})")
+    if cause:
+        message += f". {cause}"
     lacks_memory = isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
     if lacks_memory or any(sign in text.lower() for sign in OUT_OF_MEMORY):
         return Failed("crowded", f"Out of memory. {message}")
     return Failed("crowded" if any(sign in text.lower() for sign in IN_USE) else "error", message)
 
 
-def _place(error: BaseException) -> str:
-    """The innermost line of the user's own code."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if Path(frame.filename).is_relative_to(imports.checkout):
-            return f" ({Path(frame.filename).relative_to(imports.checkout)}:{frame.lineno})"
+def own_line(stack: Iterable[tuple[str, object]], form: str) -> str:
+    """The first of these files and lines that is the user's own, written into `form`. Empty if none is."""
+    for file, line in stack:
+        if Path(file).is_relative_to(imports.checkout):
+            return form.format(f"{Path(file).relative_to(imports.checkout)}:{line}")
     return ""

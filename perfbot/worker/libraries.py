@@ -1,12 +1,10 @@
 """The distributions that a worker can import, and the modules that it has."""
 
 import contextlib
-import json
 import re
 import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
-from urllib.parse import unquote, urlparse
 
 from perfbot.protocol import Distribution
 from perfbot.runtime import imports
@@ -25,7 +23,8 @@ def installed() -> dict[str, Distribution]:
             if match := METADATA_FOLDER.fullmatch(info.name):
                 name, module = re.sub(r"[_.]+", "-", match[1].lower()), match[1].lower()
                 spec = PathFinder.find_spec(module, own_folders)
-                is_own = name == "perfbot" or bool(spec and spec.origin) or _is_from_the_users_tree(info)
+                is_from_user_tree = imports.install_from_user_tree(info) is not None
+                is_own = name == "perfbot" or bool(spec and spec.origin) or is_from_user_tree
                 found.setdefault(name, Distribution(match[2], _modules(info) or [module], is_own))
     return found
 
@@ -47,12 +46,3 @@ def _modules(info: Path) -> list[str]:
             set(re.findall(r"^(\w+)(?:/|\.py,|\.[\w.-]*so,)", paths, re.MULTILINE)) - {"__pycache__"}
         )
     return []
-
-
-def _is_from_the_users_tree(info: Path) -> bool:
-    try:
-        origin = json.loads((info / "direct_url.json").read_bytes())
-        source = Path(unquote(urlparse(origin["url"]).path)).resolve()
-    except (OSError, ValueError, KeyError):
-        return False
-    return "dir_info" in origin and bool(imports.user_root and source.is_relative_to(imports.user_root))

@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from perfbot.runtime import clock as clocks
-from perfbot.runtime import imports
+from perfbot.runtime import dynamo, imports
 
 # (file, path, line, name, in the repository). `file` is the same on both sides, and `path` is where it lies.
 Place = tuple[str, str, int, str, bool]
@@ -145,10 +145,7 @@ def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
 
 @contextlib.contextmanager
 def tracing(hook: Hook, *helpers: Any) -> Iterator[None]:
-    """Dynamo is told to leave the hook and its helpers alone, or it would compile them."""
-    if dynamo := sys.modules.get("torch._dynamo.eval_frame"):
-        for function in (hook, *helpers, Watched.learn, Watched.place, Node.adopt, Node.__init__):
-            dynamo.skip_code(function.__code__)
+    dynamo.never_compile(hook, *helpers, Watched.learn, Watched.place, Node.adopt, Node.__init__)
     before, limit = sys.gettrace(), sys.getrecursionlimit()
     sys.setrecursionlimit(limit + 20)
     sys.settrace(hook)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from perfbot.runtime.dynamo import first_line
 from perfbot.worker.profiling_calls import Hook, Place, Watched, tracing
 
 # Beyond this many, a long Python loop would make following each line too slow.
@@ -95,12 +96,8 @@ def compiler_events(watched: Watched) -> list[list[Any]]:
         places = (
             watched.place(frame.filename, frame.lineno or 0, frame.name) for frame in one.user_stack[::-1]
         )
-        rows.append(["graph_break", next(filter(None, places), None), _first_line(one.reason)])
+        rows.append(["graph_break", next(filter(None, places), None), first_line(one.reason)])
     for code, reasons in getattr(dynamo, "guard_failures", {}).items():
         place = watched.place(code.co_filename, code.co_firstlineno, code.co_name)
-        rows += [["recompile", place, _first_line(reason)] for reason in reasons]
+        rows += [["recompile", place, first_line(reason)] for reason in reasons]
     return rows
-
-
-def _first_line(reason: Any) -> str:
-    return str(reason).strip().partition("\n")[0].partition("  # ")[0][:200]

@@ -2,7 +2,6 @@
 
 import _posixsubprocess
 import contextlib
-import functools
 import json
 import os
 import sys
@@ -12,7 +11,8 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from perfbot.runtime import imports, missing_data
+from perfbot.runtime import dynamo, imports, missing_data
+from perfbot.runtime.patches import Patch
 
 STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
 # What these start is a compiler or a look at the system, and runs none of the project's code.
@@ -23,6 +23,7 @@ HARMLESS_STARTERS = (
 # They act for their caller.
 GO_BETWEENS = (
     __name__,
+    Patch.__module__,
     "subprocess",
     "os",
     "multiprocessing.util",
@@ -62,15 +63,11 @@ class Tracer:
         # Or the end of that watch would undo what is put in place here.
         missing_data.stop()
         for name in ("stat", "lstat", "access"):
-            original = getattr(os, name)
-            setattr(os, name, functools.partial(self._look, original))
-            for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-                if original in able:
-                    able.add(getattr(os, name))
+            Patch(os, name, self._look)
         # Python 3.10's pathlib holds on to the original.
-        Path.stat = functools.partialmethod(functools.partial(self._look, Path.stat))  # type: ignore[method-assign,assignment]
+        Patch(Path, "stat", self._look)
         # multiprocessing and joblib start interpreters with this, which raises no audit event.
-        _posixsubprocess.fork_exec = functools.partial(self._fork_exec, _posixsubprocess.fork_exec)
+        Patch(_posixsubprocess, "fork_exec", self._fork_exec)
         sys.meta_path.insert(0, self)
         threading.settrace(self._on_call)
         sys.settrace(self._on_call)
@@ -126,15 +123,11 @@ class Tracer:
     def _note_code(self, code: CodeType) -> None:
         self.codes[id(code)] = code
         if code.co_name == "catch_errors_wrapper":
-            self._hide_from_dynamo()
+            dynamo.never_compile(
+                *filter(callable, vars(Tracer).values()), _caller, _caller_is, Patch.__call__
+            )
         if not code.co_filename.startswith("<") and (path := self._inside(code.co_filename)):
             self._note("lines", path, 0 if code.co_name == "<module>" else code.co_firstlineno)
-
-    def _hide_from_dynamo(self) -> None:
-        """It would compile the hooks along with the model."""
-        for function in (*vars(Tracer).values(), *globals().values()):
-            if type(function) is FunctionType and function.__module__ == __name__:
-                sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__)
 
     def _note_path(self, kind: str, path: Any) -> None:
         if inside := self._inside(path):

@@ -1,55 +1,60 @@
 """One reply from the replies of all ranks: the slowest rank's times, and the sum of their work and memory."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from perfbot.protocol import Counted, Finished, FirstCalled, IsSetUp, Reply, TurnTaken
 
 
 def merge(replies: Sequence[Any], *, on_gpus: bool) -> Reply:
+    def each(field: str) -> list[Any]:
+        return [getattr(reply, field) for reply in replies]
+
     def values() -> dict[str, float]:
         # Each GPU has its own meter, while every rank on a CPU reads the same one.
         return {
-            name: sum(found) if name.endswith("_memory") or (name == "energy" and on_gpus) else max(found)
-            for name, found in _by_name([reply.values for reply in replies]).items()
+            name: (sum if name.endswith("_memory") or (name == "energy" and on_gpus) else max)(amounts)
+            for name, amounts in _by_name(each("values"))
         }
 
-    match first := replies[0]:
+    first = replies[0]
+    match first:
         case IsSetUp():
             return IsSetUp(values())
         case FirstCalled():
-            seconds, calls = max(one.seconds for one in replies), max(one.calls for one in replies)
             return replace(
-                first, seconds=seconds, values=values(), calls=calls, work=sum(one.work for one in replies)
+                first,
+                seconds=max(each("seconds")),
+                values=values(),
+                calls=max(each("calls")),
+                work=sum(each("work")),
             )
         case TurnTaken():
-            samples = {
-                name: _slowest(series) for name, series in _by_name([one.samples for one in replies]).items()
-            }
             # A rank cannot tell its fellows from other programs, so no wait for a core is discounted.
             return TurnTaken(
-                samples,
+                {name: _slowest(series) for name, series in _by_name(each("samples"))},
                 has_helpers=True,
-                shares_gil=any(one.shares_gil for one in replies),
-                untimed=max(one.untimed for one in replies),
-                peak=sum(one.peak for one in replies),
+                shares_gil=any(each("shares_gil")),
+                untimed=max(each("untimed")),
+                peak=sum(each("peak")),
             )
         case Counted():
-            return next((one for one in replies if one.problem), None) or replace(
+            return next((reply for reply in replies if reply.problem), None) or replace(
                 first,
-                values={
-                    name: sum(found) for name, found in _by_name([one.values for one in replies]).items()
-                },
-                lines=[line for one in replies for line in one.lines],
+                values={name: sum(counts) for name, counts in _by_name(each("values"))},
+                lines=list(chain(*each("lines"))),
             )
         case Finished():
-            warnings = list(dict.fromkeys(warning for one in replies for warning in one.warnings))
-            kinds = {name: kind for one in replies for name, kind in one.kinds.items()}
-            recorded = {name: found for one in replies[::-1] for name, found in one.recorded.items()}
-            calls = max(one.calls for one in replies)
             return replace(
-                first, values=values(), kinds=kinds, calls=calls, warnings=warnings, recorded=recorded
+                first,
+                values=values(),
+                kinds=dict(ChainMap(*each("kinds"))),
+                calls=max(each("calls")),
+                warnings=list(dict.fromkeys(chain(*each("warnings")))),
+                recorded=dict(ChainMap(*each("recorded"))),
             )
     return first
 
@@ -61,9 +66,6 @@ def _slowest(series: Sequence[Sequence[float]]) -> Sequence[float]:
     return list(map(max, zip(*series, strict=True)))
 
 
-def _by_name(tables: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    found: dict[str, list[Any]] = {}
-    for table in tables:
-        for name, value in table.items():
-            found.setdefault(name, []).append(value)
-    return found
+def _by_name(tables: Sequence[Mapping[str, Any]]) -> list[tuple[str, list[Any]]]:
+    names = dict.fromkeys(chain(*tables))
+    return [(name, [table[name] for table in tables if name in table]) for name in names]

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from perfbot.protocol import Channel, Failed, Finish, Join, Load, ProtocolError, Reply, Request, death
 from perfbot.runtime import imports, processes
 from perfbot.worker.cases import Case
-from perfbot.worker.faults import Reported
+from perfbot.worker.faults import Reported, own_line
 from perfbot.worker.ranks.aggregate import merge
 from perfbot.worker.ranks.member import WHERE_SIGNAL
 
@@ -135,7 +135,9 @@ class Leader:
         causes = [
             rank for rank in stuck if not stacks[rank] or "/torch/distributed/" not in stacks[rank][0][0]
         ]
-        where = ", ".join(f"rank {rank.number} is stuck{_place(stacks[rank])}" for rank in causes or stuck)
+        where = ", ".join(
+            f"rank {rank.number} is stuck{own_line(stacks[rank], ' at {}')}" for rank in causes or stuck
+        )
         waits = "" if causes else " in a collective that the other ranks have not called"
         message = f"Timed out after {self.limit:g} s: {where}{waits}. If it needs longer, raise `timeout`."
         return Reported("timeout", message)
@@ -162,10 +164,3 @@ def _frames(stack: Path) -> list[tuple[str, str]]:
     """Files and lines, innermost first."""
     text = stack.read_text(errors="replace") if stack.exists() else ""
     return re.findall(r'File "(.*)", line (\d+)', text)
-
-
-def _place(frames: list[tuple[str, str]]) -> str:
-    for file, line in frames:
-        if Path(file).is_relative_to(imports.checkout):
-            return f" at {Path(file).relative_to(imports.checkout)}:{line}"
-    return ""

@@ -1,12 +1,9 @@
 """Finds an asv suite's benchmarks by the rules of asv_runner, which need not be installed."""
 
-import importlib.machinery
-import importlib.util
+import importlib
 import inspect
 import itertools
-import math
 import pkgutil
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,11 +12,11 @@ from types import ModuleType
 from typing import Any
 
 from perfbot.benchmarks.options import as_json
-from perfbot.errors import BenchmarkError, Unavailable
+from perfbot.errors import Unavailable
 from perfbot.protocol import CaseSpec, Failed, Finished, Reply, Request
 from perfbot.runtime import imports
 from perfbot.suites import ASV_CONFIGS, Suite, asv_folder, asv_kind
-from perfbot.worker.cases import MAX_CASES, digest
+from perfbot.worker.cases import check_case_count, digest
 from perfbot.worker.suites import asv_kinds
 from perfbot.worker.suites.asv_kinds import Definition, Measured
 from perfbot.worker.suites.case import (
@@ -77,7 +74,10 @@ class AsvSession(SuiteSession):
 
 def cases(suite: Suite, path: Path, overrides: Mapping[str, Any]) -> list[SuiteCase]:
     root = _root(imports.project / suite.path)
-    _import_package(root)
+    if (root / "__init__.py").is_file():
+        imports.import_from(root / "__init__.py", root.name)
+    else:
+        imports.add_package(root, root.name)
     found: list[SuiteCase] = []
     for name, file in _modules(root, root.name):
         if file.is_relative_to(path):
@@ -96,19 +96,6 @@ def _root(entry: Path) -> Path:
         if root.is_dir() and (root.is_relative_to(entry) or entry.is_relative_to(root)):
             return root
     return entry if entry.is_dir() else entry.parent
-
-
-def _import_package(root: Path) -> None:
-    """Under its folder's name, whatever else has that name."""
-    if (root / "__init__.py").is_file():
-        spec = importlib.util.spec_from_file_location(root.name, root / "__init__.py")
-    else:
-        spec = importlib.machinery.ModuleSpec(root.name, None, is_package=True)
-        spec.submodule_search_locations = [str(root)]
-    assert spec and spec.submodule_search_locations
-    sys.modules[root.name] = package = importlib.util.module_from_spec(spec)
-    if spec.origin and spec.loader:
-        spec.loader.exec_module(package)
 
 
 def _modules(folder: Path, package: str) -> Iterator[tuple[str, Path]]:
@@ -152,8 +139,7 @@ def _expand(
 ) -> Iterator[AsvCase]:
     axes = list(definition.first("params", ()))
     axes = [axes] if axes and not isinstance(axes[0], (tuple, list)) else [list(axis) for axis in axes]
-    if math.prod(map(len, axes)) > MAX_CASES:
-        raise BenchmarkError(f"{name} has over {MAX_CASES:,} cases. Shorten its `params`.")
+    check_case_count(name, axes)
     names = [str(one) for one in definition.first("param_names", ())][: len(axes)]
     names += [f"param{number + 1}" for number in range(len(names), len(axes))]
     # Each bounds one step here, and the longest may be `setup_cache`.

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from perfbot.benchmarks.base import Benchmark
 from perfbot.errors import BenchmarkError, suggest
 from perfbot.protocol import CaseSpec, Failed, Reply, Request
 from perfbot.runtime import imports
+from perfbot.runtime.outputs import without_addresses
 from perfbot.worker import cases, faults
 from perfbot.worker.session import Session
 from perfbot.worker.turns import Exchange
@@ -95,7 +95,7 @@ def relative(file: Path) -> str:
 
 def portable(text: str) -> str:
     """Without what differs between sides and processes."""
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", text).replace(f"{imports.checkout}/", "")
+    return without_addresses(text).replace(f"{imports.checkout}/", "")
 
 
 def needs_no_arguments(function: Any) -> bool:
