@@ -32,14 +32,14 @@ def boundary() -> None:
 class Steps:
     """Of one case's calls."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, pause: Callable[[], object]) -> None:
         global _on_step, _current
         self.device, self.thread = device, threading.get_native_id()
         # Of the call that is running, from its start.
         self.marks: list[Any] = []
         self.is_marked = False
         # Called at each end of a step.
-        self.pause: Callable[[], object] | None = None
+        self.pause: Callable[[], object] | None = pause
         # Traced, the marks would be guards, and each step would compile again.
         disable = getattr(sys.modules.get("torch._dynamo"), "disable", lambda function: function)
         _on_step, _current = disable(self._mark), self

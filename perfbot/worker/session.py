@@ -5,7 +5,6 @@ import functools
 import gc
 import itertools
 import sys
-from array import array
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -50,11 +49,9 @@ from perfbot.runtime.seeds import seed_everything
 from perfbot.runtime.steps import Steps, has_background
 from perfbot.worker import faults, heap, libraries
 from perfbot.worker.cases import Case
+from perfbot.worker.first_calls import FirstCalls
 from perfbot.worker.fresh_weights import FreshWeights
 from perfbot.worker.turns import Exchange, TurnMeter
-
-# Dynamo gives up on a function after 8 compilations.
-MAX_COMPILING_CALLS = 12
 
 
 class Session:
@@ -121,88 +118,84 @@ class Session:
     def first_call(
         self, output: str | None, on_compiled: Callable[[], object] = lambda: None, *, is_brief: bool = False
     ) -> FirstCalled:
-        """`on_compiled` is called at each step, and after each call, once something has been compiled."""
-        workload, values = self.workload, {}
+        workload = self.workload
         seed_everything()
         self._reset_peaks()
-        compiled = workload.compilations()
-        self.call, self.steps, ends = workload.call, Steps(workload.device), array("d", [clock.now()])
+        watch = FirstCalls(workload, on_compiled)
+        self.steps = Steps(workload.device, watch.note_step)
+        call = (is_brief and workload.brief_call) or workload.checked_call
+        inputs = {} if self.prepares else changed_inputs.fingerprint(self.benchmark)
 
-        def note_step() -> None:
-            if not has_background():
-                ends.append(clock.now())
-            if workload.compilations() > compiled_before:
-                on_compiled()
-
-        compiled_before, self.steps.pause = compiled, note_step
-        first = (is_brief and workload.brief_call) or workload.checked_call
-        held = {} if self.prepares else changed_inputs.fingerprint(self.benchmark)
         # A variant's call may be compiled, which cannot be traced.
         with contextlib.nullcontext() if self.case.variant else self.fresh.drawing():
-            seconds = self._time(first) + self._finish_result()
-        longest_step = max(end - start for start, end in itertools.pairwise([*ends, clock.now()]))
-        self.prepares |= workload.trains
+            seconds = self._time(call) + self._finish_result()
+        is_spread_over_steps = watch.longest_step() < seconds / 2
         missing_data.check(seconds)
-        changed_input = changed_inputs.has_changed(self.benchmark, held)
-        if not self.case.variant:
-            workload.device = self.steps.device = devices.in_use()
-        self.times_steps = self.steps.is_marked and "step_latency" not in workload.phases
-        self._choose_call()
+        changed_input = changed_inputs.has_changed(self.benchmark, inputs)
+        self._adapt_to_first_call()
         self._note_peaks()
-        if output:
-            self._write_output(self.result, output, fingerprints=self.fresh.fingerprints)
-            if workload.first_pass is not None:
-                self._write_output(workload.first_pass, f"{output}-pass")
-        # A task's checked output is perfbot's own. A plain result stays, for the next call to free like any other.
-        if self.case.variant:
-            self.result = None
-        compiling = []
-        while workload.compilations() > compiled:
-            compiled = workload.compilations()
-            compiling.append(seconds)
-            if len(compiling) > MAX_COMPILING_CALLS:
-                raise BenchmarkError(
-                    "Every call compiles again. Run it with TORCH_LOGS=recompiles to see why."
-                )
-            dynamo.end_compile_workers()
-            on_compiled()
-            del ends[1:]
-            seconds = self._time(self.call)
-            self.result = None
-        self.steps.pause = None
-        dynamo.end_compile_workers()
-        if compiling:
-            values["compile_time"] = max(sum(compiling) - seconds * len(compiling), 0.0)
+        self._write_first_output(output)
+
+        values = {} if call is workload.brief_call else {FIRST_CALL: seconds}
+        later_calls = watch.finish_compiling(self._time_and_drop_result)
+        if later_calls:
+            *compiling, seconds = seconds, *later_calls
+            values = {"compile_time": max(sum(compiling) - seconds * len(compiling), 0.0)}
             # The compiler's memory is not the model's.
             self.peaks.clear()
-        elif first is not workload.brief_call:
-            values[FIRST_CALL] = seconds
-        self.compiled = compiled
-        self.recorded = recording.take()
-        workload.proof()
-        workload.phases.clear()
-        self.energy = energy.EnergyTracker(energy.find_meter(workload.device), seconds)
+
         memory_share = workload.device.memory_share()
-        gc.collect()
-        heap.thaw_when_asked_to_collect()
-        self._reset_peaks()
-        can_count = isinstance(workload, TorchWorkload) if self.case.variant else "torch" in sys.modules
-        work = workload.work[0] if workload.work else 1
+        self._prepare_for_turns(seconds)
         # A pause would give a device a wait that the code does not have, and count in a time that the code records.
         may_pause = self.meter.exchange and not workload.device.is_asynchronous and not self.recorded
-        is_steady = bool(compiling) or longest_step < seconds / 2
         return FirstCalled(
             seconds,
             values,
             self.calls,
-            work,
+            workload.work[0] if workload.work else 1,
             memory_share,
             changed_input,
-            steps=len(ends) - 1 if may_pause else 0,
-            can_count=can_count,
-            is_steady=is_steady and not has_background(),
+            steps=len(watch.step_ends) if may_pause else 0,
+            can_count=isinstance(workload, TorchWorkload) if self.case.variant else "torch" in sys.modules,
+            is_steady=(bool(later_calls) or is_spread_over_steps) and not has_background(),
             has_helpers=self.had_helpers,
         )
+
+    def _adapt_to_first_call(self) -> None:
+        """Only a call shows whether it trains, which device it uses, and whether it marks its steps."""
+        self.prepares |= self.workload.trains
+        if not self.case.variant:
+            self.workload.device = self.steps.device = devices.in_use()
+        self.times_steps = self.steps.is_marked and "step_latency" not in self.workload.phases
+        self._choose_call()
+
+    def _write_first_output(self, output: str | None) -> None:
+        if output:
+            self._write_output(self.result, output, fingerprints=self.fresh.fingerprints)
+            if self.workload.first_pass is not None:
+                self._write_output(self.workload.first_pass, f"{output}-pass")
+        # A task's checked output is perfbot's own. A plain result stays, for the next call to free like any other.
+        if self.case.variant:
+            self.result = None
+
+    def _time_and_drop_result(self) -> float:
+        seconds = self._time(self.call)
+        self.result = None
+        return seconds
+
+    def _prepare_for_turns(self, call_seconds: float) -> None:
+        """Clears away what the first calls left, so that none of it counts in a turn."""
+        workload = self.workload
+        self.steps.pause = None
+        self.compiled = workload.compilations()
+        self.recorded = recording.take()
+        # A variant that fell back is refused before it is timed.
+        workload.proof()
+        workload.phases.clear()
+        self.energy = energy.EnergyTracker(energy.find_meter(workload.device), call_seconds)
+        gc.collect()
+        heap.thaw_when_asked_to_collect()
+        self._reset_peaks()
 
     def take_turn(self, turn: TakeTurn) -> TurnTaken:
         self.meter.prepare(turn)
@@ -328,7 +321,7 @@ class Session:
     def _choose_call(self) -> None:
         """With no wrapper that it does not need, as each is timed too."""
         call, finisher = self.workload.call, self.finisher
-        self.call = (lambda: finisher(call())) if finisher.is_needed else call
+        self.call: Callable[[], Any] = (lambda: finisher(call())) if finisher.is_needed else call
         if self.times_steps:
             self.call = self.steps.timing(self.call, self.workload.phases)
 
@@ -341,12 +334,11 @@ class Session:
     def _sample(self, batch: int) -> float:
         """The mean seconds of a batch of calls."""
         self._before_call()
-        call, device, now, calls = (
-            self.call,
-            self.workload.device,
-            clock.now,
-            itertools.repeat(None, batch - 1),
-        )
+        # All is looked up before the clock starts.
+        call = self.call
+        device = self.workload.device
+        now = clock.now
+        calls = itertools.repeat(None, batch - 1)
         start = now()
         # The last result is freed on the clock, as in any loop: its finalizer may hold much of the work.
         self.result = None
