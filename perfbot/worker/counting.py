@@ -1,6 +1,5 @@
 """The worker's answer to `Count`: what one call does, line by line. Only a case that uses torch imports this."""
 
-import ast
 import contextlib
 import functools
 import linecache
@@ -29,6 +28,7 @@ from perfbot.metrics import (
 from perfbot.protocol import Counted, CountedLine
 from perfbot.runtime import clock, dynamo, imports
 from perfbot.runtime.patches import Patch
+from perfbot.source_files import read_or_empty
 from perfbot.worker import profiling_torch
 from perfbot.worker.profiling_calls import Watched
 
@@ -46,6 +46,7 @@ SPARSE_PARTS = {
 # A path and a line.
 Site = tuple[str, int]
 NOWHERE = ("", 0)
+_source_of = functools.cache(read_or_empty)
 
 
 def count(
@@ -124,7 +125,8 @@ class Tally:
                 own = os.path.normpath(path).removeprefix(f"{imports.checkout}/")
                 file = own.rpartition("-packages/")[2]
                 text, above = (linecache.getline(path, at).strip()[:200] for at in (line, line - 1))
-                function = _function_at(path, line)
+                # Dynamo's frames have only made-up names.
+                function, _ = _source_of(path).enclosing(line) or ("", 0)
                 found.append(
                     CountedLine(name, amount, file, line, function, text, above, reason, file == own)
                 )
@@ -290,24 +292,3 @@ def _count_kernels(call: Callable[[], Any], tally: Tally, device: str) -> None:
     for kind, name, place, line, calls, *_ in profiling_torch.operators(whole_call, tally.watched, device):
         if kind == "kernel" and not name.startswith(("Memcpy", "Memset")):
             tally.amounts[KERNEL_LAUNCHES, (place[1], line) if place else NOWHERE, ""] += calls
-
-
-@functools.cache
-def _scopes(path: str) -> list[Any]:
-    """Outer ones first."""
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(path))))
-        return [
-            one for one in nodes if isinstance(one, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef))
-        ]
-    return []
-
-
-def _function_at(path: str, line: int) -> str:
-    """Such as `Net.forward`. Dynamo's frames have only made-up names."""
-    return ".".join(
-        one.name
-        for one in _scopes(path)
-        if min(part.lineno for part in (one, *one.decorator_list)) <= line <= one.end_lineno
-    )

@@ -38,6 +38,8 @@ LIBRARY = '''
 
     def rare():
         import lazy
+        def nested():
+            return "nested"
         return lazy.deeper(), open("rare.txt").read()
 
     def plain():
@@ -149,6 +151,7 @@ def edited(root, tmp_path, path, old, new):
         ("library.py", "scale=1", "scale=2", "plain"),
         ("library.py", '"registered"', '"edited"', "plain"),
         ("library.py", "lazy.deeper()", "lazy.deeper() * 2", "plain"),
+        ("library.py", '"nested"', '"edited"', "plain"),
         ("deep.py", "'deeper'", "'edited'", "plain"),
         ("lazy.py", "", None, "plain"),
         ("rare.txt", "text", "more", "plain"),

@@ -6,7 +6,8 @@ import pytest
 from perfbot.explain.differences import added_seconds
 from perfbot.explain.profiles import Frame, Profile
 from perfbot.explain.ranking import rank
-from perfbot.explain.sources import OUTSIDE, Function, Source
+from perfbot.explain.sources import OUTSIDE, Function, is_edited
+from perfbot.source_files import SourceFile
 from perfbot.worker.profiling_torch import summarize
 
 CODE = """\
@@ -20,13 +21,8 @@ class A:
 """
 
 
-def source(tmp_path, text):
-    (tmp_path / "a.py").write_text(text)
-    return Source(str(tmp_path / "a.py"))
-
-
-def test_functions_with_one_name_stay_apart(tmp_path):
-    assert [source(tmp_path, CODE).enclosing(line) for line in (1, 3, 5, 6)] == [
+def test_functions_with_one_name_stay_apart():
+    assert [SourceFile(CODE.encode()).enclosing(line) for line in (1, 3, 5, 6)] == [
         None,
         ("A.x", 0),
         ("A.x", 0),
@@ -43,11 +39,15 @@ def test_functions_with_one_name_stay_apart(tmp_path):
         ("@property", "@functools.cache", True),
     ],
 )
-def test_what_counts_as_an_edit(tmp_path, old, new, is_edit):
-    before, after = (
-        source(tmp_path, text).meaning(Function("a.py", "A.x")) for text in (CODE, CODE.replace(old, new))
-    )
-    assert (before != after) == is_edit
+def test_what_counts_as_an_edit(old, new, is_edit):
+    before, after = (SourceFile(text.encode()) for text in (CODE, CODE.replace(old, new)))
+    assert is_edited(before, after, ("A.x", 0)) == is_edit
+
+
+def test_an_edit_inside_a_nested_function_is_that_functions_alone():
+    code = b"def outer():\n    def inner(): return 1\n    return inner"
+    before, after = SourceFile(code), SourceFile(code.replace(b"1", b"2"))
+    assert [key for key in after.functions if is_edited(before, after, key)] == [("outer.inner", 0)]
 
 
 def simulated_causes(random, base, head, edited):

@@ -10,8 +10,8 @@ from perfbot.measure.affected.modules import Definition, Mentions, Module
 from perfbot.measure.affected.reach import Reach, import_names, with_packages
 from perfbot.measure.workspace.sides import is_same_file
 from perfbot.records import Coverage, Trace
+from perfbot.source_files import UNREADABLE as UNREADABLE
 
-UNREADABLE = (SyntaxError, ValueError, RecursionError, OSError)
 PROSE = (".md", ".mdx", ".rst")
 # Python, pytest and asv call functions with such names by themselves.
 HOOKS = ("__", "pytest_", "setup", "teardown")
@@ -38,7 +38,7 @@ class Diff:
         self.added, self.removed = after - before, before - after
         edited = {path for path in before & after if not self._is_same(path)}
         self.paths = sorted(self.added | self.removed | edited)
-        self.functions = functools.cache(self._changed_functions)
+        self.functions = functools.cache(lambda path: self.new(path).changed_functions(self.old(path)))
         self.has_same_top_level = functools.cache(self._compare_top_levels)
 
     def effect_on(self, trace: Trace) -> str | None:
@@ -127,7 +127,7 @@ class Diff:
         old, new = self.old(path), self.new(path)
         if path in self.removed or not self.has_same_top_level(path):
             yield f"it may import {path}"
-        if "__doc__" in reach.mentions.words and old.docstrings != new.docstrings:
+        if "__doc__" in reach.mentions.words and old.file.docstrings != new.file.docstrings:
             yield f"it may read the docstrings of {path}"
         for name in self.functions(path):
             if not reach.definitions.isdisjoint(old.functions.get(name, ())):
@@ -143,10 +143,6 @@ class Diff:
     def _traced(self, path: str) -> Module:
         """Code can come from a file that is no Python, such as a template."""
         return self.old(path if path.endswith(".py") else "")
-
-    def _changed_functions(self, path: str) -> list[str]:
-        old, new = self.old(path), self.new(path)
-        return [name for name in {**new.functions, **old.functions} if old.code_of(name) != new.code_of(name)]
 
     def _compare_top_levels(self, path: str) -> bool:
         old, new = self.old(path), self.new(path)

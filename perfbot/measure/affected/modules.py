@@ -3,13 +3,13 @@
 import ast
 import builtins
 import functools
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+from perfbot.source_files import Function, SourceFile, lines_of, qualified, statements
+
 Import = ast.Import | ast.ImportFrom
 # With these, code finds a function without naming it.
 LISTING_NAMES = {"globals", "vars", "dir", "getmembers", "__dict__", "eval", "exec"}
@@ -52,7 +52,7 @@ class Definition:
     @property
     def name(self) -> str:
         """Of a function or a class."""
-        return f"{self.owner}.{getattr(self.node, 'name', '')}".lstrip(".")
+        return qualified(self.owner, getattr(self.node, "name", ""))
 
     @functools.cached_property
     def binds(self) -> set[str]:
@@ -96,8 +96,8 @@ class Module:
     def __init__(self, root: Path, path: str) -> None:
         self.path = path
         self.source = (root / path).read_bytes() if (root / path).is_file() else b""
-        tree, self.docstrings = _parse(self.source)
-        self.definitions = list(self._definitions(tree, ""))
+        self.file = SourceFile(self.source)
+        self.definitions = self._definitions(self.file.tree)
         # Several can share a name, as a property's getter and setter do.
         self.functions: defaultdict[str, list[Definition]] = defaultdict(list)
         for one in self.definitions:
@@ -105,20 +105,25 @@ class Module:
                 self.functions[one.name].append(one)
 
     def functions_at(self, lines: Collection[int]) -> Iterator[Definition]:
-        for one in self.definitions:
-            if isinstance(node := one.node, Function):
-                first = min(part.lineno for part in (node, *node.decorator_list))
-                if any(first <= line <= (node.end_lineno or first) for line in lines):
-                    yield one
+        for definition in self.definitions:
+            if isinstance(definition.node, Function) and any(
+                map(lines_of(definition.node).__contains__, lines)
+            ):
+                yield definition
 
-    def code_of(self, name: str) -> list[str]:
-        return [ast.dump(one.node) for one in self.functions.get(name, ())]
+    def changed_functions(self, earlier: "Module") -> list[str]:
+        """Returns the names of those that were added, removed or edited, themselves or in a nested function."""
+        keys = self.file.functions.keys() | earlier.file.functions.keys()
+        edited = [f"{key[0]}." for key in keys if self.file.is_edited(key, earlier.file)]
+        names = {**self.functions, **earlier.functions}
+        return [name for name in names if any(inner.startswith(f"{name}.") for inner in edited)]
 
     def top_level(self, other: "Module") -> str:
         """What importing it does, less the defining of plain functions that the other version lacks."""
-        tree, _ = _parse(self.source)
+        # A copy, since it is pruned.
+        tree = SourceFile(self.source).tree
         known = set(vars(builtins)).union(*(one.binds for one in self.definitions if not one.owner))
-        for one in list(self._definitions(tree, "")):
+        for one in self._definitions(tree):
             if not isinstance(node := one.node, Function):
                 continue
             node.body = []
@@ -132,38 +137,16 @@ class Module:
                     tree.body.remove(node)
         return ast.dump(tree)
 
-    def _definitions(self, parent: ast.AST, owner: str) -> Iterator[Definition]:
-        for node in ast.iter_child_nodes(parent):
-            if isinstance(node, ast.expr) or _is_never_run(node):
-                continue
-            if isinstance(node, ast.stmt):
-                yield (one := Definition(self, node, owner))
-            if not isinstance(node, Function):
-                yield from self._definitions(node, one.name if isinstance(node, ast.ClassDef) else owner)
+    def _definitions(self, tree: ast.Module) -> list[Definition]:
+        outside_functions = statements(
+            tree, lambda node: not (isinstance(node, Function) or _is_never_run(node))
+        )
+        return [Definition(self, node, owner) for owner, node in outside_functions if not _is_never_run(node)]
 
 
 def _is_never_run(node: ast.AST) -> bool:
     tests = ("TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'")
     return isinstance(node, ast.If) and not node.orelse and ast.unparse(node.test) in tests
-
-
-def _parse(source: bytes) -> tuple[ast.Module, list[str]]:
-    """The code without its docstrings, and those."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        tree = ast.parse(source)
-    docstrings: list[str] = []
-    todo: list[ast.AST] = [tree]
-    while todo:
-        node = todo.pop()
-        if isinstance(node, ast.Module | ast.ClassDef | Function) and (
-            text := ast.get_docstring(node, False)
-        ):
-            del node.body[0]
-            docstrings.append(text)
-        for part in ("body", "orelse", "handlers"):
-            todo += getattr(node, part, ())
-    return tree, docstrings
 
 
 def _mentions(nodes: Sequence[ast.AST], path: str) -> Mentions:

@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from pathlib import PurePosixPath
 
-from perfbot.measure.affected.modules import Definition, Function, Import, Mentions, Module
+from perfbot.measure.affected.modules import Definition, Import, Mentions, Module
 from perfbot.records import Trace
+from perfbot.source_files import Function
 
 # torch calls this from threads of its own, which no trace sees.
 CALLED_UNSEEN = "backward"
