@@ -70,16 +70,62 @@ def test_before_call_precedes_every_call_off_the_clock_and_a_result_is_freed_on_
     assert cases["finalizer"]["metrics"]["latency"]["min"] >= 0.005
 
 
-def test_a_collection_that_the_code_asks_for_walks_the_whole_heap(project):
-    source = """
-        calls = []
-        @perfbot.benchmark()
-        def collect():
-            gc.collect()
-            assert not calls or gc.get_freeze_count() == 0
-            calls.append(1)
+@pytest.mark.parametrize("temporaries", [0, 150_000])
+def test_a_collection_that_the_code_asks_for_walks_the_whole_heap(project, temporaries):
+    source = f"""
+        imported = []
+        class Collects(perfbot.Benchmark):
+            iterations, calls = 2, 0
+            def setup(self): self.held = [[] for _ in range({temporaries} * 5)]
+            def run(self):
+                [[] for _ in range({temporaries})]
+                gc.collect()
+                assert not self.calls or any(value is imported for value in gc.get_objects())
+                self.calls += 1
     """
-    assert run(project, source).status == 0
+    assert run(project, source, "--budget", "1").status == 0
+
+
+@pytest.mark.parametrize("place", ["import", "setup", "call"])
+def test_the_collector_passes_over_what_the_program_froze_and_nothing_else(project, place):
+    source = f"""
+        from gc import freeze
+        def freeze_in(place):
+            global early, late
+            if place == {place!r} and "early" not in globals():
+                early = []
+                freeze()
+                late = []
+        freeze_in("import")
+
+        class Collects(perfbot.Benchmark):
+            iterations = 2
+            def setup(self): freeze_in("setup")
+            def run(self):
+                freeze_in("call")
+                gc.collect()
+                walked = set(map(id, gc.get_objects()))
+                assert id(late) in walked and id(early) not in walked
+    """
+    result = run(project, source, "--budget", "1")
+    assert result.status == 0, result.cases["Collects"]["reason"]
+
+
+def test_a_program_that_collects_before_it_freezes_keeps_no_garbage(project):
+    source = """
+        import weakref
+        class Loop: pass
+        loop = Loop(); loop.itself = loop
+        seen = weakref.ref(loop)
+        gc.collect(0)
+        del loop
+        gc.collect()
+        gc.freeze()
+
+        @perfbot.benchmark(iterations=1)
+        def check(): assert seen() is None
+    """
+    assert run(project, source, "--budget", "1").status == 0
 
 
 def test_each_side_has_a_temporary_folder_of_its_own_with_room_for_a_socket(project, tmp_path):
