@@ -41,13 +41,17 @@ class CpuAccounts:
             for thread in set(os.listdir("/proc/self/task")) - self.files.keys():
                 self.files[thread] = os.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY)
 
-    def usage(self) -> Usage:
-        waits = {}
-        for thread, file in list(self.files.items()):
+    def waited(self, thread: str) -> float:
+        """Returns 0 for a thread that has ended, or that was never found."""
+        if thread in self.files:
             try:
-                waits[thread] = int(os.pread(file, 128, 0).split()[1]) / 1e9
+                return int(os.pread(self.files[thread], 128, 0).split()[1]) / 1e9
             except (OSError, IndexError):
                 os.close(self.files.pop(thread))
+        return 0.0
+
+    def usage(self) -> Usage:
+        waits = {thread: self.waited(thread) for thread in list(self.files)}
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         return Usage(
             waited=waits.get(self.own, 0.0),

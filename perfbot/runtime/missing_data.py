@@ -29,20 +29,11 @@ _patches = contextlib.ExitStack()
 
 
 def watch() -> None:
-    def inside(path: Any = ".", *_: Any, **__: Any) -> str:
-        return os.path.join(glob.escape(os.fsdecode(path)), "*")
-
-    def under(path: Path, pattern: Any, **_: Any) -> str:
-        return os.path.join(glob.escape(str(path)), pattern)
-
-    def globbed(pathname: Any, *, root_dir: Any = None, **_: Any) -> str:
-        return os.path.join(glob.escape(os.fsdecode(root_dir or ".")), os.fsdecode(pathname))
-
     for owner, name in ((os, "listdir"), (os, "scandir"), (os, "walk"), (Path, "iterdir")):
-        _patch(owner, name, inside)
-    _patch(glob, "iglob", globbed)
-    _patch(Path, "glob", under)
-    _patch(Path, "rglob", lambda path, pattern, **_: under(path, f"**/{pattern}"))
+        _patch(owner, name, lambda path=".", *_, **__: _under(path, "*"))
+    _patch(glob, "iglob", lambda pathname, root_dir=None, **_: _under(root_dir or ".", pathname))
+    _patch(Path, "glob", _under)
+    _patch(Path, "rglob", lambda path, pattern, **_: _under(path, f"**/{pattern}"))
     _patch(os, "stat", lambda path, **_: glob.escape(os.fsdecode(path)))
 
 
@@ -66,6 +57,10 @@ def explain(error: BaseException) -> str | None:
         _note(glob.escape(error.filename), is_listing=False)
         return _problem(is_idle=True)
     return _problem(is_idle=False)
+
+
+def _under(folder: Any, pattern: Any, **_: Any) -> str:
+    return os.path.join(glob.escape(os.fsdecode(folder)), os.fsdecode(pattern))
 
 
 def _patch(owner: Any, name: str, pattern_of: Callable[..., str]) -> None:

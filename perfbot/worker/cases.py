@@ -291,19 +291,15 @@ def _as_list(values: Any) -> list[Any]:
     return list(itertools.islice(values, MAX_CASES + 1))
 
 
-_digests: dict[Any, str | None] = {}
-
-
+@functools.cache
 def digest(*sources: Any) -> str | None:
     """Changes with the code of a benchmark, its variants or their own bases, not with comments or layout."""
-    if sources not in _digests:
-        parts = [
-            part for source in sources for part in getattr(source, "__mro__", [source]) if part is not object
-        ]
-        parts = [part for part in parts if not part.__module__.startswith("perfbot.benchmarks")]
-        try:
-            code = "".join(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(part)))) for part in parts)
-            _digests[sources] = hashlib.sha256(code.encode()).hexdigest()[:16]
-        except (OSError, TypeError, SyntaxError):
-            _digests[sources] = None
-    return _digests[sources]
+    parts = [
+        part for source in sources for part in getattr(source, "__mro__", [source]) if part is not object
+    ]
+    parts = [part for part in parts if not part.__module__.startswith("perfbot.benchmarks")]
+    try:
+        code = "".join(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(part)))) for part in parts)
+    except (OSError, TypeError, SyntaxError):
+        return None
+    return hashlib.sha256(code.encode()).hexdigest()[:16]

@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -67,7 +67,7 @@ def count(
     names = [GRAPH_BREAKS] if problem else [GRAPH_BREAKS, HOST_SYNCS, OPERATOR_CALLS, ALLOCATED_BYTES, FLOPS]
     for name, events in ((GRAPH_BREAKS, dynamo.graph_breaks()), (GRAPHS, dynamo.recompilations())):
         for stack, reason in events:
-            tally.amounts[name, tally.choose(iter(stack)), reason] += 1
+            tally.amounts[name, tally.choose(stack), reason] += 1
     values = Counter(dict.fromkeys(names, 0))
     for (name, _, _), amount in tally.amounts.items():
         values[name] += amount
@@ -87,36 +87,34 @@ class Tally:
         self.owner = functools.cache(self._owner)
 
     def _owner(self, path: str) -> str:
+        """Returns "user", "library", or nothing for perfbot, torch and the standard library."""
         if path.startswith(PERFBOT):
-            return "perfbot"
+            return ""
         if self.watched.place(path, 0, ""):
             return "user"
         return "library" if "-packages/" in path and not path.startswith(TORCH) else ""
 
-    def choose(self, stack: Iterator[Site]) -> Site:
+    def choose(self, stack: Iterable[Site]) -> Site:
         """The innermost line of the user's code or of a changed package, or else of any library above torch."""
-        found = NOWHERE
+        in_library = None
         for site in stack:
             owner = self.owner(site[0])
             if owner == "user":
                 return site
-            if owner == "library" and found is NOWHERE:
-                found = site
-        return found
+            if owner == "library":
+                in_library = in_library or site
+        return in_library or NOWHERE
 
     def here(self) -> Site:
-        """As `choose`, on the live stack. It runs for every operator, and a frame's line is slow to get."""
-        frame: FrameType | None = sys._getframe(1)
-        found = None
+        return self.choose(self._live_stack())
+
+    def _live_stack(self) -> Iterator[Site]:
+        """It is read for every operator, and a frame's line is slow to get, so only owned frames are given."""
+        frame: FrameType | None = sys._getframe()
         while frame:
-            owner = self.owner(frame.f_code.co_filename)
-            if owner == "user":
-                found = frame
-                break
-            if owner == "library" and not found:
-                found = frame
+            if self.owner(frame.f_code.co_filename):
+                yield frame.f_code.co_filename, frame.f_lineno
             frame = frame.f_back
-        return (found.f_code.co_filename, found.f_lineno or 0) if found else NOWHERE
 
     def lines(self) -> list[CountedLine]:
         found = []

@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from perfbot.runtime import clock as clocks
-from perfbot.runtime import dynamo, imports
+from perfbot.runtime import contention, dynamo, imports
 
 # (file, path, line, name, in the repository). `file` is the same on both sides, and `path` is where it lies.
 Place = tuple[str, str, int, str, bool]
@@ -74,36 +74,25 @@ class Node:
         return node
 
 
-class Waits:
-    """Time in line for a core that another program held, which is no function's fault. Only Linux tells."""
-
-    def __init__(self) -> None:
-        self.file, self.seen = None, 0.0
-        with contextlib.suppress(OSError):
-            self.file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-        self.since_last_look()
-
-    def since_last_look(self) -> float:
-        if self.file is None:
-            return 0.0
-        before, self.seen = self.seen, int(os.pread(self.file, 128, 0).split()[1]) / 1e9
-        return self.seen - before
-
-    def close(self) -> None:
-        if self.file is not None:
-            os.close(self.file)
-
-
 def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
     """The tree of calls, parents first. Each node's seconds leave out those of its children."""
     node = Node(None, None)
     nodes, last = [node], 0.0
     stack: list[Node] = []
     places, clock = watched.places, clocks.now
-    waits = Waits()
+    accounts = contention.CpuAccounts()
+    accounts.find_threads()
+    waited = accounts.waited(accounts.own)
+
+    def new_wait() -> float:
+        """Returns the time in line for a core since the last look, which is no function's fault."""
+        nonlocal waited
+        before = waited
+        waited = accounts.waited(accounts.own)
+        return waited - before
 
     def own(seconds: float) -> float:
-        return max(0.0, seconds - waits.since_last_look())
+        return max(0.0, seconds - new_wait())
 
     def on_call(frame: FrameType, _: str, __: Any) -> Hook | None:
         nonlocal node, last
@@ -123,7 +112,8 @@ def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
             node.calls += frame.f_trace is None
             frame.f_trace_lines = False
         if (last := clock()) - now > LONG_SECONDS:
-            waits.since_last_look()
+            # A wait inside this hook is in no function's time, and must not be taken off one later.
+            new_wait()
         return on_event if place else None
 
     def on_event(_: FrameType, event: str, __: Any) -> Hook:
@@ -133,10 +123,10 @@ def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
             node.seconds += seconds if seconds < LONG_SECONDS else own(seconds)
             node = stack.pop()
             if (last := clock()) - now > LONG_SECONDS:
-                waits.since_last_look()
+                new_wait()
         return on_event
 
-    with contextlib.closing(waits), tracing(on_call, on_event, own, Waits.since_last_look):
+    with tracing(on_call, on_event, own, new_wait, accounts.waited):
         last = clock()
         call()
         node.seconds += own(clock() - last)

@@ -66,7 +66,6 @@ class Session:
         self.conclusion: tuple[dict[str, float], dict[str, Any]] | None = None
         self.peaks: dict[str, float] = {}
         self.memory = memory.MemoryTracker()
-        self.energy = energy.EnergyTracker(None, 0.0)
 
     def answer(self, request: Request[Any]) -> Reply:
         match request:
