@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from perfbot.errors import BenchmarkError
-from perfbot.runtime.objects import ATOMS, CODE, attributes, reachable
+from perfbot.runtime.objects import ATOMS, CODE, attributes
 
 CONTAINERS = (list, tuple, dict, set, frozenset, deque, types.SimpleNamespace, UserDict, UserList)
 # By module and class, what waits for a promise and gives its value.
@@ -174,7 +174,18 @@ def _join(worker: Any) -> None:
 
 def arrays_in(result: Any) -> list[Any]:
     """The MLX arrays that anything in it holds."""
-    return reachable(result, sys.modules["mlx.core"].array)[0]
+    array, found = sys.modules["mlx.core"].array, []
+    seen: dict[int, Any] = {}
+    waiting = [result]
+    while waiting:
+        value = waiting.pop()
+        if issubclass(type(value), array):
+            found.append(value)
+        elif id(value) not in seen and not issubclass(type(value), CODE):
+            seen[id(value)] = value
+            if not ATOMS.issuperset(map(type, parts := gc.get_referents(value))):
+                waiting += [part for part in parts if type(part) not in ATOMS]
+    return found
 
 
 def awaited(result: Any) -> Any:

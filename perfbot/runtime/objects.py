@@ -1,9 +1,7 @@
 """Looks inside the objects that a benchmark holds or returns."""
 
-import gc
 import itertools
 import types
-from collections.abc import Callable
 from typing import Any
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -26,26 +24,3 @@ def first_items(collection: Any, count: int) -> dict[Any, Any]:
     """The items at a collection's start, by key or by position."""
     items = collection.items() if isinstance(collection, dict) else enumerate(collection)
     return dict(itertools.islice(items, count))
-
-
-def reachable(
-    root: Any,
-    leaf: type | tuple[()] = (),
-    parts_of: Callable[[Any], list[Any]] = gc.get_referents,
-    ignored: frozenset[type] = ATOMS,
-) -> tuple[list[Any], dict[int, Any]]:
-    """Returns all that `root` is or holds: the instances of `leaf`, which are not looked into, and the rest by id."""
-    leaves = []
-    others: dict[int, Any] = {}
-    waiting = [root]
-    while waiting:
-        value = waiting.pop()
-        if issubclass(type(value), leaf):
-            leaves.append(value)
-        elif id(value) not in others and not issubclass(type(value), CODE):
-            others[id(value)] = value
-            parts = parts_of(value)
-            # This test passes over a million numbers without a loop in Python.
-            if not ignored.issuperset(map(type, parts)):
-                waiting += [part for part in parts if type(part) not in ignored]
-    return leaves, others

@@ -203,9 +203,9 @@ class Size(Measured):
 
     def run(self) -> None:
         result = super().run()
-        held = _contents(result)
-        sizes = (sys.getsizeof(part) for key, part in _contents(copy.copy(result)).items() if key not in held)
-        recording.record("memory", sum(8 * math.ceil(size / 8) for size in sizes), unit="bytes")
+        held = _reachable(result)
+        added = (one for key, one in _reachable(copy.copy(result)).items() if key not in held)
+        recording.record("memory", sum(8 * math.ceil(sys.getsizeof(one) / 8) for one in added), unit="bytes")
 
 
 class Tracked(Measured):
@@ -229,10 +229,12 @@ def choose(name: str, definition: Definition) -> type[Timed]:
     return {"time": timed, "timeraw": TimedRaw, "peakmem": Measured, "mem": Size, "track": Tracked}[name]
 
 
-def _contents(result: Any) -> dict[int, Any]:
-    """All that asv counts of it, by id. That includes atoms, and a `__dict__` that Python has yet to create."""
-    return objects.reachable(
-        result,
-        parts_of=lambda value: [*gc.get_referents(value), getattr(value, "__dict__", None)],
-        ignored=frozenset(),
-    )[1]
+def _reachable(result: Any) -> dict[int, Any]:
+    """By id."""
+    found: dict[int, Any] = {}
+    waiting = [result]
+    while waiting:
+        if id(value := waiting.pop()) not in found and not isinstance(value, objects.CODE):
+            found[id(value)] = value
+            waiting += [*gc.get_referents(value), getattr(value, "__dict__", None)]
+    return found
