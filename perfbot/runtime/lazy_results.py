@@ -14,11 +14,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from perfbot.errors import BenchmarkError
+from perfbot.runtime.objects import ATOMS, CODE, attributes
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 CONTAINERS = (list, tuple, dict, set, frozenset, deque, types.SimpleNamespace, UserDict, UserList)
-# These lead to the whole program, not to a result.
-CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.FrameType)
 # By module and class, what waits for a promise and gives its value.
 PROMISES: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("concurrent.futures", "Future"): lambda future: future.result(),
@@ -160,17 +158,6 @@ def _parts(value: Any, is_data: bool, most: int | None) -> list[tuple[Any, bool]
     if ATOMS.issuperset(map(type, parts)):
         return []
     return [(part, is_data) for part in parts if type(part) not in ATOMS]
-
-
-def attributes(value: Any) -> dict[str, Any]:
-    """What an object stores, in its dict or its slots."""
-    slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
-    names = [*getattr(value, "__dict__", ()), *slots]
-    return {
-        name: getattr(value, name, None)
-        for name in names
-        if isinstance(name, str) and name[:2] not in ("", "__")
-    }
 
 
 def _is_unstarted(value: Any) -> bool:

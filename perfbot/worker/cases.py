@@ -247,8 +247,7 @@ def _expand(
         raise BenchmarkError(
             f"The parameter `{key}` of {name} would hide the class's own `{key}`. Rename it."
         )
-    if math.prod(map(len, [chosen, *grid.values()])) > MAX_CASES:
-        raise BenchmarkError(f"{name} has over {MAX_CASES:,} cases. Shorten its `params`.")
+    check_case_count(name, [chosen, *grid.values()])
     _check_ranks(name, grid.get("ranks", [kind.ranks]))
     _check_reference(name, kind)
     for variant in filter(None, chosen):
@@ -257,6 +256,11 @@ def _expand(
         for variant in chosen:
             given = dict(zip(map(str, grid), combination, strict=True))
             yield Case(name, kind, source, variant, given, own_variants=own)
+
+
+def check_case_count(name: str, axes: list[list[Any]]) -> None:
+    if math.prod(map(len, axes)) > MAX_CASES:
+        raise BenchmarkError(f"{name} has over {MAX_CASES:,} cases. Shorten its `params`.")
 
 
 def _check_ranks(name: str, counts: list[Any]) -> None:
@@ -287,19 +291,15 @@ def _as_list(values: Any) -> list[Any]:
     return list(itertools.islice(values, MAX_CASES + 1))
 
 
-_digests: dict[Any, str | None] = {}
-
-
+@functools.cache
 def digest(*sources: Any) -> str | None:
     """Changes with the code of a benchmark, its variants or their own bases, not with comments or layout."""
-    if sources not in _digests:
-        parts = [
-            part for source in sources for part in getattr(source, "__mro__", [source]) if part is not object
-        ]
-        parts = [part for part in parts if not part.__module__.startswith("perfbot.benchmarks")]
-        try:
-            code = "".join(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(part)))) for part in parts)
-            _digests[sources] = hashlib.sha256(code.encode()).hexdigest()[:16]
-        except (OSError, TypeError, SyntaxError):
-            _digests[sources] = None
-    return _digests[sources]
+    parts = [
+        part for source in sources for part in getattr(source, "__mro__", [source]) if part is not object
+    ]
+    parts = [part for part in parts if not part.__module__.startswith("perfbot.benchmarks")]
+    try:
+        code = "".join(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(part)))) for part in parts)
+    except (OSError, TypeError, SyntaxError):
+        return None
+    return hashlib.sha256(code.encode()).hexdigest()[:16]

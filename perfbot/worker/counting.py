@@ -1,6 +1,5 @@
 """The worker's answer to `Count`: what one call does, line by line. Only a case that uses torch imports this."""
 
-import ast
 import contextlib
 import functools
 import linecache
@@ -8,7 +7,7 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -28,6 +27,8 @@ from perfbot.metrics import (
 )
 from perfbot.protocol import Counted, CountedLine
 from perfbot.runtime import clock, dynamo, imports
+from perfbot.runtime.patches import Patch
+from perfbot.source_files import read_or_empty
 from perfbot.worker import profiling_torch
 from perfbot.worker.profiling_calls import Watched
 
@@ -45,6 +46,7 @@ SPARSE_PARTS = {
 # A path and a line.
 Site = tuple[str, int]
 NOWHERE = ("", 0)
+_source_of = functools.cache(read_or_empty)
 
 
 def count(
@@ -65,7 +67,7 @@ def count(
     names = [GRAPH_BREAKS] if problem else [GRAPH_BREAKS, HOST_SYNCS, OPERATOR_CALLS, ALLOCATED_BYTES, FLOPS]
     for name, events in ((GRAPH_BREAKS, dynamo.graph_breaks()), (GRAPHS, dynamo.recompilations())):
         for stack, reason in events:
-            tally.amounts[name, tally.choose(iter(stack)), reason] += 1
+            tally.amounts[name, tally.choose(stack), reason] += 1
     values = Counter(dict.fromkeys(names, 0))
     for (name, _, _), amount in tally.amounts.items():
         values[name] += amount
@@ -85,36 +87,34 @@ class Tally:
         self.owner = functools.cache(self._owner)
 
     def _owner(self, path: str) -> str:
+        """Returns "user", "library", or nothing for perfbot, torch and the standard library."""
         if path.startswith(PERFBOT):
-            return "perfbot"
+            return ""
         if self.watched.place(path, 0, ""):
             return "user"
         return "library" if "-packages/" in path and not path.startswith(TORCH) else ""
 
-    def choose(self, stack: Iterator[Site]) -> Site:
+    def choose(self, stack: Iterable[Site]) -> Site:
         """The innermost line of the user's code or of a changed package, or else of any library above torch."""
-        found = NOWHERE
+        in_library = None
         for site in stack:
             owner = self.owner(site[0])
             if owner == "user":
                 return site
-            if owner == "library" and found is NOWHERE:
-                found = site
-        return found
+            if owner == "library":
+                in_library = in_library or site
+        return in_library or NOWHERE
 
     def here(self) -> Site:
-        """As `choose`, on the live stack. It runs for every operator, and a frame's line is slow to get."""
-        frame: FrameType | None = sys._getframe(1)
-        found = None
+        return self.choose(self._live_stack())
+
+    def _live_stack(self) -> Iterator[Site]:
+        """It is read for every operator, and a frame's line is slow to get, so only owned frames are given."""
+        frame: FrameType | None = sys._getframe()
         while frame:
-            owner = self.owner(frame.f_code.co_filename)
-            if owner == "user":
-                found = frame
-                break
-            if owner == "library" and not found:
-                found = frame
+            if self.owner(frame.f_code.co_filename):
+                yield frame.f_code.co_filename, frame.f_lineno
             frame = frame.f_back
-        return (found.f_code.co_filename, found.f_lineno or 0) if found else NOWHERE
 
     def lines(self) -> list[CountedLine]:
         found = []
@@ -123,7 +123,8 @@ class Tally:
                 own = os.path.normpath(path).removeprefix(f"{imports.checkout}/")
                 file = own.rpartition("-packages/")[2]
                 text, above = (linecache.getline(path, at).strip()[:200] for at in (line, line - 1))
-                function = _function_at(path, line)
+                # Dynamo's frames have only made-up names.
+                function, _ = _source_of(path).enclosing(line) or ("", 0)
                 found.append(
                     CountedLine(name, amount, file, line, function, text, above, reason, file == own)
                 )
@@ -181,7 +182,7 @@ class OperatorCounter(TorchDispatchMode):
                 stack.enter_context(_watching_cuda(self._note_wait))
             else:
                 for name in READING_METHODS:
-                    stack.enter_context(_replacing(torch.Tensor, name, functools.partial(self._read, name)))
+                    stack.enter_context(Patch(torch.Tensor, name, functools.partial(self._read, name)))
             yield
 
     def _read(self, name: str, method: Any, tensor: Any, *arguments: Any, **options: Any) -> Any:
@@ -256,17 +257,6 @@ def _compiling_nothing() -> Any:
 
 
 @contextlib.contextmanager
-def _replacing(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """`wrapper` gets the original, and then its arguments."""
-    original, is_own = getattr(owner, name), name in vars(owner)
-    setattr(owner, name, lambda *arguments, **options: wrapper(original, *arguments, **options))
-    try:
-        yield
-    finally:
-        setattr(owner, name, original) if is_own else delattr(owner, name)
-
-
-@contextlib.contextmanager
 def _watching_cuda(note_wait: Callable[[], None]) -> Iterator[None]:
     """Torch's sync debugging warns of every blocking copy and wait for a stream, but not of these two waits."""
 
@@ -277,8 +267,8 @@ def _watching_cuda(note_wait: Callable[[], None]) -> Iterator[None]:
         return original(*arguments, **options)
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_replacing(torch.cuda, "synchronize", wait))
-        stack.enter_context(_replacing(torch.cuda.Event, "synchronize", wait))
+        stack.enter_context(Patch(torch.cuda, "synchronize", wait))
+        stack.enter_context(Patch(torch.cuda.Event, "synchronize", wait))
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         warnings.filterwarnings("always", CUDA_SYNC_WARNING)
@@ -300,24 +290,3 @@ def _count_kernels(call: Callable[[], Any], tally: Tally, device: str) -> None:
     for kind, name, place, line, calls, *_ in profiling_torch.operators(whole_call, tally.watched, device):
         if kind == "kernel" and not name.startswith(("Memcpy", "Memset")):
             tally.amounts[KERNEL_LAUNCHES, (place[1], line) if place else NOWHERE, ""] += calls
-
-
-@functools.cache
-def _scopes(path: str) -> list[Any]:
-    """Outer ones first."""
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(path))))
-        return [
-            one for one in nodes if isinstance(one, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef))
-        ]
-    return []
-
-
-def _function_at(path: str, line: int) -> str:
-    """Such as `Net.forward`. Dynamo's frames have only made-up names."""
-    return ".".join(
-        one.name
-        for one in _scopes(path)
-        if min(part.lineno for part in (one, *one.decorator_list)) <= line <= one.end_lineno
-    )

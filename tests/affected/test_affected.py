@@ -38,6 +38,8 @@ LIBRARY = '''
 
     def rare():
         import lazy
+        def nested():
+            return "nested"
         return lazy.deeper(), open("rare.txt").read()
 
     def plain():
@@ -108,9 +110,9 @@ def traced(tmp_path_factory):
 
 
 def traces_of(project):
-    with api.open_job(project.root, {}) as job, job.set_up(None, "HEAD") as setup:
-        traces = Traces(setup.space.head, setup.space, setup.launcher, None)
-        return dict(traces.take(list(map(setup.trial, setup.space.specs)), float("inf")))
+    with api.open_job(project.root, {}) as job, job.set_up(None, "HEAD") as space:
+        traces = Traces(space.head, space, space.budget, None)
+        return dict(traces.take([job.trial(space, spec) for spec in space.specs]))
 
 
 def edited(root, tmp_path, path, old, new):
@@ -149,6 +151,7 @@ def edited(root, tmp_path, path, old, new):
         ("library.py", "scale=1", "scale=2", "plain"),
         ("library.py", '"registered"', '"edited"', "plain"),
         ("library.py", "lazy.deeper()", "lazy.deeper() * 2", "plain"),
+        ("library.py", '"nested"', '"edited"', "plain"),
         ("deep.py", "'deeper'", "'edited'", "plain"),
         ("lazy.py", "", None, "plain"),
         ("rare.txt", "text", "more", "plain"),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from perfbot.bisect.probe import ROUNDS_ALLOWED
 from perfbot.bisect.search import MOST_FAILURES_IN_A_ROW, Reading, Search
-from perfbot.stats import sequential
+from tests.stats.simulation import judged
 
 THRESHOLD = math.log1p(0.02)
 
@@ -29,15 +29,11 @@ class History:
         truth = sum(math.log1p(change) for commit, change in self.changes.items() if base < commit <= head)
         if not self.noise:
             return Reading(truth, truth - 1e-4, truth + 1e-4)
-        ratios = []
-        while len(ratios) < ROUNDS_ALLOWED.get(purpose, 150):
-            burst = 4 if self.random.random() < 0.05 else 1
-            ratios.append(math.exp(self.random.gauss(truth, self.noise * burst)))
-            evidence = {"latency": sequential.Evidence([1.0] * len(ratios), ratios, math.expm1(least))}
-            if sequential.is_settled(evidence, 1):
-                break
-        found = sequential.assess(evidence, 1)["latency"]
-        return Reading(*map(math.log1p, (found.estimate.change, *found.interval)))
+        rounds = ROUNDS_ALLOWED.get(purpose, 150)
+        bursts = (4 if self.random.random() < 0.05 else 1 for _ in range(rounds))
+        ratios = (math.exp(self.random.gauss(truth, self.noise * burst)) for burst in bursts)
+        found = judged(ratios, rounds, threshold=100 * math.expm1(least)).findings["latency"]
+        return Reading(*map(math.log1p, (found.change, *found.interval)))
 
     def search(self):
         total = self.measure(0, self.commits, THRESHOLD, "ends")

@@ -249,7 +249,8 @@ def test_a_file_that_hangs_at_import_costs_the_others_no_budget(project):
     start = time.monotonic()
     result = project.compare(*LOOSE, "-k", "target", "--timeout", "8")
     assert "Timed out" in result.cases["benchmarks/stuck.py"]["reason"]
-    assert result.json["duration"] <= time.monotonic() - start - 8
+    assert result.cases["target"]["outcome"] == "unchanged"
+    assert 8 < result.json["duration"] <= time.monotonic() - start
 
 
 def test_an_idle_thread_on_one_side_is_no_rise_in_memory(project):

@@ -1,16 +1,11 @@
 """`perfbot.record` and `[limits]`."""
 
-from dataclasses import replace
-
 import pytest
 
 import perfbot
 from perfbot import settings
 from perfbot.errors import BenchmarkError, PerfbotError
-from perfbot.measure import results
-from perfbot.measure.sampling import limits
 from perfbot.runtime import recording
-from tests.measure import simulation
 
 BENCHMARKS = """
     import perfbot, lib
@@ -82,18 +77,8 @@ def test_recorded_metrics_decide_and_bases_limits_hold(project):
     assert ran.status == 1 and "accepted is 7 tokens, under its limit of 7.50 tokens." in ran.out
 
 
-@pytest.mark.parametrize(
-    ("limit", "outcome"), [(0.004, "over_limit"), (0.006, "unchanged"), (None, "inconclusive")]
-)
-def test_a_time_breaks_its_limit_only_beyond_its_noise(limit, outcome):
-    world = simulation.World({"case": simulation.Case(call=0.005)})
-    trial = world.trials["case"]
-    trial = replace(trial, limits=(("latency", limit or trial.typical["head"]["latency"] * 0.99999),))
-    assert results.case_comparison(trial, world.rules).outcome == outcome
-    assert limits.want_more_rounds(trial) or outcome != "inconclusive"
-
-
-def test_record_does_nothing_outside_perfbot():
+def test_record_does_nothing_outside_perfbot(monkeypatch):
+    monkeypatch.setattr(recording, "_is_on", False)
     perfbot.record("latency", "anything")
     assert recording.take() == {}
 

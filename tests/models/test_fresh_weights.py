@@ -12,6 +12,7 @@ from perfbot.measure.sampling import output_checks
 from perfbot.measure.sampling.trial import Trial
 from perfbot.protocol import CaseSpec, TakeTurn
 from perfbot.runtime import imports
+from perfbot.settings import Settings
 from perfbot.worker.cases import Case
 from perfbot.worker.session import Session
 from tests.models.harness import fresh_torch
@@ -100,7 +101,7 @@ def test_only_a_changed_function_is_wrong(commit, wrap, tmp_path, monkeypatch):
         return True
 
     first = SimpleNamespace(sides=dict.fromkeys(kinds, SimpleNamespace(calls=2)))
-    trial = Trial(CaseSpec(id="B", benchmark="B"), ("base", "head"), tmp_path, 60, rounds=(first,))
+    trial = Trial(CaseSpec(id="B", benchmark="B"), Settings(), tmp_path, rounds=(first,))
     for side in kinds:
         run(trial, side, side, False)
     found = output_checks.against_base(trial, run).output

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from perfbot import settings as settings_file
 from perfbot.errors import PerfbotError
-from perfbot.measure.affected.diff import UNREADABLE, Diff
+from perfbot.measure.affected.diff import Diff
 from perfbot.measure.affected.traces import Traces
 from perfbot.measure.sampling.budget import Budget
 from perfbot.measure.sampling.trial import Trial
@@ -17,6 +17,7 @@ from perfbot.measure.workspace.sides import Side
 from perfbot.measure.workspace.workspace import Workspace
 from perfbot.protocol import CaseSpec
 from perfbot.records import Coverage, SideName, Source, Trace
+from perfbot.source_files import UNREADABLE
 from perfbot.store import Store
 
 log = logging.getLogger(__name__)

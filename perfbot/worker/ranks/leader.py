@@ -15,10 +15,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from perfbot.protocol import Channel, Failed, Finish, Join, Load, Message, Reply, Request, death
+from perfbot.protocol import Channel, Failed, Finish, Join, Load, ProtocolError, Reply, Request, death
 from perfbot.runtime import imports, processes
 from perfbot.worker.cases import Case
-from perfbot.worker.faults import Reported
+from perfbot.worker.faults import Reported, own_line
 from perfbot.worker.ranks.aggregate import merge
 from perfbot.worker.ranks.member import WHERE_SIGNAL
 
@@ -44,9 +44,11 @@ class Rank:
             self.status = os.waitstatus_to_exitcode(status) if pid else None
         return self.status is not None
 
-    def read(self) -> Message | None:
+    def read(self) -> Reply | None:
         try:
-            return self.channel.receive(0)
+            return self.channel.receive(Reply, 0)
+        except ProtocolError as error:
+            return Failed("error", f"Its reply cannot be decoded ({error}).")
         except EOFError:
             # Usually by death, which takes a moment to show.
             time.sleep(0.01)
@@ -96,11 +98,11 @@ class Leader:
         finally:
             os._exit(1)
 
-    def _ask(self, request: Callable[[Rank], Request[Any]]) -> list[Message]:
+    def _ask(self, request: Callable[[Rank], Request[Any]]) -> list[Reply]:
         for rank in self.ranks:
             with contextlib.suppress(OSError):
                 rank.channel.send(request(rank))
-        replies: dict[Rank, Message] = {}
+        replies: dict[Rank, Reply] = {}
         while waiting := [rank for rank in self.ranks if rank not in replies]:
             for rank in select.select(waiting, [], [], POLL_SECONDS)[0]:
                 reply = rank.read()
@@ -133,7 +135,9 @@ class Leader:
         causes = [
             rank for rank in stuck if not stacks[rank] or "/torch/distributed/" not in stacks[rank][0][0]
         ]
-        where = ", ".join(f"rank {rank.number} is stuck{_place(stacks[rank])}" for rank in causes or stuck)
+        where = ", ".join(
+            f"rank {rank.number} is stuck{own_line(stacks[rank], ' at {}')}" for rank in causes or stuck
+        )
         waits = "" if causes else " in a collective that the other ranks have not called"
         message = f"Timed out after {self.limit:g} s: {where}{waits}. If it needs longer, raise `timeout`."
         return Reported("timeout", message)
@@ -160,10 +164,3 @@ def _frames(stack: Path) -> list[tuple[str, str]]:
     """Files and lines, innermost first."""
     text = stack.read_text(errors="replace") if stack.exists() else ""
     return re.findall(r'File "(.*)", line (\d+)', text)
-
-
-def _place(frames: list[tuple[str, str]]) -> str:
-    for file, line in frames:
-        if Path(file).is_relative_to(imports.checkout):
-            return f" at {Path(file).relative_to(imports.checkout)}:{line}"
-    return ""

@@ -23,7 +23,7 @@ from typing import Any
 from perfbot.benchmarks.base import Benchmark
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError, Unavailable
-from perfbot.runtime import clock, lazy_results, processes, recording
+from perfbot.runtime import clock, lazy_results, objects, processes, recording
 from perfbot.worker.suites.case import needs_no_arguments
 
 # Says when it is set up and when it is done, and lingers so that its exit stays off the clock.
@@ -234,7 +234,7 @@ def _reachable(result: Any) -> dict[int, Any]:
     found: dict[int, Any] = {}
     waiting = [result]
     while waiting:
-        if id(value := waiting.pop()) not in found and not isinstance(value, lazy_results.CODE):
+        if id(value := waiting.pop()) not in found and not isinstance(value, objects.CODE):
             found[id(value)] = value
             waiting += [*gc.get_referents(value), getattr(value, "__dict__", None)]
     return found
