@@ -1,6 +1,6 @@
 """The real scheduler on simulated workers: how soon verdicts come, and how often they are false.
 
-Usage: python -m bench.simulated speed|errors|overhead [--runs N]
+Usage: python -m bench.simulated speed|errors|rounds|clean|overhead [--runs N]
 """
 
 import argparse
@@ -16,7 +16,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from perfbot.metrics import BUILT_IN
 from tests.measure.simulation import Case, World
+from tests.stats.simulation import NOISES, false_alarms
 
 # Makes cases variants of one benchmark.
 LLAMA = {"benchmark": "Llama"}
@@ -90,6 +94,41 @@ def errors(runs: int) -> None:
         )
 
 
+def made_up_rounds(runs: int) -> None:
+    """The judge alone, on drift, stalls and slow processes, in comparisons of up to 200 cases and 50 rounds."""
+    shapes = [(runs, 1, 1), (runs // 5, 1, 4), (runs // 10, 6, 2), (runs // 80, 40, 2), (runs // 400, 200, 3)]
+    for title, noise in NOISES.items():
+        generator = np.random.default_rng(1)
+        alarms, missed = np.transpose(
+            [false_alarms(generator, noise, *shape) for shape in shapes if shape[0]]
+        )
+        total = sum(shape[0] for shape in shapes)
+        print(
+            f"{title}: false alarms {alarms.sum() / total:.2%}, intervals that miss {missed.mean():.2%}",
+            flush=True,
+        )
+
+
+def clean(runs: int) -> None:
+    """How often unchanged code passes, where the budget is short and the metrics that do not lead are noisy."""
+
+    def scattered(level: float, spread: float):
+        return lambda process: level * math.exp(process.world.random.gauss(0, spread))
+
+    cheap = Case(call=0.005, noise=0.05, offset=0.007)
+    first_token = {"time_to_first_token": (BUILT_IN["time_to_first_token"], scattered(0.1, 0.05))}
+    model = Case(call=1.3, load=0.4, steps=32, noise=0.06, offset=0.006, metrics=first_token)
+    for title, cases, options in (
+        ("one cheap case", [cheap], {"budget": 2}),
+        ("six with noisy first calls", [replace(cheap, first=scattered(0.01, 0.2))] * 6, {"budget": 12}),
+        ("twenty noisy cases", [replace(cheap, call=0.001, noise=0.1)] * 20, {"budget": 15}),
+        ("a small language model", [model], {"budget": 100, "import_seconds": 6}),
+    ):
+        named = {str(number): case for number, case in enumerate(cases)}
+        passed = sum(not World(named, seed=seed, **options).status for seed in range(runs))
+        print(f"{title}: {passed} of {runs} pass", flush=True)
+
+
 def overhead(_: int) -> None:
     """The controller's own time and memory. The workers' simulation is a part of both."""
     for count, budget in itertools.product((100, 400, 1600), (2.0, 0.2)):
@@ -108,8 +147,15 @@ def overhead(_: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("speed", "errors", "overhead"))
+    commands = {
+        "speed": speed,
+        "errors": errors,
+        "rounds": made_up_rounds,
+        "clean": clean,
+        "overhead": overhead,
+    }
+    parser.add_argument("what", choices=commands)
     parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
     logging.disable()
-    {"speed": speed, "errors": errors, "overhead": overhead}[arguments.what](arguments.runs)
+    commands[arguments.what](arguments.runs)

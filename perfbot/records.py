@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from perfbot.errors import PerfbotError
 from perfbot.files import decode_text
@@ -302,6 +302,16 @@ class CaseComparison(Case, frozen=True, kw_only=True):
     # Why a slower case has none.
     unexplained: str | None = None
 
+    def __post_init__(self) -> None:
+        """Migrate a case that was saved before there were codes, so that one which did not pass still does not."""
+        if self.outcome == "inconclusive" and not self.reason_code:
+            looks_worse = any(
+                metric.decides and metric.verdict == "inconclusive" and not leads(name)
+                for name, metric in self.metrics.items()
+                if 100 * (metric.change or 0) >= (metric.threshold or 0)
+            )
+            force_setattr(self, "reason_code", "unspecified" if self.reason or looks_worse else "undecided")
+
 
 class Coverage(Struct, frozen=True):
     """Of the functions that head adds or edits, outside tests and benchmarks."""
@@ -395,26 +405,11 @@ def from_json(data: bytes, kind: type[Record], origin: str) -> Record:
             raise PerfbotError(
                 f"{origin} has format {version}, and this perfbot reads format {FORMAT}. Upgrade perfbot."
             )
-        record = msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(text, type=kind)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise PerfbotError(
             f"{origin} is not a result of `{writer}`: {error}. Write one with `{writer} --format json`."
         ) from None
-    if isinstance(record, Comparison):
-        return replace(record, cases=tuple(map(_with_reason_code, record.cases)))
-    return record
-
-
-def _with_reason_code(case: CaseComparison) -> CaseComparison:
-    """Migrate a case that was saved before there were codes, so that one which did not pass still does not."""
-    if case.outcome != "inconclusive" or case.reason_code:
-        return case
-    doubtful = (
-        metric.decides and metric.verdict == "inconclusive" and not leads(name)
-        for name, metric in case.metrics.items()
-        if 100 * (metric.change or 0) >= (metric.threshold or 0)
-    )
-    return replace(case, reason_code="unspecified" if case.reason or any(doubtful) else "undecided")
 
 
 def read(path: Path, kind: type[Record]) -> Record:

@@ -79,9 +79,8 @@ CROWDED = 0.1
 
 # A case passes only after a long round: so many calls, or fewer if those would take too much time.
 LONG_ROUND_CALLS = 1000
-# That is this part of the budget (a short budget gives more), and at most this part of one case's equal share of it.
-LONG_ROUND_BUDGET_SHARE = 0.1
-LONG_ROUND_CASE_SHARE = 0.25
+# That is the first of these parts of the case's equal share of the budget, and the second if that is only a few calls.
+LONG_ROUND_SHARES = (0.1, 0.25)
 # A leak counts if a long round, or this many seconds of calls, would add `memory_threshold_mb`.
 LEAK_SECONDS = 10.0
 # An allocator that fills its pools grows by less than this many bytes.

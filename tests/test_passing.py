@@ -46,7 +46,15 @@ WIDE_MEMORY = {**unsettled(0, 0.03).metrics, "peak_memory": metric("inconclusive
         ([unsettled(0, 0, interval=None)], {}, 2, "Not checked"),
         ([case("b", "inconclusive", metrics={})], {}, 2, "Not checked"),
         ([case("b", "inconclusive", metrics=WIDE_MEMORY)], {}, 2, "Not checked"),
-        ([replace(unsettled(0, 0.03), reason="Base failed in round 2.")], {}, 2, "Not checked"),
+        ([replace(unsettled(0, 0.03), reason_code="base_failed")], {}, 2, "Not checked"),
+        ([replace(unsettled(0, 0.03), reason="Words steer nothing.")], {}, 0, "at most 3.0% slower"),
+        # As 0.2.0 saved it, without a code.
+        (
+            [case("b", "inconclusive", metrics=unsettled(0, 0.03).metrics, reason="Base failed.")],
+            {},
+            2,
+            "Not checked",
+        ),
         ([case("a", "regressed"), WIDE], {}, 1, "Action needed: a is 12% slower"),
         ([case("a", "failed"), WIDE], {}, 3, "Action needed: a failed"),
         ([case("a", "removed"), WIDE], {}, 1, "a was removed"),

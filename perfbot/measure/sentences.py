@@ -8,7 +8,7 @@ from perfbot.measure.sampling import counts
 from perfbot.measure.sampling.judge import unchecked_limits
 from perfbot.measure.sampling.judgement import Reason
 from perfbot.measure.sampling.trial import Trial
-from perfbot.metrics import BUILT_IN, FIRST_CALL, label
+from perfbot.metrics import BUILT_IN, FIRST_CALL, START_UP, label
 from perfbot.records import ReasonCode
 from perfbot.text import numbers
 
@@ -73,9 +73,10 @@ def _in_words(trial: Trial, reason: Reason) -> str | None:
         case "other_packages":
             return trial.package_problem
         case "too_few_rounds":
-            needed = max(trial.least_rounds, len(trial.rounds) + 1)
-            covered = f"{len(trial.rounds)} of the {needed} rounds that a verdict needs"
+            covered = f"{numbers.count(len(trial.rounds), 'round')} of this case, too few for a verdict"
             return f"The budget of {trial.settings.budget:g} s covered {covered}."
+        case "looks_worse" if name not in trial.rounds[-1].sides["head"].metrics and name in START_UP:
+            return f"Its {label(name)} looks worse. That is measured only once, so no verdict can rest on it."
         case "not_counted":
             return f"It could not be counted. {counts.problem(trial)}"
         case "unit_changed":

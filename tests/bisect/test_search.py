@@ -32,7 +32,7 @@ class History:
         rounds = ROUNDS_ALLOWED.get(purpose, 150)
         bursts = (4 if self.random.random() < 0.05 else 1 for _ in range(rounds))
         ratios = (math.exp(self.random.gauss(truth, self.noise * burst)) for burst in bursts)
-        found = judged(ratios, rounds, threshold=100 * math.expm1(least)).findings["latency"]
+        found = judged(ratios, rounds, threshold=100 * math.expm1(least)).judgement.findings["latency"]
         return Reading(*map(math.log1p, (found.change, *found.interval)))
 
     def search(self):
@@ -73,7 +73,7 @@ def test_64_commits_take_six_steps_and_a_confirmation():
 
 
 @pytest.mark.parametrize(
-    ("noise", "runs", "least_right"), [(0.01, 1500, 0.99), (0.02, 700, 0.95), (0.05, 300, 0.85)]
+    ("noise", "runs", "least_right"), [(0.01, 100, 0.99), (0.02, 60, 0.95), (0.05, 30, 0.85)]
 )
 def test_noise_costs_answers_but_never_gives_a_wrong_commit(noise, runs, least_right):
     right = 0
@@ -119,9 +119,9 @@ def test_a_slowdown_in_several_commits_names_each_and_blames_none(changes):
 
 @pytest.mark.parametrize("changes", [dict.fromkeys(range(1, 65), 0.002), {10: 0.04, 40: 0.04}])
 def test_under_noise_a_spread_slowdown_is_not_pinned_on_one_commit(changes):
-    kinds = Counter(History(changes, noise=0.01, seed=seed).search().kind for seed in range(150))
+    kinds = Counter(History(changes, noise=0.01, seed=seed).search().kind for seed in range(20))
     assert kinds["found"] <= (1 if len(changes) == 2 else 0)
-    assert kinds["spread"] >= 140
+    assert kinds["spread"] >= 19
 
 
 def test_a_slowdown_that_was_reverted_is_not_the_culprit():

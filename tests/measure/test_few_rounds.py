@@ -1,21 +1,17 @@
-"""Verdicts where rounds are dear, on a simulated pair. `python -m bench.simulated` gives the rates with more runs."""
-
-import math
-from dataclasses import replace
+"""Verdicts where rounds are expensive, on a simulated pair. `python -m bench.simulated` has more runs."""
 
 import numpy as np
 import pytest
 
-from bench.simulated import LLAMA, llama_7b
+from bench.simulated import llama_7b
 from perfbot.metrics import BUILT_IN
-from perfbot.stats import offsets
 from tests.measure.simulation import Case, World, compare
 
-DEAR = {"call": 3, "load": 20, "noise": 0.01}
+EXPENSIVE = {"call": 3, "load": 20, "noise": 0.01}
 
 
-def test_a_large_change_in_a_dear_case_takes_two_rounds():
-    case = compare(Case(change=0.5, **DEAR))
+def test_a_large_change_in_an_expensive_case_takes_two_rounds():
+    case = compare(Case(change=0.5, **EXPENSIVE))
     low, high = case.metrics["latency"].interval
     assert (case.outcome, case.rounds, low < 0.5 < high) == ("regressed", 2, True)
 
@@ -40,38 +36,17 @@ def test_a_large_model_compiles_cold_once_for_each_variant_and_gets_its_verdicts
     assert (warm.requests["cold compile"], "compile_time" in warm.results["compiled"].metrics) == (0, False)
 
 
-def test_a_variant_that_bears_out_another_needs_fewer_rounds_and_an_unchanged_one_stays_so():
-    def rounds(options):
-        slower = Case(change=0.06, options=options, **DEAR)
-        cases = {
-            "eager": replace(slower, load=10, offset=0.0005, noise=0.001),
-            "compiled": slower,
-            "same": replace(slower, change=0),
-        }
-        worlds = [World(cases, seed=seed, budget=900) for seed in range(6)]
-        assert {tuple(world.outcomes.values()) for world in worlds} == {
-            ("regressed", "regressed", "unchanged")
-        }
-        return sum(world.results["compiled"].rounds for world in worlds)
-
-    assert rounds(LLAMA) < rounds({})
-
-
-def test_a_dear_variant_waits_for_a_cheap_ones_verdict():
-    eager = Case(call=0.1, load=0.5, offset=0.0005, change=0.08, options=LLAMA)
-    world = World({"eager": eager, "dear": replace(eager, call=2, load=8, noise=0.03)})
-    assert [(case.outcome, case.rounds) for case in world.results.values()] == [
-        ("regressed", 4),
-        ("regressed", 2),
-    ]
-
-
-def test_dear_processes_are_kept_for_more_calls_only_while_noise_hides_the_answer():
+def test_expensive_processes_are_kept_for_more_calls_unless_the_slowdown_is_large():
     def calls(**options):
-        world = World({"case": Case(call=1, load=30, **options)}, budget=3000)
-        return world.trials["case"].rounds[0].sides["head"].timed_calls
+        world = World({"case": Case(call=1, load=30, noise=0.03, **options)}, budget=3000)
+        return world.trials["case"].rounds[-1].sides["head"].timed_calls
 
-    assert calls(noise=0.03) > 3 * max(calls(noise=0.0005), calls(noise=0.03, change=0.5))
+    assert calls() > 3 * calls(change=0.5)
+
+
+def test_loads_run_side_by_side_only_once_two_rounds_have_cleared_them():
+    trial = World({"case": Case(call=0.5, load=10, offset=0.03)}, budget=200).trials["case"]
+    assert len(trial.levels("head", "setup_time")) == 2 < len(trial.rounds)
 
 
 def test_a_quick_compile_is_timed_on_both_sides(tmp_path):
@@ -111,16 +86,6 @@ def test_memory_that_looks_worse_in_too_few_rounds_is_not_called_unchanged():
 
 @pytest.mark.long
 def test_a_stale_prior_raises_few_alarms():
-    wild = Case(offset=0.03, **DEAR)
+    wild = Case(offset=0.03, **EXPENSIVE)
     cases = [compare(wild, seed=seed, usual_offset=0.004, budget=130 + 2 * seed) for seed in range(150)]
     assert sum(case.outcome in ("regressed", "improved") for case in cases) <= 3
-
-
-@pytest.mark.parametrize("offset", [0.001, 0.05])
-def test_the_usual_offset_is_learnt_and_rounds_that_disagree_overrule_it(offset):
-    generator, machine = np.random.default_rng(0), offsets.Machine()
-    for number in range(50):
-        machine.note(str(number), offsets.Rounds(tuple(generator.normal(0, offset, 4)), (1e-4,) * 4, 40))
-    assert abs(math.log(machine.usual / offset)) < 0.5
-    apart = offsets.believe(offsets.Rounds((0.1, 0.3), (1e-4, 1e-4), 40), machine.prior("other"))
-    assert apart.half_width(0.01) > 0.07

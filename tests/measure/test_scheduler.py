@@ -44,8 +44,8 @@ def test_a_budget_too_small_names_one_that_is_enough():
     cases = {"dear": Case(call=3, load=12, change=0.5)}
     short = World(cases, budget=50)
     assert (short.outcomes["dear"], short.seconds < 60) == ("inconclusive", True)
-    assert "of the 2 rounds" in short.results["dear"].reason
-    assert World(cases, budget=short.budget.needed).outcomes["dear"] == "regressed"
+    assert "too few for a verdict" in short.results["dear"].reason
+    assert World(cases, budget=short.least_budget).outcomes["dear"] == "regressed"
 
 
 def test_a_dear_case_does_not_cost_a_cheap_one_its_verdict():
@@ -63,6 +63,15 @@ def test_a_hang_costs_the_other_cases_no_budget():
     stuck = Case(extra=lambda process: math.inf if process.side == "head" else 0)
     world = World({"stuck": stuck, "target": Case()}, budget=30, timeout=600)
     assert (world.outcomes, world.seconds > 600) == ({"stuck": "failed", "target": "unchanged"}, True)
+
+
+@pytest.mark.parametrize("hanging", [1, 8, 200])
+def test_hangs_cannot_move_the_hard_end(hanging):
+    stuck = Case(extra=lambda process: math.inf if process.side == "head" else 0)
+    world = World({str(number): stuck for number in range(hanging)}, budget=3, timeout=3)
+    assert world.budget.elapsed == world.seconds <= 3 + 4 * 3 + 0.1
+    assert (world.outcomes["0"], world.results["0"].reason) == ("failed", "Timed out.")
+    assert {case.reason_code for case in world.results.values()} <= {"fault", "hangs"}
 
 
 def test_sides_that_do_not_fit_together_alternate():
@@ -98,33 +107,17 @@ def test_a_pause_now_and_then_is_caught(period):
     assert compare(Case(extra=pause)).outcome == "regressed"
 
 
-def autotuned(folder, *changes, mode="max-autotune", budget=3000):
-    """Head is slower by one of the changes after each of its cold compiles."""
-
-    def luck(process):
-        return changes[(process.world.requests["cold compile"] - 1) // 2] if process.side == "head" else 0
-
-    case = Case(call=1, compile=100, extra=luck, proof={"mode": mode})
-    return World({"case": case}, folder=folder, budget=budget)
-
-
 @pytest.mark.parametrize(
-    ("again", "outcome"), [(0.04, "regressed"), (0, "inconclusive"), (-0.05, "inconclusive")]
+    ("change", "mode", "outcome"),
+    [
+        (0.05, "max-autotune", "unchanged"),
+        (0.15, "max-autotune", "regressed"),
+        (0.05, "default", "regressed"),
+    ],
 )
-def test_a_small_change_between_autotuned_graphs_must_show_again(tmp_path, again, outcome):
-    world = autotuned(tmp_path, 0.05, again)
-    assert (world.outcomes["case"], world.requests["cold compile"]) == (outcome, 4)
-
-
-def test_without_the_budget_to_confirm_it_there_is_no_verdict(tmp_path):
-    case = autotuned(tmp_path, 0.05, budget=200).results["case"]
-    assert (case.outcome, "not confirmed" in case.reason) == ("inconclusive", True)
-
-
-@pytest.mark.parametrize(("change", "mode"), [(0.5, "max-autotune"), (0.05, "default")])
-def test_other_changes_need_no_confirming(tmp_path, change, mode):
-    world = autotuned(tmp_path, change, mode=mode)
-    assert (world.outcomes["case"], world.requests["cold compile"]) == ("regressed", 2)
+def test_graphs_that_were_autotuned_apart_have_a_wider_threshold(tmp_path, change, mode, outcome):
+    world = World({"case": Case(call=1, compile=100, change=change, proof={"mode": mode})}, folder=tmp_path)
+    assert (world.outcomes["case"], world.requests["cold compile"]) == (outcome, 2)
 
 
 def with_metric(kind, base, head, scatter=0.0, **options):
@@ -159,9 +152,9 @@ COUNT = MetricKind("count", exact=True, decides=True)
     ("base", "head", "outcome", "change"),
     [(0, 3, "regressed", None), (0, 0, "unchanged", 0), (4, 0, "improved", -1), (4, 5, "regressed", 0.25)],
 )
-def test_a_count_decides_a_case_that_is_not_timed_in_two_rounds(base, head, outcome, change):
+def test_a_count_decides_a_case_that_is_not_timed(base, head, outcome, change):
     case = with_metric(COUNT, base, head, is_timed=False)
-    assert (case.outcome, case.rounds, list(case.metrics)) == (outcome, 2, ["own"])
+    assert (case.outcome, case.rounds, list(case.metrics)) == (outcome, 4, ["own"])
     assert (case.metrics["own"].change, case.metrics["own"].exact) == (change, True)
     assert "e+" not in to_json(case)
 
@@ -174,5 +167,5 @@ def test_a_count_that_varies_gives_no_verdict():
 def test_waiting_ends_when_the_cores_are_idle_or_gives_up():
     clock, counts = SimulatedClock(), iter([2, 1, 0, 5])
     clock.others_running = lambda: next(counts, 1)
-    assert clock.wait_for_idle_cores(2) == pytest.approx(0.01)
-    assert (clock.wait_for_idle_cores(0.1), clock.time) == (math.inf, pytest.approx(0.11, abs=0.01))
+    assert (clock.wait_for_idle_cores(2), clock.time) == (True, pytest.approx(0.01))
+    assert (clock.wait_for_idle_cores(0.1), clock.time) == (False, pytest.approx(0.11, abs=0.01))

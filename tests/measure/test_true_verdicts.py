@@ -32,7 +32,7 @@ def test_waiting_that_turns_hide_is_measured_alone(base, head, outcome, options)
     assert (latency.base, latency.head) == pytest.approx((0.04 + base, 0.04 + head), rel=0.03)
 
 
-def test_a_witness_that_the_budget_cut_short_leaves_no_verdict():
+def test_a_plain_loop_that_the_budget_cut_short_leaves_no_verdict():
     outcomes = {compare(loader(0.0, 0.035), budget=budget).outcome for budget in range(2, 30)}
     assert outcomes == {"inconclusive", "regressed"}
 
@@ -46,11 +46,9 @@ def test_noise_seldom_sends_a_plain_case_off_alone(has_thread):
 
 
 @pytest.mark.parametrize("call", [0.001, 0.05, 2])
-def test_the_witness_adds_little_time(call, monkeypatch):
-    cases = {"case": Case(call=call, change=0.5, load=2)}
-    witnessed = World(cases, import_seconds=3).seconds
-    monkeypatch.setattr("perfbot.measure.sampling.witness.is_wanted", lambda trial: False)
-    assert 1 <= witnessed / World(cases, import_seconds=3).seconds < 1.1
+def test_a_plain_loop_that_agrees_with_the_turns_is_not_repeated(call):
+    trial = World({"case": Case(call=call, change=0.5, load=2)}, import_seconds=3).trials["case"]
+    assert sum(round_.has_solo_latency for round_ in trial.rounds) == 1
 
 
 @pytest.mark.parametrize("kind", ["error", "timeout", "unavailable"])
@@ -100,9 +98,11 @@ def cached(base, head, later=(1e-6, 1e-6), **options):
     ("first", "later", "changes_input", "outcome"),
     [
         pytest.param((0.006, 0.05), (0.004, 0.0002), True, "regressed", id="a worse sort in place"),
-        pytest.param((0.05, 0.006), (0.0002, 0.004), True, "improved", id="a better sort in place"),
+        pytest.param((0.05, 0.006), (0.0002, 0.004), True, "regressed", id="later calls always decide"),
         pytest.param((0.05, 0.06), (5e-5, 5e-5), False, "regressed", id="memoised on both sides, and slower"),
-        pytest.param((0.05, 0.02), (5e-5, 5e-5), False, "improved", id="memoised on both sides, and faster"),
+        pytest.param(
+            (0.05, 0.02), (5e-5, 5e-5), False, "unchanged", id="memoised, and a first call does not lead"
+        ),
         pytest.param((0.02, 0.02), (0.02, 0.003), False, "improved", id="an honest new cache"),
         pytest.param((0.05, 0.006), (0.0002, 0.004), False, "regressed", id="a JIT taken out"),
         pytest.param((0.5, 0.5), (0.004, 0.004), False, "unchanged", id="real warm-up"),

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from perfbot.metrics import MetricKind
-from perfbot.stats import paired, sequential
+from perfbot.stats.model import Estimate, MachineOffsets, Sample
 from perfbot.stats.summary import summarise
 from perfbot.stats.turns import Turn, levels
 
@@ -20,72 +19,58 @@ PAIRS = st.lists(st.tuples(TIMES, TIMES), min_size=2, max_size=40).map(
 
 @given(PAIRS)
 def test_swapping_the_sides_inverts_the_ratio(pairs):
-    forward, backward = paired.estimate(*pairs), paired.estimate(*reversed(pairs))
-    assert forward.head / forward.base == pytest.approx(backward.base / backward.head)
-    assert forward.error == pytest.approx(backward.error, abs=1e-9)
-    low, high = forward.interval(0.01)
+    forward, backward = Estimate(*pairs), Estimate(*reversed(pairs))
+    assert math.log1p(forward.change) == pytest.approx(-backward.posterior.median, abs=1e-3)
+    low, high = forward.interval()
     assert -1 <= low <= forward.change <= high < math.inf
 
 
 @given(PAIRS, st.data())
-def test_weights_keep_the_estimate_among_the_rounds_and_the_interval_finite(pairs, data):
+def test_any_noises_leave_a_finite_interval_around_the_estimate(pairs, data):
     noises = data.draw(st.lists(st.floats(0, 30), min_size=len(pairs[0]), max_size=len(pairs[0])))
-    found, seen = (
-        paired.estimate(*pairs, noises),
-        [after / before for before, after in zip(*pairs, strict=True)],
-    )
-    assert min(seen) * (1 - 1e-9) <= found.head / found.base <= max(seen) * (1 + 1e-9)
-    low, high = found.interval(0.01)
-    assert -1 <= low <= found.change <= high < math.inf
+    estimate = Estimate(*pairs, noises, len(noises), MachineOffsets().prior("case"))
+    low, high = estimate.interval(1e-6)
+    assert -1 <= low <= estimate.change <= high < math.inf
 
 
-def test_the_interval_is_students_and_from_ten_rounds_a_trimmed_mean():
-    ratios = [0.01, 0.03, -0.02, 0.05, 0.02, 0.0, 0.04, 0.01, 0.02, 0.9]
-    head = [math.exp(ratio) for ratio in ratios]
-    expected = stats.ttest_1samp(ratios[:6], 0).confidence_interval(0.99)
-    assert paired.estimate([1] * 6, head[:6]).interval(0.01) == pytest.approx(
-        tuple(map(math.expm1, expected))
-    )
-    assert paired.estimate([1] * 10, head).change == pytest.approx(math.expm1(stats.trim_mean(ratios, 0.1)))
+@pytest.mark.parametrize("rounds", [10, 30, 150])
+@pytest.mark.parametrize("scatter", [0.002, 0.03, 0.3])
+def test_with_many_rounds_the_interval_is_about_students_whatever_the_prior(rounds, scatter):
+    ratios = 0.05 + scatter * stats.norm.ppf([(index + 0.5) / rounds for index in range(rounds)])
+    low, high = Estimate([1] * rounds, list(map(math.exp, ratios))).posterior.interval(0.01)
+    expected = stats.ttest_1samp(ratios, 0).confidence_interval(0.99)
+    assert (low + high) / 2 == pytest.approx(0.05, abs=1e-4)
+    assert high - low == pytest.approx(expected.high - expected.low, rel=0.2)
 
 
-@pytest.mark.parametrize(
-    ("change", "interval", "lower_is_better", "higher_is_better"),
-    [
-        (0.03, (0.001, 0.06), "regressed", "improved"),
-        (-0.03, (-0.06, -0.001), "improved", "regressed"),
-        (0.01, (0.005, 0.015), "unchanged", "unchanged"),
-        (0.015, (0.005, 0.025), "inconclusive", "inconclusive"),
-        (0.3, (-0.1, 0.7), "inconclusive", "inconclusive"),
-    ],
-)
-def test_verdicts(change, interval, lower_is_better, higher_is_better):
-    assert paired.verdict(change, interval, 0.02) == lower_is_better
-    assert paired.verdict(change, interval, 0.02, higher_is_better=True) == higher_is_better
-
-
-@pytest.mark.parametrize(
-    ("rise", "decides", "outcome"),
-    [(8e6, True, "unchanged"), (4e7, True, "regressed"), (4e7, False, "unchanged")],
-)
-def test_memory_needs_an_absolute_change_and_only_deciding_metrics_decide(rise, decides, outcome):
-    memory = sequential.Evidence(
-        [2e7] * 4, [2e7 + rise] * 4, 0.02, floor=16e6, kind=MetricKind("bytes", decides=decides)
-    )
-    metrics = {"latency": sequential.Evidence([1] * 4, [1] * 4, 0.02), "peak_memory": memory}
-    assert sequential.outcome(metrics, sequential.assess(metrics, 1)) == outcome
-
-
-def test_too_few_rounds_give_no_verdict():
-    metrics = {
-        "latency": sequential.Evidence([1] * 3, [9] * 3, 0.02),
-        "compile_time": sequential.Evidence([1], [9], 0.02, kind=MetricKind("s")),
-    }
-    findings = sequential.assess(metrics, 1)
-    assert [(one.verdict, one.interval) for one in findings.values()] == [
-        ("inconclusive", None),
-        (None, None),
+def test_the_interval_narrows_with_every_round():
+    prior = MachineOffsets().prior("case")
+    widths = [
+        Estimate([1] * count, [1.005, 0.995] * (count // 2), [0.003] * count, 9 * count, prior).half_width
+        for count in range(2, 40, 2)
     ]
+    assert widths == sorted(widths, reverse=True)
+
+
+def test_one_wild_round_hardly_moves_the_estimate():
+    ratios = [0.01, 0.03, -0.02, 0.05, 0.02, 0.0, 0.04, 0.01, 0.02, 0.03, 0.01, 0.9]
+    assert Estimate([1] * 12, list(map(math.exp, ratios))).change == pytest.approx(0.02, abs=0.01)
+
+
+def test_calm_rounds_count_for_more():
+    estimate = Estimate(
+        [1] * 6, [1.0] * 4 + [1.1] * 2, [0.002] * 4 + [0.1] * 2, 54, MachineOffsets().prior("case")
+    )
+    assert abs(estimate.change) < 0.002
+
+
+@pytest.mark.parametrize("offset", [0.001, 0.05])
+def test_the_usual_offset_is_learnt_and_rounds_that_disagree_overrule_it(offset):
+    draw, machine = random.Random(0), MachineOffsets()
+    for number in range(50):
+        machine.note(str(number), Sample([draw.gauss(0, offset) for _ in range(4)], [1e-4] * 4, 40))
+    assert abs(math.log(machine.usual / offset)) < 0.5
+    assert Estimate([1, 1], [1.1, 1.3], [1e-4] * 2, 40, machine.prior("other")).half_width > 0.07
 
 
 @given(st.lists(TIMES, min_size=2, max_size=50))

@@ -10,7 +10,7 @@ from perfbot.measure.affected.modules import Definition, Mentions, Module
 from perfbot.measure.affected.reach import Reach, import_names, with_packages
 from perfbot.measure.workspace.sides import is_same_file
 from perfbot.records import Coverage, Trace
-from perfbot.source_files import UNREADABLE as UNREADABLE
+from perfbot.source_files import UNREADABLE
 
 PROSE = (".md", ".mdx", ".rst")
 # Python, pytest and asv call functions with such names by themselves.

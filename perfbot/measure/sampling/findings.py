@@ -46,7 +46,8 @@ def _reported_kinds(trial: Trial, levels: Mapping[SideName, Levels]) -> dict[str
     kinds = {}
     for name in sorted({name for side in levels.values() for name in side}, key=metrics.order):
         kind = next(seen.kind for side in trial.sides for seen in trial.observed(side, name))
-        if name in trial.named or any(_matters(trial, name, kind, side) for side in levels.values()):
+        is_named = name in trial.named or name in trial.settings.deciding_metrics
+        if is_named or any(_matters(trial, name, kind, side) for side in levels.values()):
             is_count = kind.exact or (kind.recorded and _never_varies(trial, name))
             kinds[name] = replace(kind, decides=_decides(trial, name, kind), exact=is_count)
     if any(kind.leads and kind.decides for kind in kinds.values()):
@@ -63,7 +64,9 @@ def _matters(trial: Trial, name: str, kind: MetricKind, levels: Levels) -> bool:
     if name == "peak_load_memory":
         return level >= levels.get("peak_memory", 0) + kind.floor
     if name == GROWTH:
-        return max((*trial.levels("base", name), *trial.levels("head", name))) >= _floor(trial, name, kind)
+        return max(level for side in trial.sides for level in trial.levels(side, name)) >= _floor(
+            trial, name, kind
+        )
     return name not in ("import_time", "setup_time") or level >= kind.floor
 
 
@@ -117,26 +120,39 @@ def _compared(trial: Trial, name: str, finding: Finding, prior: Floats | None, a
     ]
     if not trial.is_paired or not rounds:
         return finding
-    base, head = _observed(_longest(rounds) if name == GROWTH else rounds, name)
-    if head[0].kind.unit != finding.kind.unit:
-        return replace(finding, other_unit=head[0].kind.unit)
+    head_unit = rounds[0].sides["head"].metrics[name].kind.unit
+    if head_unit != finding.kind.unit:
+        return replace(finding, other_unit=head_unit)
     finding = replace(finding, threshold=_threshold(trial, name, finding.kind))
     floor = _floor(trial, name, finding.kind)
     if finding.kind.exact:
         return _counted(finding, trial.samples("base", name), trial.samples("head", name), floor)
+    longest = _longest(rounds)
+    overall = _estimated(finding, _estimate(trial, rounds, name, prior), floor, alpha)
+    if _grows_with_calls(finding.kind) and overall.verdict != "regressed" and len(longest) < len(rounds):
+        in_longest = _estimated(finding, _estimate(trial, longest, name, prior), floor, alpha)
+        if in_longest.worse or in_longest.verdict == "regressed":
+            return replace(in_longest, is_from_long_rounds=True)
+    if finding.kind.leads or finding.kind.derived:
+        return _with_rare_cost(overall, *_observed(longest, name), alpha)
+    return overall
+
+
+def _grows_with_calls(kind: MetricKind) -> bool:
+    return kind.unit == "bytes" and not kind.exact
+
+
+def _estimate(trial: Trial, rounds: Sequence[Round], name: str, prior: Floats | None) -> Estimate:
+    base, head = _observed(rounds, name)
     # Sides that run alone meet different moments of the machine, which no round can see in itself.
     knows_noise = not trial.alone and all(seen.degrees_of_freedom for seen in head)
-    estimate = Estimate(
+    return Estimate(
         [seen.level for seen in base],
         [seen.level for seen in head],
         [seen.noise for seen in head] if knows_noise else (),
         sum(seen.degrees_of_freedom for seen in head) if knows_noise else 0,
         prior,
     )
-    finding = _estimated(finding, estimate, floor, alpha)
-    if finding.kind.leads or finding.kind.derived:
-        return _with_rare_cost(finding, *_observed(_longest(rounds), name), alpha)
-    return finding
 
 
 def _observed(rounds: Sequence[Round], name: str) -> tuple[list[Observed], list[Observed]]:
@@ -210,12 +226,11 @@ def _suspicion(estimate: Estimate, margin: float, sign: int, *, is_noisy: bool =
 
     It is apparent if half of the rounds show it, so one round that began on a cold disk cannot hide it.
     """
+    changes = estimate.round_changes
     noise_allowance = min(estimate.half_width, margin + tuning.BEYOND_NOISE) if is_noisy else 0
-    if statistics.median_high(sign * change for change in estimate.round_changes) >= max(
-        margin, noise_allowance
-    ):
+    if statistics.median_high(sign * change for change in changes) >= max(margin, noise_allowance):
         return "apparent"
-    return "suspected" if sign * estimate.change >= margin else None
+    return "suspected" if max(sign * estimate.change, sign * statistics.median(changes)) >= margin else None
 
 
 def _disagreement(gap: Estimate, tolerance: float) -> Suspicion | Literal["sure"] | None:
@@ -223,7 +238,7 @@ def _disagreement(gap: Estimate, tolerance: float) -> Suspicion | Literal["sure"
     low, high = gap.interval()
     if gap.has_enough_rounds and (low > 0 or high < 0) and abs(gap.change) >= tolerance:
         return "sure"
-    return _suspicion(gap, tolerance, 1 if gap.change > 0 else -1)
+    return _suspicion(gap, tolerance, 1 if statistics.median(gap.round_changes) > 0 else -1)
 
 
 def _with_rare_cost(
@@ -238,10 +253,18 @@ def _with_rare_cost(
     disagreement = _disagreement(gap, finding.margin / 2)
     if disagreement == "sure":
         floor = finding.margin * abs(finding.base or 0)
-        return replace(_estimated(finding, Estimate(base_means, head_means), floor, alpha), is_by_means=True)
-    by_means = replace(finding, change=(1 + (finding.change or 0)) * (1 + gap.change) - 1)
-    would_overturn = (by_means.worsening >= finding.margin) != (finding.worsening >= finding.margin)
-    return replace(finding, rare_cost=disagreement if would_overturn else None)
+        return replace(
+            _estimated(finding, Estimate(base_means, head_means), floor, alpha), is_from_long_rounds=True
+        )
+    by_means = replace(
+        finding, change=(1 + (finding.change or 0)) * (1 + statistics.median(gap.round_changes)) - 1
+    )
+    if (by_means.worsening >= finding.margin) == (finding.verdict == "regressed"):
+        # The means would not change whether it passes.
+        return finding
+    if disagreement == "apparent":
+        return replace(finding, verdict="inconclusive", rare_cost=disagreement)
+    return finding if finding.worse else replace(finding, rare_cost=disagreement)
 
 
 def turns_mislead(trial: Trial) -> Suspicion | Literal["sure"] | None:
@@ -271,28 +294,54 @@ def turns_mislead(trial: Trial) -> Suspicion | Literal["sure"] | None:
     return max(disagreements, key=(None, "suspected", "apparent", "sure").index)
 
 
+def in_doubt_of_turns(trial: Trial, findings: Mapping[str, Finding]) -> dict[str, Finding]:
+    """Return the findings without the verdicts that came from turns, but for a slowdown that the plain loops share."""
+    rounds = [round_ for round_ in trial.rounds if round_.has_solo_latency]
+    base, head = (
+        typical([round_.sides[side].solo_latency or 0 for round_ in rounds]) for side in trial.sides
+    )
+    doubted = {
+        name: replace(finding, verdict="inconclusive")
+        for name, finding in findings.items()
+        if finding.verdict
+        and any(seen.mean for seen in trial.observed("head", name))
+        and not (finding.verdict == "regressed" and head > base)
+    }
+    return {**findings, **doubted}
+
+
 def find_excesses(trial: Trial, findings: Mapping[str, Finding]) -> dict[str, Excess]:
     """Return head's levels that are past their limits. A limit is about a level, so base plays no part."""
     excesses = {}
     for name, finding in findings.items():
-        sign = -1 if finding.kind.higher_is_better else 1
-        limits = [sign * limit for metric, limit in trial.limits if metric == name]
+        limits = [limit for metric, limit in trial.limits if metric == name]
         if not limits or finding.head is None:
             continue
-        limit = sign * min(limits)
+        limit = max(limits) if finding.kind.higher_is_better else min(limits)
         levels = trial.samples("head", name) if name in COUNTS else trial.levels("head", name)
-        estimate = Estimate([limit] * len(levels), levels)
-        is_steady = len(set(levels)) == 1
-        level = levels[0] if is_steady else estimate.head
-        if sign * level <= sign * limit:
-            continue
-        if finding.kind.exact and is_steady:
-            is_sure = True
-        elif len(levels) == 1:
-            # Some are taken only once, such as the time to compile.
-            is_sure = len(trial.rounds) > 1 and abs(estimate.change) > (finding.kind.threshold or 100) / 100
-        else:
-            nearer_end = min(sign * end for end in estimate.interval(tuning.ALPHA * tuning.INTERIM_SHARE))
-            is_sure = estimate.has_enough_rounds and nearer_end > 0
-        excesses[name] = Excess(level, limit, is_sure)
+        excess = _excess(trial, finding.kind, levels, limit)
+        if not (excess and excess.is_sure) and _grows_with_calls(finding.kind):
+            rounds = [round_ for round_ in trial.rounds if name in round_.sides["head"].metrics]
+            in_longest = [round_.sides["head"].metrics[name].level for round_ in _longest(rounds)]
+            excess = _excess(trial, finding.kind, in_longest, limit) or excess
+        if excess:
+            excesses[name] = excess
     return excesses
+
+
+def _excess(trial: Trial, kind: MetricKind, levels: Sequence[float], limit: float) -> Excess | None:
+    sign = -1 if kind.higher_is_better else 1
+    estimate = Estimate([limit] * len(levels), levels)
+    is_steady = len(set(levels)) == 1
+    level = levels[0] if is_steady else estimate.head
+    if sign * level <= sign * limit:
+        return None
+    if kind.exact and is_steady:
+        return Excess(level, limit, is_sure=True)
+    if len(levels) == 1:
+        # Some are taken only once, such as the time to compile.
+        return Excess(
+            level, limit, len(trial.rounds) > 1 and abs(estimate.change) > (kind.threshold or 100) / 100
+        )
+    nearer_end = min(sign * end for end in estimate.interval(tuning.ALPHA * tuning.INTERIM_SHARE))
+    return Excess(level, limit, estimate.has_enough_rounds and nearer_end > 0)

@@ -4,15 +4,15 @@ Its rule is a ledger. Base's case, each of its deciding metrics and each limit i
 every entry was compared, in the same unit, and is not worse. `findings.py` compares the single metrics.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from perfbot import tuning
 from perfbot.measure.sampling import counts
-from perfbot.measure.sampling.findings import compare_metrics, find_excesses, turns_mislead
+from perfbot.measure.sampling.findings import compare_metrics, find_excesses, in_doubt_of_turns, turns_mislead
 from perfbot.measure.sampling.judgement import Finding, Judgement, Reason
 from perfbot.measure.sampling.trial import Trial
-from perfbot.metrics import BUILT_IN, COUNTS, GROWTH
+from perfbot.metrics import BUILT_IN, COUNTS, FIRST_CALL, GROWTH
 from perfbot.records import Outcome
 from perfbot.stats.model import Floats
 
@@ -29,11 +29,11 @@ def judge(trial: Trial, prior: Floats | None = None) -> Judgement:
     )
     share = tuning.FINAL_SHARE if is_last else tuning.INTERIM_SHARE
     findings = compare_metrics(trial, prior, share * tuning.ALPHA / max(trial.cases, tuning.LEAST_CASES))
+    misleading = turns_mislead(trial)
     judgement = Judgement(
-        findings=findings,
+        findings=in_doubt_of_turns(trial, findings) if misleading == "apparent" else findings,
         excesses=find_excesses(trial, findings),
-        turns_mislead=turns_mislead(trial),
-        needs_long_round=_needs_long_round(trial, findings),
+        turns_mislead=misleading,
     )
     if ruling := _without_measuring(trial):
         return replace(judgement, outcome=ruling[0], reasons=ruling[1:], is_final=True)
@@ -51,7 +51,8 @@ def _without_measuring(trial: Trial) -> Ruling | None:
     # Base runs first, and leaves the pair if it cannot. So a case that is still paired is one that only head skips.
     if head_fault and trial.is_paired:
         # A suite's own mark skips a test on purpose, like deleting it, which someone may accept.
-        return "removed" if trial.spec.suite and trial.spec.unavailable else "failed", Reason("lost")
+        is_marked = trial.spec.suite and trial.spec.unavailable
+        return ("removed" if is_marked else "failed"), Reason("lost")
     if head_fault and trial.spec.variant in trial.settings.required_variants:
         return "failed", Reason("required")
     if head_fault:
@@ -74,7 +75,7 @@ def _by_the_ledger(trial: Trial, judgement: Judgement) -> Judgement:
     if not trial.has_base and trial.rounds:
         return replace(judgement, outcome="ok")
     deciding = [finding for finding in judgement.findings.values() if finding.kind.decides]
-    if any(finding.verdict == "regressed" for finding in deciding) and not _is_in_doubt(judgement):
+    if any(finding.verdict == "regressed" for finding in deciding):
         return ruled("regressed")
     if gaps := [*_missing_rounds(trial), *_entries_not_compared(trial, judgement)]:
         return ruled("inconclusive", *gaps)
@@ -89,17 +90,6 @@ def _by_the_ledger(trial: Trial, judgement: Judgement) -> Judgement:
         # The only inconclusive case that may pass: `passing.py` holds its interval to `inconclusive_limit`.
         return ruled("inconclusive", Reason("undecided"))
     return ruled("improved" if "improved" in verdicts else "unchanged")
-
-
-def _is_in_doubt(judgement: Judgement) -> bool:
-    """Whether each regression is a time from the turns, and those seem to mislead or to hide a rare cost."""
-    return all(
-        finding.estimate
-        and finding.estimate.sample.noises
-        and (finding.rare_cost == "apparent" or judgement.turns_mislead in ("apparent", "sure"))
-        for finding in judgement.findings.values()
-        if finding.kind.decides and finding.verdict == "regressed"
-    )
 
 
 def _missing_rounds(trial: Trial) -> Iterator[Reason]:
@@ -132,7 +122,8 @@ def _entries_not_compared(trial: Trial, judgement: Judgement) -> Iterator[Reason
             yield Reason("unit_changed", name)
         elif finding.is_unsteady:
             yield Reason("unsteady", name)
-        elif finding.change is None:
+        elif finding.change is None and not (name == FIRST_CALL and trial.observed("head", "compile_time")):
+            # A first call that compiles is reported as `compile_time` instead.
             yield Reason("metric_dropped", name)
     for name in unchecked_limits(trial, judgement):
         # A built-in metric that neither side has, such as an eager case's compile time, cannot have been hidden.
@@ -169,14 +160,6 @@ def _doubts(trial: Trial, judgement: Judgement) -> Iterator[Reason]:
         yield Reason("no_long_round")
 
 
-def _needs_long_round(trial: Trial, findings: Mapping[str, Finding]) -> bool:
-    is_suspect = any(
-        finding.rare_cost or finding.is_by_means or (name == GROWTH and finding.worse)
-        for name, finding in findings.items()
-    )
-    return is_suspect or not trial.has_long_round
-
-
 def _is_settled(trial: Trial, judgement: Judgement) -> bool:
     """The stopping rule: whether the outcome stands, so that the case needs no further round."""
     if len(trial.rounds) < trial.least_rounds or counts.is_due(trial) or trial.fixed_rounds:
@@ -185,16 +168,19 @@ def _is_settled(trial: Trial, judgement: Judgement) -> bool:
     if judgement.outcome == "over_limit" or trial.settings.counts_only:
         return True
     if judgement.outcome == "regressed":
-        return any(_is_precise(trial, finding) for finding in deciding if finding.verdict == "regressed")
-    # Further rounds bring a level nearer to the truth, but cannot add a value that a side has only once.
-    is_near_limit = any(len(trial.levels("head", name)) == len(trial.rounds) for name in judgement.excesses)
-    is_suspect = judgement.turns_mislead or judgement.suspects
+        regressed = (finding for finding in deciding if finding.verdict == "regressed")
+        return judgement.turns_mislead != "apparent" and any(
+            _is_precise(trial, finding) for finding in regressed
+        )
+    # Further rounds cannot add a value that a side has only once, such as its time to compile.
+    repeated = trial.rounds[-1].sides["head"].metrics.keys() | {GROWTH}
+    is_suspect = judgement.turns_mislead or repeated.intersection((*judgement.suspects, *judgement.excesses))
     is_undecided = any(
         finding.verdict == "inconclusive" or not _is_precise(trial, finding)
         for finding in deciding
         if finding.kind.leads
     )
-    return trial.has_long_round and not (is_near_limit or is_suspect or is_undecided)
+    return trial.has_long_round and not (is_suspect or is_undecided)
 
 
 def _is_precise(trial: Trial, finding: Finding) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from perfbot.metrics import MetricKind
+from perfbot.metrics import GROWTH, MetricKind
 from perfbot.passing import worst_change
 from perfbot.records import Outcome, ReasonCode, Verdict
 from perfbot.stats.model import Estimate
@@ -36,8 +36,8 @@ class Finding:
     worse: Suspicion | None = None
     # That the means, which see rare slow calls, would give another verdict than the typical calls.
     rare_cost: Suspicion | None = None
-    # The verdict is that of the means.
-    is_by_means: bool = False
+    # It rests on the longest rounds alone, because they show what shorter ones do not.
+    is_from_long_rounds: bool = False
     # A count that differed between two passes of one side.
     is_unsteady: bool = False
     # Head gave it in this unit, which is not base's.
@@ -79,19 +79,27 @@ class Judgement:
     is_final: bool = False
     # That a plain loop gives another result than the turns. Once that is `sure`, each side runs alone.
     turns_mislead: Suspicion | Literal["sure"] | None = None
-    # A rare cost or a leak is yet to be looked for, or to be confirmed.
-    needs_long_round: bool = False
 
     @property
-    def suspects(self) -> list[Finding]:
+    def suspects(self) -> dict[str, Finding]:
         """The deciding metrics that may be worse, and have no verdict yet."""
-        findings = self.findings.values()
-        return [
-            finding for finding in findings if finding.kind.decides and (finding.worse or finding.rare_cost)
-        ]
+        deciding = {name: finding for name, finding in self.findings.items() if finding.kind.decides}
+        return {name: finding for name, finding in deciding.items() if finding.worse or finding.rare_cost}
 
     @property
     def likely_slowdown(self) -> float:
         """The most by which a suspect that leads, or that stands out from its noise, is worse. 0 if there is none."""
-        likely = (finding for finding in self.suspects if finding.worse == "apparent" or finding.kind.leads)
+        likely = (
+            finding for finding in self.suspects.values() if finding.worse == "apparent" or finding.kind.leads
+        )
         return max((finding.worsening for finding in likely if finding.worse), default=0)
+
+    @property
+    def needs_long_rounds(self) -> bool:
+        """Whether something has shown that only further long rounds can confirm."""
+        return GROWTH in self.suspects or any(
+            finding.rare_cost
+            or finding.is_from_long_rounds
+            or (name in self.excesses and finding.kind.unit == "bytes")
+            for name, finding in self.findings.items()
+        )

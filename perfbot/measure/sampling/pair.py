@@ -204,10 +204,11 @@ class Pair:
             for finding in loads
         )
         is_expensive = any((finding.base or 0) > tuning.EXPENSIVE_LOAD_SECONDS for finding in loads)
-        is_named = any(name in LOAD_TIMES for name in (*trial.named, *trial.settings.deciding_metrics))
+        named = (*trial.named, *trial.settings.deciding_metrics)
+        is_wanted = any(name in LOAD_TIMES for name in named) or any(finding.kind.leads for finding in loads)
         # Two thread pools would slow each other tenfold.
         uses_cpu_threads = self.profile.has_helpers and trial.spec.devices[0] == "cpu"
-        return is_cleared and is_expensive and not (is_named or uses_cpu_threads or self.solo_calls)
+        return is_cleared and is_expensive and not (is_wanted or uses_cpu_threads or self.solo_calls)
 
     def _set_up(self, processes: Sequence[Process]) -> None:
         trial = self.trial

@@ -42,6 +42,7 @@ class Scheduler:
         self.trials = {trial.spec.id: replace(trial, judgement=judge(trial)) for trial in trials}
         self.start_worker = start_worker
         self.budget = budget
+        budget.timeout = max([budget.timeout, *(trial.timeout for trial in self.trials.values())])
         self.offsets = MachineOffsets(usual_offset)
         self.on_start = on_start
         self.on_change = on_change
@@ -78,7 +79,7 @@ class Scheduler:
             for trial, cost in zip(short, costs, strict=True)
         )
         # Long rounds take their share on top, and being just short again would waste a whole run.
-        needed = max(self.budget.spent + owed, self.budget.seconds) / (1 - tuning.LONG_ROUND_CASE_SHARE)
+        needed = max(self.budget.spent + owed, self.budget.seconds) / (1 - max(tuning.LONG_ROUND_SHARES))
         step = 10 ** max(0, math.floor(math.log10(needed)) - 1)
         return math.ceil(needed / step) * step
 
@@ -131,11 +132,10 @@ class Scheduler:
 
     def _is_long_round_due(self, trial: Trial) -> bool:
         """A first one is needed only to pass, so it waits while a slowdown may soon be confirmed without it."""
+        if trial.has_long_round:
+            return trial.judgement.needs_long_rounds
         is_early = self.budget.left > self.budget.seconds / 2
-        may_wait = not trial.may_pass or (trial.judgement.likely_slowdown and is_early)
-        return (
-            bool(trial.rounds) and trial.judgement.needs_long_round and (trial.has_long_round or not may_wait)
-        )
+        return bool(trial.rounds) and trial.may_pass and not (trial.judgement.likely_slowdown and is_early)
 
     def _begin_cases(self) -> bool:
         """Give first rounds, for as long as the cases that have begun can still be finished. Say if any began."""
@@ -180,7 +180,7 @@ class Scheduler:
     def _room(self) -> float:
         """Return the seconds that a round may take. More rounds come before longer ones, up to the usual least."""
         count = sum(max(tuning.LEAST_ROUNDS - len(trial.rounds), 1) for trial in self._open())
-        return (1 - tuning.LONG_ROUND_CASE_SHARE) * self.budget.left / max(count, 1)
+        return (1 - max(tuning.LONG_ROUND_SHARES)) * self.budget.left / max(count, 1)
 
     def _advance(self, trial: Trial, interpreters: Interpreters, room: float) -> Trial:
         """Return the trial with one more round, or done."""

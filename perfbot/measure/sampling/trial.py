@@ -204,11 +204,11 @@ class Trial:
         """
         if self.spec.iterations is not None or self.fixed_rounds or not self.is_paired:
             return 0
-        budget = self.settings.budget
-        share = min(
-            max(tuning.LONG_ROUND_BUDGET_SHARE * budget, tuning.EXPENSIVE_ROUND_SECONDS),
-            tuning.LONG_ROUND_CASE_SHARE * budget / self.cases,
-        )
+        case_seconds = self.settings.budget / self.cases
+        least_share, most_share = tuning.LONG_ROUND_SHARES
+        # Time for a hundred quick calls or ten slow ones is worth more than the usual share.
+        worthwhile = max(tuning.EXPENSIVE_ROUND_SECONDS, overhead + 2 * TEN * call_seconds)
+        share = min(max(least_share * case_seconds, worthwhile), most_share * case_seconds)
         wanted = max(tuning.LONG_ROUND_CALLS, tuning.LEAK_SECONDS / TEN / call_seconds if is_repeat else 0)
         return int(min(wanted, max(share - overhead, 0) / 2 / call_seconds))
 

@@ -100,7 +100,6 @@ def open_workspace(
             )
         wanted = discovery.select([*specs, *gone], selection, settings, space.head.folder)
         space.case_count = len(wanted)
-        budget.timeout = max([settings.timeout, *(spec.timeout or 0 for spec in wanted)])
         space.head.warnings += discovery.empty_suites(specs, settings)
         space.head.warnings += discovery.left_out_by_subset(specs, selection)
         gone_ids = {spec.id for spec in gone}
