@@ -60,8 +60,8 @@ def unchanged_code() -> Iterator[tuple[str, list[Case], float | None]]:
     """A title, the cases, and the stored offset."""
     for pace, usual in (
         ("cheap", {"call": 0.02, "noise": 0.02}),
-        ("dear", {"call": 3, "load": 10, "noise": 0.01}),
-        ("dear steps", {"call": 2, "load": 10, "noise": 0.05, "steps": 16}),
+        ("expensive", {"call": 3, "load": 10, "noise": 0.01}),
+        ("expensive steps", {"call": 2, "load": 10, "noise": 0.05, "steps": 16}),
     ):
         calm, wild = Case(**usual), Case(offset=0.03, **usual)
         yield f"{pace}, usual offsets", [calm] * 3, None

@@ -22,9 +22,9 @@ def python_loop():
 """
 # Too small ever to be met, so that the whole budget goes into narrowing the interval.
 THRESHOLD = 0.001
-# The interval reaches about 3 standard errors, and an alarm's half of one further. A change is caught 8 times in 10
-# when it is 0.84 beyond that.
-MARGIN_FOR_POWER = (3.5 + 0.84) / 3
+# The interval reaches about 2.6 standard errors, and an alarm's 3.7. A change is caught 8 times in 10 when it is 0.84
+# beyond that.
+MARGIN_FOR_POWER = (3.7 + 0.84) / 2.6
 
 
 class Sensitivity(Struct, frozen=True):

@@ -91,6 +91,11 @@ class Job:
             trials, eager = _reported(scheduler)
             cases = [results.case_comparison(trial, eager.get(trial.spec.family)) for trial in trials]
             least_budget = scheduler.least_budget
+            if least_budget:
+                log.warning(
+                    f"A budget of {space.settings.budget:g} s cannot cover the least number of rounds for every case. "
+                    f"About {least_budget:g} s would: pass --budget {least_budget:g}."
+                )
             if explainer and not runs[-1].interrupted:
                 cases = explainer(cases, trials, space)
             return replace(

@@ -73,8 +73,8 @@ def _in_words(trial: Trial, reason: Reason) -> str | None:
         case "other_packages":
             return trial.package_problem
         case "too_few_rounds":
-            covered = f"{numbers.count(len(trial.rounds), 'round')} of this case, too few for a verdict"
-            return f"The budget of {trial.settings.budget:g} s covered {covered}."
+            covered = f"{len(trial.rounds)} of the {max(trial.least_rounds, len(trial.rounds) + 1)} rounds"
+            return f"The budget of {trial.settings.budget:g} s covered {covered} that a verdict needs."
         case "looks_worse" if name not in trial.rounds[-1].sides["head"].metrics and name in START_UP:
             return f"Its {label(name)} looks worse. That is measured only once, so no verdict can rest on it."
         case "not_counted":

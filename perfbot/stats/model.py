@@ -5,6 +5,7 @@ between the two processes, which no round can see in itself, and of the noise th
 is evaluated on a grid of changes and scales.
 """
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
@@ -58,10 +59,14 @@ class Sample:
     # Behind all the noises together.
     degrees_of_freedom: float = 0
 
+    @property
+    def noise_variance(self) -> float:
+        return statistics.median(noise**2 for noise in self.noises or [0.0])
+
     def variances(self) -> Floats:
         """Return each round's variance, for each scale. A round that was noisier than the median weighs less."""
         squares = np.square(self.noises or [0.0])
-        return SCALES[:, None] ** 2 + np.maximum(squares - np.median(squares), 0)
+        return SCALES[:, None] ** 2 + np.maximum(squares - self.noise_variance, 0)
 
     def log_likelihoods(self, changes: Floats, variances: Floats) -> Floats:
         """Return the log likelihood by scale and change."""
@@ -81,7 +86,7 @@ class Sample:
         """
         freedom = min(self.degrees_of_freedom, tuning.MOST_DEGREES_OF_FREEDOM)
         log_factors = np.linspace(-4, 5 + 14 / freedom, 40) * math.sqrt(2 / freedom)
-        variances = SCALES[:, None] ** 2 + np.exp(log_factors) * np.median(np.square(self.noises))
+        variances = SCALES[:, None] ** 2 + np.exp(log_factors) * self.noise_variance
         places = np.interp(np.log(variances) / 2, LOG_SCALES, np.arange(len(SCALES)))
         return np.rint(places).astype(np.intp), _weights(-freedom * (log_factors + np.exp(-log_factors)) / 2)
 
@@ -145,8 +150,15 @@ class Estimate:
             self.sample = Sample([math.log(new / old) for old, new in pairs], noises, degrees_of_freedom)
         else:
             self.sample = Sample([(new - old) / self.unit for old, new in pairs])
-        self.posterior = Posterior(self.sample, prior)
-        self.change = self._as_change(self.posterior.median)
+        self.prior = prior
+
+    @functools.cached_property
+    def posterior(self) -> Posterior:
+        return Posterior(self.sample, self.prior)
+
+    @functools.cached_property
+    def change(self) -> float:
+        return self._as_change(self.posterior.median)
 
     @property
     def scale(self) -> float:

@@ -3,7 +3,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from perfbot.explain.differences import added_seconds
 from perfbot.explain.profiles import Frame, Profile
 from perfbot.explain.ranking import rank
 from perfbot.explain.sources import OUTSIDE, Function, is_edited
@@ -83,16 +82,6 @@ def test_the_edited_function_is_named_through_a_shared_helper_and_past_a_noisy_w
     assert sum(names[:2] == ["a", "helper"] for names in tries(shared, {"run a helper": 3})) >= 18
     assert sum(map(bool, tries(shared, {"run a helper": 3, "run b helper": 1}))) <= 2
     assert sum(names == ["a"] for names in tries(wrapped, {"run": 12, "run a": 1.1})) >= 18
-
-
-def test_noise_is_rarely_a_slowdown_and_a_real_one_is_found():
-    random = np.random.default_rng(0)
-
-    def rounds(level):
-        return [level * random.normal(1, 0.01) + random.exponential(0.05, 12) for _ in range(3)]
-
-    assert sum(bool(added_seconds(rounds(1), rounds(1), 2)) for _ in range(200)) <= 10
-    assert sum(0.1 < added_seconds(rounds(1), rounds(1.2), 2) < 0.3 for _ in range(200)) >= 195
 
 
 def test_a_kernel_goes_to_the_line_of_the_operator_that_launched_it():

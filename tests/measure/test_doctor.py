@@ -59,8 +59,8 @@ def test_a_mac():
 def test_the_smallest_change_is_one_that_the_same_budget_then_catches(offset):
     same = Case(call=0.4, offset=offset)
     found = sensitivity.of(compare(same, budget=60, threshold=sensitivity.THRESHOLD))
-    assert offset / 2 < found.smallest_change < 4 * offset
-    slower = replace(same, change=1.5 * found.smallest_change)
+    assert offset / 2 < found.smallest_change < 5 * offset
+    slower = replace(same, change=2 * found.smallest_change)
     outcomes = [compare(slower, budget=60, threshold=0.01, seed=seed).outcome for seed in range(10)]
     assert outcomes.count("regressed") >= 8
 

@@ -44,7 +44,7 @@ def test_a_budget_too_small_names_one_that_is_enough():
     cases = {"dear": Case(call=3, load=12, change=0.5)}
     short = World(cases, budget=50)
     assert (short.outcomes["dear"], short.seconds < 60) == ("inconclusive", True)
-    assert "too few for a verdict" in short.results["dear"].reason
+    assert "rounds that a verdict needs" in short.results["dear"].reason
     assert World(cases, budget=short.least_budget).outcomes["dear"] == "regressed"
 
 

@@ -123,6 +123,11 @@ def test_a_stall_on_every_500th_call_is_found_in_a_tenth_of_the_budget(budget, o
     assert compare(stalling, budget=budget).outcome == outcome
 
 
+def test_a_plain_slowdown_needs_no_long_round():
+    world = World({"case": Case(change=10)})
+    assert (world.outcomes["case"], world.seconds < 10) == ("regressed", True)
+
+
 def test_looking_for_rare_cost_keeps_to_its_share():
     world = World(
         {str(number): Case(call=0.02, offset=0.001, noise=0.001) for number in range(5)}, budget=200

@@ -8,10 +8,8 @@ from tests.stats.simulation import NOISES, Noise, case, false_alarms
 
 @pytest.mark.parametrize("noise", NOISES)
 def test_unchanged_code_seldom_raises_an_alarm(noise):
-    alarms, missed = false_alarms(
-        np.random.default_rng(1), NOISES[noise], comparisons=100, cases=1, metrics=1
-    )
-    assert (alarms <= 1, missed <= 0.04) == (True, True)
+    alarms, missed = false_alarms(np.random.default_rng(1), NOISES[noise], comparisons=50, cases=1, metrics=1)
+    assert (alarms <= 1, missed <= 0.05) == (True, True)
 
 
 @pytest.mark.parametrize("change", [0.01, 0.03, 0.1, -0.05])

@@ -198,10 +198,11 @@ def _estimated(finding: Finding, estimate: Estimate, floor: float, alpha: float)
         return _without_verdict(finding, worse)
     if _verdict(finding, interval := estimate.interval(tuning.CLEARING_ALPHA)) == "unchanged":
         return replace(finding, interval=interval, verdict="unchanged")
-    verdict = _verdict(finding, interval := estimate.interval(alpha))
-    if verdict != "inconclusive" or _verdict(finding, estimate.interval()) == "inconclusive":
-        # The strict interval is reported only where the usual one would look like an alarm.
-        interval = estimate.interval()
+    interval, strict = estimate.interval(), estimate.interval(alpha)
+    verdict = _verdict(finding, strict)
+    if verdict != _verdict(finding, interval):
+        # So as not to read like an alarm, the end nearer to zero is the strict one.
+        interval = (strict[0], interval[1]) if estimate.change > 0 else (interval[0], strict[1])
     return replace(
         finding, interval=interval, verdict=verdict, worse=worse if verdict == "inconclusive" else None
     )
@@ -235,7 +236,10 @@ def _suspicion(estimate: Estimate, margin: float, sign: int, *, is_noisy: bool =
 
 def _disagreement(gap: Estimate, tolerance: float) -> Suspicion | Literal["sure"] | None:
     """Say how far two readings of the same calls differ, in either direction."""
-    low, high = gap.interval()
+    if max(map(abs, gap.round_changes)) < tolerance:
+        return None
+    # It is asked after every round, and a wrong yes costs the case its precision for good.
+    low, high = gap.interval(tuning.ALPHA * tuning.INTERIM_SHARE)
     if gap.has_enough_rounds and (low > 0 or high < 0) and abs(gap.change) >= tolerance:
         return "sure"
     return _suspicion(gap, tolerance, 1 if statistics.median(gap.round_changes) > 0 else -1)

@@ -90,6 +90,9 @@ def _plan(pair: Pair, length: Length, overhead: float) -> Pace:
     if not trial.may_pass or not trial.rounds or not trial.is_paired:
         seconds = min(seconds, tuning.USUAL_TIMED_SECONDS)
     seconds = min(seconds, (length.room - overhead) / sides)
+    if trial.judgement.likely_slowdown and not profile.steps_in_turn:
+        # Two slow calls say little of their own noise, and a few more cost far less than another round.
+        seconds = max(seconds, min(tuning.LEAST_ROUNDS * profile.seconds, overhead / tuning.LEAST_ROUNDS))
     if spec.iterations:
         spec = replace(spec, iterations=spec.iterations - pair.solo_calls)
     long_calls = trial.long_round_calls(profile.seconds, overhead, is_repeat=trial.has_long_round)

@@ -171,7 +171,8 @@ class Trial:
     @property
     def may_pass(self) -> bool:
         """Whether it could pass if its estimates stay as they are."""
-        return self.judgement.likely_slowdown < self.settings.inconclusive_limit / 100
+        is_red = self.judgement.outcome in ("regressed", "over_limit")
+        return not is_red and self.judgement.likely_slowdown < self.settings.inconclusive_limit / 100
 
     @property
     def timeout(self) -> float:
@@ -205,12 +206,12 @@ class Trial:
         if self.spec.iterations is not None or self.fixed_rounds or not self.is_paired:
             return 0
         case_seconds = self.settings.budget / self.cases
-        least_share, most_share = tuning.LONG_ROUND_SHARES
-        # Time for a hundred quick calls or ten slow ones is worth more than the usual share.
-        worthwhile = max(tuning.EXPENSIVE_ROUND_SECONDS, overhead + 2 * TEN * call_seconds)
-        share = min(max(least_share * case_seconds, worthwhile), most_share * case_seconds)
+        usual, most = (share * case_seconds - overhead for share in tuning.LONG_ROUND_SHARES)
+        seconds = max(usual, min(tuning.EXPENSIVE_ROUND_SECONDS, most), 0)
+        # Even slow calls reach the tenth, if there is any room for that.
+        least = TEN if 2 * TEN * call_seconds <= most else 0
         wanted = max(tuning.LONG_ROUND_CALLS, tuning.LEAK_SECONDS / TEN / call_seconds if is_repeat else 0)
-        return int(min(wanted, max(share - overhead, 0) / 2 / call_seconds))
+        return max(least, int(min(wanted, seconds / 2 / call_seconds)))
 
     def spec_of(self, side: SideName) -> CaseSpec:
         return self.rival if self.rival and side == "base" else self.spec
