@@ -10,8 +10,8 @@ ALPHA = 0.01
 # To be wrongly called unchanged, the truth must lie beyond one end of its interval, so that may miss twice as often.
 CLEARING_ALPHA = 2 * ALPHA
 # The parts of a test's alpha for each interim analysis, of which there may be many, and for the one final analysis.
-INTERIM_SHARE = 1 / 20
-FINAL_SHARE = 1 / 3
+INTERIM_SHARE = 1 / 25
+FINAL_SHARE = 1 / 4
 # Alpha is split as if among this many cases at least, because the prior can be tenfold wrong about a single case.
 LEAST_CASES = 5
 # The leading metrics get most of a case's alpha, as its verdict is usually theirs.

@@ -234,12 +234,11 @@ def _suspicion(estimate: Estimate, margin: float, sign: int, *, is_noisy: bool =
     return "suspected" if max(sign * estimate.change, sign * statistics.median(changes)) >= margin else None
 
 
-def _disagreement(gap: Estimate, tolerance: float) -> Suspicion | Literal["sure"] | None:
+def _disagreement(gap: Estimate, tolerance: float, alpha: float) -> Suspicion | Literal["sure"] | None:
     """Say how far two readings of the same calls differ, in either direction."""
     if max(map(abs, gap.round_changes)) < tolerance:
         return None
-    # It is asked after every round, and a wrong yes costs the case its precision for good.
-    low, high = gap.interval(tuning.ALPHA * tuning.INTERIM_SHARE)
+    low, high = gap.interval(alpha)
     if gap.has_enough_rounds and (low > 0 or high < 0) and abs(gap.change) >= tolerance:
         return "sure"
     return _suspicion(gap, tolerance, 1 if statistics.median(gap.round_changes) > 0 else -1)
@@ -254,7 +253,7 @@ def _with_rare_cost(
     base_means, head_means = ([seen.mean or 0 for seen in side] for side in (base, head))
     base_excess, head_excess = ([(seen.mean or 0) / seen.level for seen in side] for side in (base, head))
     gap = Estimate(base_excess, head_excess)
-    disagreement = _disagreement(gap, finding.margin / 2)
+    disagreement = _disagreement(gap, finding.margin / 2, tuning.ALPHA)
     if disagreement == "sure":
         floor = finding.margin * abs(finding.base or 0)
         return replace(
@@ -289,11 +288,12 @@ def turns_mislead(trial: Trial) -> Suspicion | Literal["sure"] | None:
     )
     both = [statistics.geometric_mean(pair) for pair in zip(base, head, strict=True)]
     has_background = rounds[-1].calls and rounds[-1].calls.has_background
+    tolerance = tuning.BACKGROUND_SOLO_GAP if has_background else tuning.SOLO_GAP
+    # This is asked after every round, and a wrong yes costs the case its precision for good.
+    alpha = tuning.ALPHA * tuning.INTERIM_SHARE
     disagreements = (
-        _disagreement(
-            Estimate(base, head), tuning.BACKGROUND_SOLO_GAP if has_background else tuning.SOLO_GAP
-        ),
-        _disagreement(Estimate([1.0] * len(both), both), tuning.SOLO_LEVEL_GAP),
+        _disagreement(Estimate(base, head), tolerance, alpha),
+        _disagreement(Estimate([1.0] * len(both), both), tuning.SOLO_LEVEL_GAP, alpha),
     )
     return max(disagreements, key=(None, "suspected", "apparent", "sure").index)
 

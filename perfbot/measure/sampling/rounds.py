@@ -68,7 +68,7 @@ def measure(
     importing = interpreters.share_of_start * len(pairs)
     overhead = seconds - timed_seconds - sum(pair.unrepeated_seconds for pair in pairs) + importing
     cost = Cost(overhead, other_imports=interpreters.start_seconds - interpreters.share_of_start)
-    return _as_round(pair, processes, cost, seconds, timed_seconds)
+    return _as_round(pair, processes, cost, seconds, timed_seconds, length)
 
 
 def _needs_solo_latency(trial: Trial) -> bool:
@@ -194,7 +194,7 @@ def _count_apart(trial: Trial, interpreters: Interpreters, timed: Sequence[Proce
 
 
 def _as_round(
-    pair: Pair, processes: Sequence[Process], cost: Cost, seconds: float, timed_seconds: float
+    pair: Pair, processes: Sequence[Process], cost: Cost, seconds: float, timed_seconds: float, length: Length
 ) -> Round:
     trial, profile = pair.trial, pair.profile
     graphs_differ = not trial.rounds and compile_caches.share_tuning(trial.folder)
@@ -211,7 +211,7 @@ def _as_round(
         for process in processes:
             process.solo_latency = process.first.seconds if process.first.is_steady else None
     calls = min(process.timed_calls for process in processes)
-    is_long = calls >= trial.long_round_calls(
+    is_long = length.is_long or calls >= trial.long_round_calls(
         profile.seconds, trial.cost.overhead or cost.overhead, is_repeat=False
     )
     sides = observe(trial, processes, is_long=is_long)

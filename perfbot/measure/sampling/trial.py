@@ -211,7 +211,8 @@ class Trial:
         # Even slow calls reach the tenth, if there is any room for that.
         least = TEN if 2 * TEN * call_seconds <= most else 0
         wanted = max(tuning.LONG_ROUND_CALLS, tuning.LEAK_SECONDS / TEN / call_seconds if is_repeat else 0)
-        return max(least, int(min(wanted, seconds / 2 / call_seconds)))
+        # A periodic cost usually has a round period, and a round number of calls meets it equally often each time.
+        return max(least, int(float(f"{min(wanted, seconds / 2 / call_seconds):.1g}")))
 
     def spec_of(self, side: SideName) -> CaseSpec:
         return self.rival if self.rival and side == "base" else self.spec
