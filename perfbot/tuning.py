@@ -99,6 +99,9 @@ BEYOND_NOISE = 0.4
 DISTINCT_FIRST_CALL = 2
 # One that is well short of that in the first round is not measured again.
 ALIKE_FIRST_CALL = 1.5
+# Later calls this short, after a first this long, only look an answer up or find nothing left to do.
+EMPTY_CALL_SECONDS = 1e-4
+FULL_CALL_SECONDS = 3e-3
 # A model's first call is mostly the framework's own start, which is noisy.
 MODEL_FIRST_CALL_THRESHOLD = 0.25
 # Graphs that differ are autotuned apart, and an unlucky choice of kernels repeats in every round.

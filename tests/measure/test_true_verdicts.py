@@ -3,6 +3,7 @@
 import pytest
 
 from perfbot import protocol
+from perfbot.suites import Suite
 from tests.measure.simulation import Case, World, compare, on_head
 
 
@@ -111,6 +112,11 @@ def cached(base, head, later=(1e-6, 1e-6), **options):
 def test_first_calls_decide_too(first, later, changes_input, outcome):
     case = cached(*first, later, changes_input=changes_input)
     assert (case.outcome, any("before_call" in one for one in case.warnings)) == (outcome, changes_input)
+
+
+@pytest.mark.parametrize(("later", "outcome"), [(5e-5, "regressed"), (0.001, "unchanged")])
+def test_a_suites_first_call_decides_only_where_later_calls_do_nothing(later, outcome):
+    assert cached(0.05, 0.1, (later, later), options={"suite": Suite("pytest", "tests")}).outcome == outcome
 
 
 def test_a_plain_loop_reports_none_of_the_side_costs():

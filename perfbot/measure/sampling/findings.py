@@ -85,8 +85,16 @@ def _decides(trial: Trial, name: str, kind: MetricKind) -> bool:
         return kind.decides and (kind.leads or kind.recorded) and is_shared
     if name == FIRST_CALL and trial.spec.suite:
         # A suite's authors chose to measure warm calls, and their code may buy those with a slower first one.
-        return trial.rounds[0].sides["base"].changed_input
+        return trial.rounds[0].sides["base"].changed_input or _later_calls_are_empty(trial)
     return kind.decides
+
+
+def _later_calls_are_empty(trial: Trial) -> bool:
+    return all(
+        min(trial.levels(side, LATENCY), default=1) < tuning.EMPTY_CALL_SECONDS
+        and max(trial.levels(side, FIRST_CALL), default=0) > tuning.FULL_CALL_SECONDS
+        for side in trial.sides
+    )
 
 
 def _threshold(trial: Trial, name: str, kind: MetricKind) -> float:
