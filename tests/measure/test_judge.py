@@ -142,7 +142,7 @@ def test_a_noisy_metric_that_does_not_lead_seldom_blocks():
 
 @pytest.mark.parametrize("neighbours", [0, 4])
 def test_a_rare_stall_is_found_beside_cases_that_stay_open(neighbours):
-    cases = {str(number): Case(call=0.03, load=0.1, offset=0.05) for number in range(neighbours)}
+    cases = {str(number): Case(call=0.03, load=0.2, offset=0.05) for number in range(neighbours)}
     world = World({"target": Case(extra=stall(100, 0.6)), **cases}, budget=40)
     latency = world.results["target"].metrics["latency"]
     assert (world.outcomes["target"], latency.change > 0.5) == ("regressed", True)

@@ -21,7 +21,7 @@ from perfbot.records import SideName
 from perfbot.stats.model import MachineOffsets
 
 # The queue's order.
-SHORT_OF_ROUNDS, SUSPECT, REST = range(3)
+CONFIRMING, SHORT_OF_ROUNDS, SUSPECT, REST = range(4)
 
 
 class Scheduler:
@@ -121,7 +121,9 @@ class Scheduler:
 
     def _claim(self, trial: Trial) -> float:
         """Return the seconds of a case's next round, and of any more that it is owed."""
-        return self._next_round_seconds(trial) + max(_rounds_owed(trial) - 1, 0) * trial.cost.least
+        seconds = self._next_round_seconds(trial)
+        later_seconds = seconds if trial.judgement.needs_long_rounds else trial.cost.least
+        return seconds + max(_rounds_owed(trial) - 1, 0) * later_seconds
 
     def _next_round_seconds(self, trial: Trial) -> float:
         cost, profile = trial.cost, trial.rounds[-1].calls
@@ -243,13 +245,25 @@ def after_fault(trial: Trial, fault: Fault) -> Trial:
 
 
 def _rounds_owed(trial: Trial) -> int:
-    """Return the rounds that it still needs before it may stop, its long round included."""
-    return max(trial.least_rounds - len(trial.rounds), int(trial.may_pass and not trial.has_long_round))
+    """Return the rounds that it still needs before it may stop, long ones included."""
+    long_rounds = tuning.LEAST_ROUNDS if _shows_hidden_cost(trial) else int(trial.may_pass)
+    long_rounds -= sum(round_.is_long for round_ in trial.rounds)
+    return max(trial.least_rounds - len(trial.rounds), long_rounds, 0)
+
+
+def _shows_hidden_cost(trial: Trial) -> bool:
+    """Whether a long round has plainly shown a stall or a leak. That is confirmed before any other case is cleared."""
+    suspicions = ((finding.worse, finding.rare_cost) for finding in trial.judgement.suspects.values())
+    return (
+        trial.has_long_round
+        and trial.judgement.needs_long_rounds
+        and any("apparent" in both for both in suspicions)
+    )
 
 
 def _urgency(trial: Trial) -> int:
     if _rounds_owed(trial):
-        return SHORT_OF_ROUNDS
+        return CONFIRMING if _shows_hidden_cost(trial) else SHORT_OF_ROUNDS
     return SUSPECT if trial.judgement.suspects or trial.judgement.turns_mislead else REST
 
 
