@@ -25,7 +25,7 @@ TIME_SHARE = 0.25
 LEAST_SECONDS = 2.0
 # For each profiler, in one case.
 PROFILING_SECONDS = (0.2, 2.0)
-# Where the verdicts used the whole budget, profiling may take this part of it on top.
+# The verdicts may use the whole budget, so profiling may take this part of it on top.
 OVERTIME_SHARE = 0.1
 # A variant whose profile would take longer gets eager's causes, unless it lost so many times eager's seconds.
 EXPENSIVE_SECONDS = 10.0
@@ -43,7 +43,7 @@ def with_causes(
     slower.sort(key=lambda trial: (trial.spec.variant != "eager", -_slowdown(by_id[trial.spec.id])))
     eager = {trial.spec.family: trial.spec.id for trial in slower if trial.spec.variant == "eager"}
     measuring = space.budget.spent
-    budget = Budget(max(space.budget.left, OVERTIME_SHARE * space.budget.seconds), timeout=0)
+    budget = Budget(max(space.budget.left, 0) + OVERTIME_SHARE * space.budget.seconds, timeout=0)
     sources = Sources(space.sides[0])
     seconds = min(max(PROFILING_SECONDS[0], 0.05 * measuring / max(1, len(slower))), PROFILING_SECONDS[1])
     stopped = None
