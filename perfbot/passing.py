@@ -55,11 +55,8 @@ def bound(case: CaseComparison) -> float:
     # Any other reason says that something was not compared, whatever the intervals say.
     if case.reason_code != "undecided":
         return math.inf
-    undecided = {
-        name: metric
-        for name, metric in case.metrics.items()
-        if metric.decides and metric.verdict == "inconclusive"
-    }
+    deciding = {name: metric for name, metric in case.metrics.items() if metric.decides} or case.metrics
+    undecided = {name: metric for name, metric in deciding.items() if metric.verdict == "inconclusive"}
     leading = [metric for name, metric in undecided.items() if leads(name)] or undecided.values()
     ends = (worst_change(metric.interval, higher_is_better=metric.higher_is_better) for metric in leading)
     return max(ends, default=math.inf)
