@@ -121,7 +121,7 @@ def test_a_crash_while_profiling_leaves_the_verdict(project, is_on):
 
 
 @pytest.mark.long
-def test_a_dear_variant_gets_eagers_cause_unless_it_lost_far_more(project, monkeypatch):
+def test_an_expensive_variant_gets_eagers_cause_unless_it_lost_far_more(project, monkeypatch):
     benchmark = """
         import app, perfbot, torch
 
@@ -150,7 +150,7 @@ def test_a_dear_variant_gets_eagers_cause_unless_it_lost_far_more(project, monke
     """
     slower = SLOWER_INNER.replace("sleep(0.002)", "sleep(0.12)")
     change(project, APP, slower, **{"benchmarks/case.py": benchmark})
-    monkeypatch.setattr(regressions, "DEAR_SECONDS", 0)
+    monkeypatch.setattr(regressions, "EXPENSIVE_SECONDS", 0)
     monkeypatch.setattr(regressions, "LEAST_SECONDS", 600)
     causes = {case.variant: case.causes[0] for case in perfbot.compare("HEAD~1", root=project.root).cases}
     assert causes["same"] == causes["eager"]
