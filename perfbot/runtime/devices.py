@@ -38,7 +38,7 @@ class Device:
         return None
 
     def memory_share(self) -> float:
-        """How much of its memory this process takes, where running out would swap and raise nothing."""
+        """This process's part of the memory that it could have. Over a half, a second copy would not fit."""
         return 0.0
 
     def uuid(self) -> str | None:
@@ -50,32 +50,48 @@ class Cuda(Device):
     is_asynchronous = True
 
     def __init__(self, cuda: Any, index: int) -> None:
-        self.cuda, self.index, self.name = cuda, index, f"cuda:{index}"
+        """Steps and energy are those of the GPU `index`. Waiting and memory cover every GPU that is in use."""
+        self.cuda = cuda
+        self.index = index
+        self.name = f"cuda:{index}"
+        self.in_use = self._find_gpus_in_use()
+
+    def _find_gpus_in_use(self) -> list[int]:
+        indexes = range(self.cuda.device_count())
+        return [index for index in indexes if index == self.index or self.cuda.memory_reserved(index)]
 
     def synchronize(self) -> None:
-        self.cuda.synchronize(self.index)
+        for index in self.in_use:
+            self.cuda.synchronize(index)
 
     def mark(self) -> Any:
         # An event does not make the CPU wait, so marking each token leaves the pipeline as it is.
         event = self.cuda.Event(enable_timing=True)
         event.record(self.cuda.current_stream(self.index))
-        return event
+        return event, clock.paused
 
     def seconds(self, start: Any, end: Any) -> float:
-        end.synchronize()
-        return start.elapsed_time(end) / 1000
+        end[0].synchronize()
+        return start[0].elapsed_time(end[0]) / 1000 - (end[1] - start[1])
 
     def reset_peak_memory(self) -> None:
-        self.cuda.reset_peak_memory_stats(self.index)
+        self.in_use = self._find_gpus_in_use()
+        for index in self.in_use:
+            self.cuda.reset_peak_memory_stats(index)
 
     def peak_memory(self) -> int:
         # A CUDA graph replays in a pool of its own, and the allocator counts nothing of that.
         in_graphs = sum(
             segment["total_size"] - segment["allocated_size"]
             for segment in self.cuda.memory_snapshot()
-            if segment["device"] == self.index and any(segment["segment_pool_id"])
+            if any(segment["segment_pool_id"])
         )
-        return self.cuda.max_memory_allocated(self.index) + in_graphs
+        return sum(map(self.cuda.max_memory_allocated, self._find_gpus_in_use())) + in_graphs
+
+    def memory_share(self) -> float:
+        held = self.cuda.memory_reserved(self.index)
+        free, _ = self.cuda.mem_get_info(self.index)
+        return held / (held + free)
 
     def uuid(self) -> str:
         return f"GPU-{self.cuda.get_device_properties(self.index).uuid}"
@@ -137,8 +153,9 @@ def in_use() -> Device:
     """The device that a plain benchmark turned out to use."""
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
-        count = torch.cuda.device_count()
-        return Cuda(torch.cuda, max(range(count), key=torch.cuda.max_memory_allocated))
+        # The current GPU wins a tie, or each rank would make a context on the first one.
+        indexes = [torch.cuda.current_device(), *range(torch.cuda.device_count())]
+        return Cuda(torch.cuda, max(indexes, key=torch.cuda.max_memory_allocated))
     if torch and torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
         return Mps(torch)
     return Device()

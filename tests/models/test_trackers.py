@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import perfbot
 from perfbot.protocol import TakeTurn
-from perfbot.runtime import devices, energy, memory, processes
+from perfbot.runtime import clock, devices, energy, memory, processes
 from perfbot.worker.cases import Case
 from perfbot.worker.session import Session
 
@@ -20,7 +20,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 def in_new_process(code):
     """Gives how far the peak rose, since the test's own process has a past."""
-    start = "import subprocess, sys\nfrom perfbot.runtime import memory\ntracker = memory.MemoryTracker()\n"
+    start = "import subprocess, sys\nfrom perfbot.runtime import clock, memory\ntracker = memory.MemoryTracker()\n"
     before = "tracker.reset_peak()\nbefore = tracker.peak()\n"
     script = f"{start}{before}{code}\nprint(tracker.peak() - before)"
     return int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) / MB
@@ -212,6 +212,15 @@ class FakeCuda:
         event.elapsed_time = lambda end: end.done - event.due
         return event
 
+    def device_count(self):
+        return 3
+
+    def memory_reserved(self, index):
+        return self.peaks.get(index, 0)
+
+    def mem_get_info(self, index):
+        return 300, 1000
+
     def current_stream(self, index):
         return index
 
@@ -232,21 +241,23 @@ class FakeCuda:
         return types.SimpleNamespace(uuid=f"card-{index}")
 
 
-def test_cuda_is_timed_by_events_that_do_not_stall_it():
+def test_cuda_is_timed_by_events_that_do_not_stall_it(monkeypatch):
     cuda = FakeCuda()
     device = devices.Cuda(cuda, 1)
     start = device.mark()
     cuda.queued_ms += 250
+    monkeypatch.setattr(clock, "paused", clock.paused + 0.05)
     end = device.mark()
-    assert (cuda.waits, end.stream, device.seconds(start, end)) == ([], 1, 0.25)
+    assert (cuda.waits, end[0].stream, device.seconds(start, end)) == ([], 1, pytest.approx(0.2))
 
 
-def test_cudas_peak_is_that_of_its_own_card_with_the_pools_of_its_graphs():
+def test_cuda_covers_every_card_in_use_with_the_pools_of_its_graphs():
     cuda = FakeCuda()
     device = devices.Cuda(cuda, 1)
-    assert device.peak_memory() == 500 + 70
+    device.synchronize()
+    assert (cuda.waits, device.peak_memory(), device.memory_share()) == ([0, 1], 501 + 2 * 70, 500 / 800)
     device.reset_peak_memory()
-    assert cuda.peaks == {0: 1, 1: 0}
+    assert cuda.peaks == {0: 0, 1: 0}
 
 
 def test_mps_gives_the_peak_of_its_tensors_or_none_but_never_its_pool():
