@@ -29,7 +29,7 @@ class MetricKind:
 
 # The time of a whole call, which paces the turns, and the work that it gets done in a second.
 LATENCY, THROUGHPUT = "latency", "throughput"
-FIRST_CALL, GROWTH = "first_call", "memory_growth"
+FIRST_CALL, GROWTH, IMPORT_TIME = "first_call", "memory_growth", "import_time"
 GRAPH_BREAKS, GRAPHS, HOST_SYNCS = "graph_breaks", "graphs", "host_syncs"
 OPERATOR_CALLS, KERNEL_LAUNCHES = "operator_calls", "kernel_launches"
 ALLOCATED_BYTES, FLOPS = "allocated_bytes", "flops"
@@ -49,7 +49,7 @@ BUILT_IN = {
     "peak_device_memory": MetricKind("bytes", decides=True),
     "energy": MetricKind("J", threshold=5.0),
     FIRST_CALL: MetricKind("s", decides=True, threshold=10.0, floor=0.0005),
-    "import_time": MetricKind("s", decides=True, threshold=25.0, floor=0.2),
+    IMPORT_TIME: MetricKind("s", decides=True, threshold=25.0, floor=0.2),
     "setup_time": MetricKind("s", decides=True, threshold=25.0, floor=0.2),
     "load_time": MetricKind("s", decides=True, threshold=25.0, floor=0.2),
     "peak_load_memory": MetricKind("bytes", decides=True, threshold=25.0, floor=64e6),
@@ -59,7 +59,7 @@ BUILT_IN = {
     **{name: MetricKind("bytes" if name == ALLOCATED_BYTES else "count", exact=True) for name in COUNTS},
 }
 # Times that a process pays once.
-START_UP = (FIRST_CALL, "import_time", "setup_time", "load_time", "compile_time")
+START_UP = (FIRST_CALL, IMPORT_TIME, "setup_time", "load_time", "compile_time")
 _PLACES = {name: place for place, name in enumerate(BUILT_IN)}
 # In percent, for percentiles, which rest on few values.
 TAIL_THRESHOLD = 10.0

@@ -124,6 +124,8 @@ class Opened(Reply):
 @dataclass(frozen=True)
 class IsSetUp(Reply):
     values: Mapping[str, float]
+    # Its part of the device's memory.
+    memory_share: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,6 @@ class FirstCalled(Reply):
     calls: int
     # How much of its throughput's unit one call gets done.
     work: float
-    # Of a device that swaps when it is full, and so raises no error.
     memory_share: float = 0.0
     # The call changed data that the benchmark held, so later calls may get other input.
     changed_input: bool = False
@@ -161,6 +162,7 @@ class TurnTaken(Reply):
     untimed: float = 0.0
     # The most memory so far, on the host and the device, if asked for.
     peak: float = 0.0
+    page_faults: int = 0
     # It ended inside a call, which the next turn goes on with. Its one sample is this part's seconds.
     is_paused: bool = False
 
@@ -250,6 +252,8 @@ class Open(Request[Opened]):
     # The seconds that the controller waits for each reply.
     limit: float
     fork: bool = True
+    # Moves the memory about again, so that forks of one interpreter differ.
+    layout: int = 0
 
 
 @dataclass(frozen=True)
@@ -269,6 +273,8 @@ class SetUp(Request[IsSetUp]):
     # Nothing will be timed, and both sides run at once.
     counts_only: bool = False
     generates_code: bool = True
+    # Further calls may be made for the sake of the energy meter.
+    measures_energy: bool = True
 
 
 @dataclass(frozen=True)
@@ -282,6 +288,8 @@ class FirstCall(Request[FirstCalled]):
     is_brief: bool = False
     # Sides that compile at once take this folder's lock when they have: two thread pools would slow each other tenfold.
     lock: str | None = None
+    # On a GPU, one more call may be made to learn whether turns can end at its steps.
+    tries_steps: bool = False
 
 
 @dataclass(frozen=True)
@@ -296,6 +304,8 @@ class TakeTurn(Request[TurnTaken]):
     reads_peak: bool = False
     # If set, it makes one call, or goes on with it, and ends after so many steps.
     steps: int = 0
+    # From now on the allocator keeps freed memory for later calls.
+    keeps_heap: bool = False
 
 
 @dataclass(frozen=True)

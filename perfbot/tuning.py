@@ -33,6 +33,8 @@ STORED_OFFSET_SPREAD = 0.3
 STALE_CHANCE = 0.1
 # A case's offset as a multiple of its machine's: most cases are alike, and some are far worse. By share of the cases.
 CASE_OFFSETS = {0.7: (1.0, 0.5), 0.3: (2.2, 1.05)}
+# The standard deviation of the offset that forks of one pair of interpreters share, and so cannot average out.
+LAYOUT_OFFSET = 0.003
 
 # Rounds.
 
@@ -51,6 +53,9 @@ PATIENT_ROUNDS = 10
 PATIENT_SECONDS = 60.0
 # Loads that take longer than this run side by side, once two rounds have cleared their time.
 EXPENSIVE_LOAD_SECONDS = 0.5
+# Interpreters that took longer than this to start are forked for several rounds, up to so many.
+EXPENSIVE_START_SECONDS = 0.5
+ROUNDS_PER_INTERPRETER = 8
 # Failed attempts may take this many timeouts off the budget: enough to confirm two hangs, which takes two each.
 LOST_TIMEOUTS = 4
 
@@ -63,6 +68,10 @@ THREADED_TURN_SECONDS = 0.01
 GIL_TURN_SECONDS = 0.03
 # A turn inside a call is long enough that starting from the other side's caches does not show.
 STEP_TURN_SECONDS = 0.02
+# Where one side is this many times as fast, each of its turns starts on emptied caches. Its turns then last the first
+# of these seconds, unless the slower side's would pass the second.
+LOPSIDED = 2
+LOPSIDED_TURN_SECONDS = (0.02, 0.5)
 # Shorter calls are timed in batches, so that the clock's own cost does not show.
 SAMPLE_SECONDS = 0.0002
 # A round with more calls than this times them in batches too, which keeps stored runs small.
@@ -74,12 +83,16 @@ USUAL_TIMED_SECONDS = 3.0
 SLOW_CALL_SECONDS = 0.3
 # A turn whose threads waited for cores for more than this part of it says more about the machine than the code.
 CROWDED = 0.1
+# About what a page fault costs in a virtual machine, and the part of a call from which their cost matters.
+PAGE_FAULT_SECONDS = 2e-6
+PAGE_FAULT_SHARE = 0.01
 
 # Rare costs, leaks and turns that mislead.
 
-# A case passes only after a long round: so many calls, or fewer if those would take too much time.
+# A case passes only after a long round: so many calls on each side, or so many seconds of them.
 LONG_ROUND_CALLS = 1000
-# That is the first of these parts of the case's equal share of the budget, and the second if that is only a few calls.
+LONG_ROUND_SECONDS = 5.0
+# It also keeps to the first of these parts of the case's equal share of the budget, or the second if that is short.
 LONG_ROUND_SHARES = (0.1, 0.25)
 # A leak counts if a long round, or this many seconds of calls, would add `memory_threshold_mb`.
 LEAK_SECONDS = 10.0
@@ -90,6 +103,8 @@ SOLO_GAP = 0.15
 BACKGROUND_SOLO_GAP = 0.05
 # The same for both sides' levels at once, since a turn starts from the other side's caches.
 SOLO_LEVEL_GAP = 0.5
+# Page faults are one side's own if it has more in every one of so many layouts. Luck does that once in 126 times.
+PAGE_FAULT_LAYOUTS = 5
 
 # Thresholds, as fractions. Each metric's own is in metrics.py.
 
@@ -109,8 +124,11 @@ AUTOTUNED_THRESHOLD = 0.1
 
 # Counts.
 
-# Counting both sides takes as long as so many calls. Counts that only inform get this part of the budget.
+# Counting both sides takes as long as so many calls, on a CPU and on a GPU.
 CALLS_TO_COUNT = 5
+GPU_CALLS_TO_COUNT = 25
+# Where calls are slow, counts that only inform get this part of the budget, and only to explain a change of this size.
 INFORMING_COUNTS_SHARE = 0.1
+CHANGE_WORTH_COUNTING = 0.05
 # A count that differs is confirmed in fresh processes, if that takes no longer than this.
 QUICK_COUNT_SECONDS = 20.0

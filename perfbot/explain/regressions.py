@@ -51,7 +51,7 @@ def with_causes(
         case, causes = by_id[trial.spec.id], []
         reference = by_id.get(eager.get(trial.spec.family, ""))
         # To start, and to make one slowed call on each side for each profiler.
-        least_seconds = trial.cost.overhead + trial.cost.other_imports + 4 * trial.cost.call
+        least_seconds = trial.cost.overhead + trial.cost.start + 4 * trial.cost.call
         if reference and least_seconds > EXPENSIVE_SECONDS and _has_same_cause(case, reference):
             # Eager's too, so that a report says them once.
             for sharer in (case, reference):

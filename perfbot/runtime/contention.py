@@ -20,6 +20,8 @@ class Usage(NamedTuple):
     children_cpu: float
     # How often the calling thread gave up its core of its own accord, to sleep or to wait.
     yields: float
+    # Of all threads. A count too.
+    page_faults: float = 0
 
     def since(self, start: "Usage") -> "Usage":
         return Usage(*(now - then for now, then in zip(self, start, strict=True)))
@@ -60,6 +62,7 @@ class CpuAccounts:
             all_cpu=clock.process_cpu(),
             children_cpu=children.ru_utime + children.ru_stime,
             yields=resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw,
+            page_faults=resource.getrusage(resource.RUSAGE_SELF).ru_minflt,
         )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import re
 import resource
@@ -12,6 +13,9 @@ from pathlib import Path
 MACOS = sys.platform == "darwin"
 # In libproc's `rusage_info_v4`, counted in fields of 8 bytes.
 RUSAGE_VERSION, RUSAGE_FIELDS, INTERVAL_MAX_FOOTPRINT = 4, 37, 35
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+# glibc raises its threshold by itself whenever a larger block is freed, up to this.
+LARGEST_HEAP_BLOCK = 32 * 2**20
 
 
 class MemoryTracker:
@@ -41,6 +45,14 @@ def release_free_pages() -> None:
     """glibc holds on to what set-up and compiling have freed. It would count as the call's, and hide its peak."""
     with contextlib.suppress(AttributeError, OSError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@functools.cache
+def keep_free_pages() -> None:
+    """Stops glibc from returning freed memory only to fault it in again, which it does by the luck of the layout."""
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 8 * LARGEST_HEAP_BLOCK)
 
 
 def _largest_ended_child() -> int:

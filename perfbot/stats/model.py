@@ -8,6 +8,7 @@ is evaluated on a grid of changes and scales.
 import functools
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -122,7 +123,7 @@ class Posterior:
         high = np.interp(level, np.log(self.masses[::-1].cumsum()), self.edges[-2::-1])
         return float(low), float(high)
 
-    @property
+    @functools.cached_property
     def median(self) -> float:
         return statistics.fmean(self.interval(1))
 
@@ -140,7 +141,9 @@ class Estimate:
         noises: Sequence[float] = (),
         degrees_of_freedom: float = 0,
         prior: Floats | None = None,
+        layouts: Sequence[int] = (),
     ) -> None:
+        """Rounds with the same number in `layouts` were forks of one pair of interpreters."""
         self.base = typical(base)
         self.is_ratio = min(*base, *head) > 0
         # Differences are divided by this, so that the prior fits them in any unit.
@@ -151,6 +154,9 @@ class Estimate:
         else:
             self.sample = Sample([(new - old) / self.unit for old, new in pairs])
         self.prior = prior
+        # Each two forks add their covariance to the variance of the mean.
+        shared_pairs = sum(count * (count - 1) for count in Counter(layouts).values())
+        self.shared_error = tuning.LAYOUT_OFFSET * math.sqrt(shared_pairs) / len(base)
 
     @functools.cached_property
     def posterior(self) -> Posterior:
@@ -179,8 +185,10 @@ class Estimate:
         return len(self.sample.differences) >= (2 if self.sample.degrees_of_freedom else tuning.LEAST_ROUNDS)
 
     def interval(self, alpha: float = tuning.ALPHA) -> tuple[float, float]:
-        low, high = self.posterior.interval(alpha)
-        return self._as_change(low), self._as_change(high)
+        middle = self.posterior.median
+        shared = statistics.NormalDist().inv_cdf(1 - alpha / 2) * self.shared_error
+        below, above = (math.hypot(end - middle, shared) for end in self.posterior.interval(alpha))
+        return self._as_change(middle - below), self._as_change(middle + above)
 
     @property
     def half_width(self) -> float:

@@ -38,6 +38,8 @@ class Level(NamedTuple):
     # About how far the round's own noise may have moved the log ratio of the sides' typical levels. 0 if unknown.
     noise: float = 0.0
     degrees_of_freedom: int = 0
+    # By call and part, how much longer than the other side's the part took, beyond the round's usual log ratio.
+    deviations: Sequence[Sequence[float]] = ()
 
 
 def joined(parts: Sequence[Turn]) -> Turn:
@@ -55,8 +57,13 @@ def calm_pairs(sides: Sequence[Sequence[Turn]]) -> int:
     return sum(all(turn.crowding <= CROWDED for turn in turns) for turns in zip(*sides, strict=True))
 
 
-def levels(sides: Sequence[Sequence[Turn]], not_times: Collection[str] = ()) -> list[dict[str, Level]]:
-    """By side and metric. The sides took equally many turns, one after the other in the order given."""
+def levels(
+    sides: Sequence[Sequence[Turn]], not_times: Collection[str] = (), earlier: Sequence[Sequence[float]] = ()
+) -> list[dict[str, Level]]:
+    """By side and metric. The sides took equally many turns, one after the other in the order given.
+
+    `earlier` holds the `deviations` that the last of these sides had in earlier rounds.
+    """
     weights, discount = _weights(sides), _discount(sides)
     part_counts = {len(turn.parts) for side in sides for turn in side}
     are_parts_paired = len(part_counts) == 1 and min(part_counts) > 1
@@ -67,9 +74,10 @@ def levels(sides: Sequence[Sequence[Turn]], not_times: Collection[str] = ()) -> 
         means = np.average(times, axis=1, weights=weights.min(axis=0) ** 2)
         typical, noise, freedom = means, 0.0, 0
         if name == LATENCY and are_parts_paired:
-            typical, means, noise, freedom = _from_parts(sides)
+            found[0][name], found[1][name] = _from_parts(sides, earlier)
+            continue
         # A meter that ticks slower than a turn reads zero for many.
-        elif times.min() > 0:
+        if times.min() > 0:
             typical, noise, freedom = _typical(times, weights)
         for side, level, mean in zip(found, typical.tolist(), means.tolist(), strict=True):
             side[name] = Level(level, mean, noise, freedom)
@@ -119,11 +127,11 @@ def _typical(times: Floats, weights: Floats) -> tuple[Floats, float, int]:
     return np.exp([shared - ratio / 2, shared + ratio / 2]), noise, freedom
 
 
-def _from_parts(sides: Sequence[Sequence[Turn]]) -> tuple[Floats, Floats, float, int]:
-    """The typical and the mean levels of calls that were taken in parts, with the noise and its degrees of freedom.
+def _from_parts(sides: Sequence[Sequence[Turn]], earlier: Sequence[Sequence[float]]) -> list[Level]:
+    """Return each side's level from calls that were taken in parts.
 
     No part is trimmed away, since a change may lie in one alone, such as the prompt's. What tells it from a stall is
-    that it comes at the same place in each call.
+    that it comes at the same place in each call, of this round and of earlier ones.
     """
     flat = [[part for turn in side for part in turn.parts] for side in sides]
     calls = len(sides[0])
@@ -135,7 +143,8 @@ def _from_parts(sides: Sequence[Sequence[Turn]]) -> tuple[Floats, Floats, float,
     # A crowded pair says nothing of its own.
     seen = (ratios - usual) * trust
     limit = _limit((ratios - usual).ravel(), trust.ravel())
-    anchors = np.median(np.vstack([seen, np.zeros(seen.shape[1])]), axis=0) if calls > 1 else seen[0]
+    known = np.array([*seen, *(call for call in earlier if len(call) == seen.shape[1])])
+    anchors = np.median(np.vstack([known, np.zeros(seen.shape[1])]), axis=0) if len(known) > 1 else seen[0]
     kept = np.clip(seen, anchors - limit, anchors + limit)
     # A stall only ever adds time, so of each pair the side that it spared gives the level.
     first = np.minimum(logs[0], logs[1] - usual - kept)
@@ -144,9 +153,13 @@ def _from_parts(sides: Sequence[Sequence[Turn]]) -> tuple[Floats, Floats, float,
     typical = np.array([1, shares @ np.exp(usual + kept.sum(axis=0) / calm)]) * level.sum()
     expected = np.exp([0, usual]).reshape(2, 1, 1) * level
     means = (trust * np.exp(logs) + (1 - trust) * expected).sum(axis=2).mean(axis=1)
-    variances = kept.var(axis=0, ddof=1) / calls if calls > 1 else kept[0] ** 2
+    variances = kept.var(axis=0, ddof=1) / calls if calls > 1 else (kept[0] - anchors * (len(known) > 2)) ** 2
     noise = np.sqrt(shares**2 @ variances) / trust.mean()
-    return typical, means, float(noise), max(1, int(max(1, calls - 1) * trust.mean() / (shares @ shares)))
+    freedom = max(1, int(max(1, calls - 1) * trust.mean() / (shares @ shares)))
+    return [
+        Level(float(typical[side]), float(means[side]), float(noise), freedom, (sign * seen).tolist())
+        for side, sign in enumerate((-1, 1))
+    ]
 
 
 def _limit(deviations: Floats, weights: Floats) -> float:

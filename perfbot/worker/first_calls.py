@@ -11,6 +11,8 @@ from perfbot.runtime.steps import has_background
 
 # Dynamo gives up on a function after 8 compilations.
 MAX_COMPILING_CALLS = 12
+# Waiting for the device at each step may change a call by no more than this part of it.
+MOST_WAITING = 0.01
 
 
 class FirstCalls:
@@ -22,12 +24,18 @@ class FirstCalls:
         self.start = clock.now()
         # Of the latest call, those at which a turn could end.
         self.step_ends = array("d")
+        self.waited = 0.0
 
     def note_step(self) -> None:
         if not has_background():
             self.step_ends.append(clock.now())
         if self.workload.compilations() > self.compilations_before:
             self.on_compiled()
+
+    def wait_for_device(self) -> None:
+        start = clock.now()
+        self.workload.device.synchronize()
+        self.waited += clock.now() - start
 
     def longest_step(self) -> float:
         """Returns its seconds, for a first call that has just ended."""

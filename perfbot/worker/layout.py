@@ -9,21 +9,16 @@ import random
 from typing import Any
 
 _held: list[Any] = []
-_chance = random.Random(0)
 
 
 def shuffle(seed: int) -> None:
-    _chance.seed(seed)
+    """Called at the start, and again for each case, or the imports' holes would decide where its objects go."""
+    chance = random.Random(seed)
     # Never touched, so it takes addresses and no memory.
-    _held.append(mmap.mmap(-1, mmap.PAGESIZE * _chance.randint(1, 4096), flags=mmap.MAP_PRIVATE))
-    shuffle_heap()
-
-
-def shuffle_heap() -> None:
-    """Also wanted after imports, whose own holes would otherwise decide where a call's objects go."""
-    _held.extend(bytearray(_chance.randint(520, 8000)) for _ in range(16))
-    small: list[object] = [bytes(_chance.randint(2, 470)) for _ in range(1500)]
+    _held.append(mmap.mmap(-1, mmap.PAGESIZE * chance.randint(1, 4096), flags=mmap.MAP_PRIVATE))
+    _held.extend(bytearray(chance.randint(520, 8000)) for _ in range(16))
+    small: list[object] = [bytes(chance.randint(2, 470)) for _ in range(1500)]
     # Numbers are smaller than any bytes, so they have pools of their own.
-    small.extend(range(1000, 1000 + _chance.randint(500, 4000)))
+    small.extend(range(1000, 1000 + chance.randint(500, 4000)))
     # Freeing some leaves holes, which later objects fall into.
-    _held.append([item for item in small if _chance.random() < 0.7])
+    _held.append([item for item in small if chance.random() < 0.7])

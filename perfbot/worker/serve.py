@@ -100,6 +100,7 @@ class Interpreter:
                 return Described(specs, platform.python_version(), libraries.installed(), libraries.loaded())
             case Open():
                 os.environ.update(request.env)
+                layout.shuffle(request.layout)
                 case = self._find(request.case)
                 if isinstance(case, SuiteCase):
                     if case.fault:
@@ -127,7 +128,6 @@ class Interpreter:
                 with contextlib.suppress(Exception):
                     for name in case.frameworks():
                         importlib.import_module(name)
-        layout.shuffle_heap()
         self.forks = processes.can_fork()
         return Loaded(warnings, self.forks, {"import_time": importing.seconds})
 

@@ -49,7 +49,7 @@ from perfbot.runtime.seeds import seed_everything
 from perfbot.runtime.steps import Steps, has_background
 from perfbot.worker import faults, heap, libraries
 from perfbot.worker.cases import Case
-from perfbot.worker.first_calls import FirstCalls
+from perfbot.worker.first_calls import MOST_WAITING, FirstCalls
 from perfbot.worker.fresh_weights import FreshWeights
 from perfbot.worker.turns import Exchange, TurnMeter
 
@@ -62,6 +62,7 @@ class Session:
         self.result: Any = None
         self.finisher = lazy_results.Finisher()
         self.has_taken_turn = False
+        self.measures_energy = True
         # The values and the proof, once the last output is written.
         self.conclusion: tuple[dict[str, float], dict[str, Any]] | None = None
         self.peaks: dict[str, float] = {}
@@ -74,13 +75,16 @@ class Session:
             case SetUp():
                 if request.counts_only:
                     _prepare_to_count_only(request.generates_code)
+                self.measures_energy = request.measures_energy
                 return self.set_up(request.realign)
             case FirstCall():
                 with contextlib.ExitStack() as held:
                     take_lock = functools.cache(
                         lambda: request.lock and held.enter_context(locked(Path(request.lock)))
                     )
-                    return self.first_call(request.output, take_lock, is_brief=request.is_brief)
+                    return self.first_call(
+                        request.output, take_lock, is_brief=request.is_brief, tries_steps=request.tries_steps
+                    )
             case Count():
                 return self.count(request)
             case Finish():
@@ -112,23 +116,33 @@ class Session:
             1 - (self.workload.untimed_seconds + self.fresh.seconds) / loading.elapsed, 1e-9
         )
         name = "load_time" if self.workload.times_loading else "setup_time"
-        return IsSetUp({name: seconds, "peak_load_memory": self.memory.peak() or 0})
+        return IsSetUp(
+            {name: seconds, "peak_load_memory": self.memory.peak() or 0}, self.workload.device.memory_share()
+        )
 
     def first_call(
-        self, output: str | None, on_compiled: Callable[[], object] = lambda: None, *, is_brief: bool = False
+        self,
+        output: str | None,
+        on_compiled: Callable[[], object] = lambda: None,
+        *,
+        is_brief: bool = False,
+        tries_steps: bool = False,
     ) -> FirstCalled:
         workload = self.workload
         seed_everything()
         self._reset_peaks()
         watch = FirstCalls(workload, on_compiled)
         self.steps = Steps(workload.device, watch.note_step)
-        call = (is_brief and workload.brief_call) or workload.checked_call
+        # A GPU's libraries prepare for each new shape, so there every step of the first call is warm-up.
+        call = (
+            is_brief and not workload.device.is_asynchronous and workload.brief_call
+        ) or workload.checked_call
         inputs = {} if self.prepares else changed_inputs.fingerprint(self.benchmark)
 
         # A variant's call may be compiled, which cannot be traced.
         with contextlib.nullcontext() if self.case.variant else self.fresh.drawing():
             seconds = self._time(call) + self._finish_result()
-        is_spread_over_steps = watch.longest_step() < seconds / 2
+        is_spread_over_steps = watch.longest_step() < seconds / 2 and not workload.device.is_asynchronous
         missing_data.check(seconds)
         changed_input = changed_inputs.has_changed(self.benchmark, inputs)
         self._adapt_to_first_call()
@@ -143,10 +157,17 @@ class Session:
             # The compiler's memory is not the model's.
             self.peaks.clear()
 
+        is_steady = bool(later_calls) or is_spread_over_steps
+        may_pause = not workload.device.is_asynchronous
+        if tries_steps and watch.step_ends and not may_pause:
+            # A pause has to wait for the device, which changes nothing only where the host is the bottleneck.
+            self.steps.pause = watch.wait_for_device
+            waiting_seconds = self._time_and_drop_result()
+            if may_pause := watch.waited < MOST_WAITING * waiting_seconds:
+                seconds, is_steady = waiting_seconds, True
+
         memory_share = workload.device.memory_share()
         self._prepare_for_turns(seconds)
-        # A pause would give a device a wait that the code does not have, and count in a time that the code records.
-        may_pause = self.meter.exchange and not workload.device.is_asynchronous and not self.recorded
         return FirstCalled(
             seconds,
             values,
@@ -154,9 +175,10 @@ class Session:
             workload.work[0] if workload.work else 1,
             memory_share,
             changed_input,
-            steps=len(watch.step_ends) if may_pause else 0,
+            # A pause would count in a time that the code records.
+            steps=len(watch.step_ends) if may_pause and self.meter.exchange and not self.recorded else 0,
             can_count=isinstance(workload, TorchWorkload) if self.case.variant else "torch" in sys.modules,
-            is_steady=(bool(later_calls) or is_spread_over_steps) and not has_background(),
+            is_steady=is_steady and not has_background(),
             has_helpers=self.had_helpers,
         )
 
@@ -207,20 +229,24 @@ class Session:
         self.has_taken_turn = True
         samples = {**reply.samples, **self.workload.phases, **recording.take()}
         self.workload.phases.clear()
-        device = self.workload.device
-        peak = (self.memory.peak() or 0) + (device.peak_memory() or 0) if turn.reads_peak else 0.0
-        return replace(reply, samples=samples, peak=peak)
+        return replace(reply, samples=samples, peak=self._peak() if turn.reads_peak else 0.0)
+
+    def _peak(self) -> float:
+        peaks = self.memory.peak() or 0, self.workload.device.peak_memory() or 0
+        # A Mac's footprint already holds the GPU's buffers.
+        return max(peaks) if memory.MACOS else sum(peaks)
 
     def _whole_calls(self, samples: int, batch: int) -> TurnTaken:
         self.energy.start_turn(samples * batch)
         self.meter.start()
-        if self.prepares:
+        is_asynchronous = self.workload.device.is_asynchronous
+        # Without a wait after each call, the host's work for the next one would hide behind the device's.
+        if self.prepares or is_asynchronous:
             latency = [sum(self._sample(1) for _ in range(batch)) / batch for _ in range(samples)]
         else:
             latency = [self._sample(batch) for _ in range(samples)]
         seconds = batch * sum(latency)
         elapsed = clock.now() - self.meter.started_at if self.prepares else seconds
-        is_asynchronous = self.workload.device.is_asynchronous
         reply = self.meter.end({LATENCY: latency}, batch, elapsed, is_asynchronous=is_asynchronous)
         self.energy.end_turn(samples * batch, seconds)
         return reply
@@ -228,12 +254,12 @@ class Session:
     def _call_in_parts(self) -> TurnTaken:
         """The meter replies for each part but the last."""
         self._before_call()
-        self.steps.pause = self.meter.pause
+        self.steps.pause = functools.partial(self.meter.pause, self.workload.device)
         self.meter.start()
         self.result = None
         self.result = self.call()
         self.steps.pause = None
-        return self.meter.end_part()
+        return self.meter.end_part(self.workload.device)
 
     def count(self, request: Count) -> Counted:
         if not self.conclusion:
@@ -377,7 +403,7 @@ class Session:
         # Ranks must all make the same calls, and a fixed count is a promise to the benchmark.
         distributed = sys.modules.get("torch.distributed")
         is_rank = distributed and distributed.is_available() and distributed.is_initialized()
-        if joules is None and self.benchmark.iterations is None and not is_rank:
+        if joules is None and self.measures_energy and self.benchmark.iterations is None and not is_rank:
             self.result = None
             joules = self.energy.from_window(self.call, self.workload.device.synchronize)
         return {"energy": joules} if joules else {}

@@ -6,7 +6,8 @@ from typing import Any
 
 from perfbot.metrics import LATENCY
 from perfbot.protocol import Reply, Request, TakeTurn, TurnTaken
-from perfbot.runtime import clock, contention, processes, steps
+from perfbot.runtime import clock, contention, memory, processes, steps
+from perfbot.runtime.devices import Device
 
 # Sends a reply, and waits for the next request.
 Exchange = Callable[[Reply], Request[Any]]
@@ -21,6 +22,8 @@ class TurnMeter:
     def prepare(self, turn: TakeTurn) -> None:
         if turn.core is not None:
             processes.move_to(turn.core, stays=turn.stays)
+        if turn.keeps_heap:
+            memory.keep_free_pages()
         self.accounts.find_threads()
         self.has_children, self.steps_left = processes.has_children(), turn.steps
 
@@ -46,14 +49,16 @@ class TurnMeter:
             has_helpers=has_threads or contention.had_helpers(elapsed, used),
             shares_gil=has_threads,
             untimed=(elapsed - seconds) / calls,
+            page_faults=int(used.page_faults),
         )
 
-    def end_part(self) -> TurnTaken:
+    def end_part(self, device: Device) -> TurnTaken:
         """Of a call that is taken in parts."""
+        device.synchronize()
         seconds = max(clock.now() - self.started_at, 1e-9)
         return self.end({LATENCY: [seconds]}, 1, seconds, is_asynchronous=False)
 
-    def pause(self) -> None:
+    def pause(self, device: Device) -> None:
         """At the end of a step: if the turn is over, replies, and returns when the next one comes."""
         if steps.has_background():
             return
@@ -61,8 +66,9 @@ class TurnMeter:
         if self.steps_left:
             return
         assert self.exchange
-        stopped_at = clock.now()
-        turn = self.exchange(replace(self.end_part(), is_paused=True))
+        part = self.end_part(device)
+        stopped_at = self.started_at + part.samples[LATENCY][0]
+        turn = self.exchange(replace(part, is_paused=True))
         assert isinstance(turn, TakeTurn)
         self.prepare(turn)
         self.start()

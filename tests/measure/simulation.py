@@ -51,6 +51,10 @@ class Case:
     steps: int = 0
     # It has steps, but on a GPU, where it cannot pause at them.
     generates: bool = False
+    # Given the process, the page faults of a call, for as long as the allocator is left alone.
+    page_faults: Callable = lambda process: 0
+    # The standard deviation of what all forks of one interpreter share.
+    layout: float = 0.0
     # Degrees of freedom of the offset's distribution.
     tails: float = math.inf
     # Of a process, and of a call.
@@ -95,6 +99,8 @@ class SimulatedClock(Clock):
 class SimulatedWorker(Worker):
     def __init__(self, world, launch):
         self.world, self.side, self.is_own, self.name = world, launch.side, launch.is_own, None
+        self.luck = random.Random(f"{world.seed} {world.requests['Load']} {launch.side}")
+        self.layout_draw, self.heap_draw = self.luck.gauss(0, 1), self.luck.random()
         world.workers.append(self)
 
     def send(self, request):
@@ -152,13 +158,15 @@ class SimulatedWorker(Worker):
                 tails, draw = self.case.tails, self.world.random
                 spread = math.sqrt(tails / draw.gammavariate(tails / 2, 2)) if tails < math.inf else 1
                 self.speed, self.step = math.exp(draw.gauss(0, self.case.offset * spread)), 0
+                self.speed *= math.exp(self.layout_draw * self.case.layout)
+                self.page_faults = self.case.page_faults(self)
                 return 0.002, protocol.Opened(pid=1)
             case protocol.SetUp():
                 seconds = self.case.load * self.speed + self.case.loading(self)
                 if self.name not in self.world.on_disk_cache:
                     self.world.on_disk_cache.add(self.name)
                     seconds += self.case.cold_disk
-                return seconds, protocol.IsSetUp({"setup_time": seconds})
+                return seconds, protocol.IsSetUp({"setup_time": seconds}, self.case.memory_share)
             case protocol.FirstCall(is_brief=True) if self.case.steps or self.case.generates:
                 seconds = 3 * self.case.call / (self.case.steps or 32)
                 return seconds, protocol.FirstCalled(seconds, {}, 1, 1)
@@ -185,9 +193,15 @@ class SimulatedWorker(Worker):
                 self.calls -= bool(self.step)
                 return seconds, protocol.TurnTaken({"latency": [seconds]}, is_paused=bool(self.step))
             case protocol.TakeTurn():
+                self.page_faults *= not request.keeps_heap
                 samples = [self.call(request.batch) for _ in range(request.samples)]
                 peak = 1e8 + self.calls * self.case.leak(self)
-                reply = protocol.TurnTaken({"latency": samples}, shares_gil=self.case.has_thread, peak=peak)
+                reply = protocol.TurnTaken(
+                    {"latency": samples},
+                    shares_gil=self.case.has_thread,
+                    peak=peak,
+                    page_faults=self.page_faults * request.samples * request.batch,
+                )
                 return sum(samples) * request.batch, reply
             case protocol.Finish():
                 given = {name: value(self) for name, (_, value) in self.case.metrics.items()}
@@ -207,7 +221,7 @@ class SimulatedWorker(Worker):
         for _ in range(count):
             self.calls += 1
             extra += case.extra(self)
-        usual = case.call * (1 + case.change if self.side == "head" else 1)
+        usual = case.call * (1 + case.change if self.side == "head" else 1) + 2e-6 * self.page_faults
         return usual * self.speed * math.exp(self.world.random.gauss(0, case.noise)) + extra / count
 
     def compile(self):
@@ -243,6 +257,7 @@ class World:
     ):
         """With `kept`, a folder of earlier runs' kernels, a dear compile is shared."""
         self.cases, self.import_seconds, self.random = cases, import_seconds, random.Random(seed)
+        self.seed = seed
         self.clock, self.workers, self.requests = SimulatedClock(), [], Counter()
         self.importing, self.on_disk_cache, self.running = importing, set(), None
         self.settings = settings = Settings(**settings)

@@ -45,6 +45,12 @@ TIMED_FAULTS = {
     "a cost on every tenth call, and a little on each": lambda case: replace(
         case, call=0.002, change=0.025, extra=stall(10, 0.02)
     ),
+    "calls that get slower and slower": lambda case: replace(
+        case, call=0.002, extra=lambda process: 0.004 * (process.side == "head" and process.calls > 40)
+    ),
+    "page faults that head always has": lambda case: replace(
+        case, call=0.002, page_faults=lambda process: on_head(1000)(process) + int(300 * process.heap_draw)
+    ),
     "first call": lambda case: replace(case, first=on_head(11 * case.call, 5 * case.call)),
     "first token": doubled("time_to_first_token", 0.1),
     "memory": doubled("peak_memory", 1e8),

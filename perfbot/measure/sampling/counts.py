@@ -35,10 +35,13 @@ def is_due(trial: Trial) -> bool:
 
 def is_worthwhile(trial: Trial, profile: CallProfile, processes: Sequence[Process]) -> bool:
     """Whether there is anything to count. Counts that only inform must not cost a slow case its verdict."""
-    is_needed = deciding(trial) or set(COUNTS).intersection((*trial.named, *trial.settings.thresholds))
+    is_needed = deciding(trial) or trial.asks_for(*COUNTS)
     seconds = tuning.INFORMING_COUNTS_SHARE * trial.settings.budget / trial.cases
+    calls = tuning.CALLS_TO_COUNT if trial.spec.devices[0] == "cpu" else tuning.GPU_CALLS_TO_COUNT
+    timed = [process.timed_seconds for process in processes]
+    explains_change = max(timed) >= (1 + tuning.CHANGE_WORTH_COUNTING) * min(timed)
     is_cheap = (
-        not trial.is_paired or not profile.is_slow or tuning.CALLS_TO_COUNT * profile.seconds <= seconds
+        not trial.is_paired or not profile.is_slow or (explains_change and calls * profile.seconds <= seconds)
     )
     return any(process.first.can_count for process in processes) and bool(is_needed or is_cheap)
 

@@ -137,9 +137,15 @@ def _compared(trial: Trial, name: str, finding: Finding, prior: Floats | None, a
         return _counted(finding, trial.samples("base", name), trial.samples("head", name), floor)
     longest = _longest(rounds)
     overall = _estimated(finding, _estimate(trial, rounds, name, prior), floor, alpha)
-    if _grows_with_calls(finding.kind) and overall.verdict != "regressed" and len(longest) < len(rounds):
+    grows = _grows_with_calls(finding.kind)
+    if (grows or finding.kind.leads) and overall.verdict != "regressed" and len(longest) < len(rounds):
         in_longest = _estimated(finding, _estimate(trial, longest, name, prior), floor, alpha)
-        if in_longest.worse or in_longest.verdict == "regressed":
+        # A time too may grow with the calls, but one round of it is noisy, so it must stand out.
+        if (
+            in_longest.worse == "apparent"
+            or (grows and in_longest.worse)
+            or in_longest.verdict == "regressed"
+        ):
             return replace(in_longest, is_from_long_rounds=True)
     if finding.kind.leads or finding.kind.derived:
         return _with_rare_cost(overall, *_observed(longest, name), alpha)
@@ -160,6 +166,7 @@ def _estimate(trial: Trial, rounds: Sequence[Round], name: str, prior: Floats | 
         [seen.noise for seen in head] if knows_noise else (),
         sum(seen.degrees_of_freedom for seen in head) if knows_noise else 0,
         prior,
+        [round_.layout for round_ in rounds],
     )
 
 
@@ -279,14 +286,34 @@ def _with_rare_cost(
 
 
 def turns_mislead(trial: Trial) -> Suspicion | Literal["sure"] | None:
-    """Say how far each side's plain loop contradicts the turns.
+    """Say how far each side, left to itself, contradicts the turns."""
+    doubts = (*_plain_loops_disagree(trial), _page_faults_differ(trial))
+    return max(doubts, key=(None, "suspected", "apparent", "sure").index)
+
+
+def _page_faults_differ(trial: Trial) -> Suspicion | Literal["sure"] | None:
+    """Turns are spared the page faults that luck deals out. Those that one side always has are its own cost."""
+    rounds = [
+        round_ for round_ in trial.rounds if trial.is_paired and round_.sides["head"].spared is not None
+    ]
+    if not rounds:
+        return None
+    base, head = ([round_.sides[side].spared or 0 for round_ in rounds] for side in trial.sides)
+    gap = max(min(head) - max(base), min(base) - max(head))
+    if gap < 2 * tuning.PAGE_FAULT_SHARE * typical(trial.levels("base", LATENCY)):
+        return None
+    return "sure" if len({round_.layout for round_ in rounds}) >= tuning.PAGE_FAULT_LAYOUTS else "apparent"
+
+
+def _plain_loops_disagree(trial: Trial) -> Sequence[Suspicion | Literal["sure"] | None]:
+    """Hold the turns against the same calls made alone, for the change and for the level.
 
     A stopped side's threads get ahead, its timers run, and its twin may use the same file. No list of such code would
-    be whole, so the turns are held against the same calls made alone.
+    be whole.
     """
     rounds = [round_ for round_ in trial.rounds if round_.has_solo_latency]
     if not rounds:
-        return None
+        return ()
     base, head = (
         [
             (side.solo_latency or 0) / side.metrics[LATENCY].level
@@ -299,18 +326,17 @@ def turns_mislead(trial: Trial) -> Suspicion | Literal["sure"] | None:
     tolerance = tuning.BACKGROUND_SOLO_GAP if has_background else tuning.SOLO_GAP
     # This is asked after every round, and a wrong yes costs the case its precision for good.
     alpha = tuning.ALPHA * tuning.INTERIM_SHARE
-    disagreements = (
+    return (
         _disagreement(Estimate(base, head), tolerance, alpha),
         _disagreement(Estimate([1.0] * len(both), both), tuning.SOLO_LEVEL_GAP, alpha),
     )
-    return max(disagreements, key=(None, "suspected", "apparent", "sure").index)
 
 
 def in_doubt_of_turns(trial: Trial, findings: Mapping[str, Finding]) -> dict[str, Finding]:
     """Return the findings without the verdicts that came from turns, but for a slowdown that the plain loops share."""
     rounds = [round_ for round_ in trial.rounds if round_.has_solo_latency]
     base, head = (
-        typical([round_.sides[side].solo_latency or 0 for round_ in rounds]) for side in trial.sides
+        typical([round_.sides[side].solo_latency or 0 for round_ in rounds] or [0]) for side in trial.sides
     )
     doubted = {
         name: replace(finding, verdict="inconclusive")

@@ -12,7 +12,7 @@ from perfbot.measure.sampling import counts
 from perfbot.measure.sampling.findings import compare_metrics, find_excesses, in_doubt_of_turns, turns_mislead
 from perfbot.measure.sampling.judgement import Finding, Judgement, Reason
 from perfbot.measure.sampling.trial import Trial
-from perfbot.metrics import BUILT_IN, COUNTS, FIRST_CALL, GROWTH
+from perfbot.metrics import BUILT_IN, COUNTS, FIRST_CALL, GROWTH, IMPORT_TIME
 from perfbot.records import Outcome
 from perfbot.stats.model import Floats
 
@@ -164,6 +164,12 @@ def _is_settled(trial: Trial, judgement: Judgement) -> bool:
     """The stopping rule: whether the outcome stands, so that the case needs no further round."""
     if len(trial.rounds) < trial.least_rounds or counts.is_due(trial) or trial.fixed_rounds:
         return False
+    if (
+        judgement.outcome in ("regressed", "improved", "over_limit", "ok")
+        and trial.layouts < trial.least_rounds
+    ):
+        # One layout's luck would be in all its forks.
+        return False
     deciding = [finding for finding in judgement.findings.values() if finding.kind.decides]
     if judgement.outcome == "over_limit" or trial.settings.counts_only:
         return True
@@ -173,7 +179,7 @@ def _is_settled(trial: Trial, judgement: Judgement) -> bool:
             _is_precise(trial, finding) for finding in regressed
         )
     # Further rounds cannot add a value that a side has only once, such as its time to compile.
-    repeated = trial.rounds[-1].sides["head"].metrics.keys() | {GROWTH}
+    repeated = trial.rounds[-1].sides["head"].metrics.keys() | {GROWTH, IMPORT_TIME}
     is_suspect = judgement.turns_mislead or repeated.intersection((*judgement.suspects, *judgement.excesses))
     is_undecided = any(
         finding.verdict == "inconclusive" or not _is_precise(trial, finding)

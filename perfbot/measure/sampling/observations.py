@@ -28,7 +28,7 @@ def observe(trial: Trial, processes: Sequence[Process], *, is_long: bool) -> dic
     # In a short round an allocator is still filling, which would read as growth.
     sees_growth = is_long and trial.is_paired and min(process.timed_calls for process in processes) >= TEN
     observations = {}
-    for process, sampled in zip(processes, _sampled_levels(processes), strict=True):
+    for process, sampled in zip(processes, _sampled_levels(trial, processes), strict=True):
         metrics: dict[str, Observed] = {}
         if not trial.settings.counts_only:
             metrics |= _sampled(process, sampled)
@@ -46,18 +46,20 @@ def observe(trial: Trial, processes: Sequence[Process], *, is_long: bool) -> dic
             # One copy of each name, however many rounds hold it.
             tuple(map(sys.intern, process.finished.modules)),
             process.counted[0] if process.counted else None,
+            process.spared,
         )
     return observations
 
 
-def _sampled_levels(processes: Sequence[Process]) -> list[dict[str, Level]]:
+def _sampled_levels(trial: Trial, processes: Sequence[Process]) -> list[dict[str, Level]]:
     kinds = {name: kind for process in processes for name, kind in process.finished.kinds.items()}
     not_times = [name for name, kind in kinds.items() if kind.unit != "s" or kind.recorded]
     turns = [process.turns for process in processes]
     if len(set(map(len, turns))) > 1:
         # The sides ran alone, each at its own pace.
         return [levels([own], not_times)[0] for own in turns]
-    return levels(turns, not_times) if turns[0] else [{} for _ in processes]
+    earlier = [call for seen in trial.observed(processes[-1].side, LATENCY) for call in seen.deviations]
+    return levels(turns, not_times, earlier) if turns[0] else [{} for _ in processes]
 
 
 def _values(process: Process, name: str) -> np.ndarray:

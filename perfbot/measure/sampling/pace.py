@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from perfbot import tuning
 from perfbot.protocol import CaseSpec
@@ -27,6 +27,10 @@ class CallProfile:
     has_background: bool = False
     # The ends of steps in a call at which the sides can swap.
     steps: int = 0
+    # How many times as fast one side is as the other, where that is far.
+    lopsided: float | None = None
+    # A noticeable part of a call has gone to page faults.
+    faults_pages: bool = False
 
     @property
     def is_slow(self) -> bool:
@@ -40,6 +44,10 @@ class CallProfile:
 
     @property
     def turn_seconds(self) -> float:
+        """Of the slower side."""
+        if self.lopsided:
+            faster_turn, longest_turn = tuning.LOPSIDED_TURN_SECONDS
+            return min(faster_turn * self.lopsided, longest_turn)
         if self.shares_gil:
             return tuning.GIL_TURN_SECONDS
         return tuning.THREADED_TURN_SECONDS if self.has_helpers else tuning.TURN_SECONDS
@@ -54,6 +62,17 @@ class Pace:
     @property
     def calls(self) -> int:
         return self.turns * self.samples * self.batch
+
+
+def as_seen(profile: CallProfile, seconds: Sequence[float], page_faults: Iterable[float]) -> CallProfile:
+    """Return the profile with what each side's warm calls have shown. Nothing is taken back, so rounds stay alike."""
+    ratio = max(seconds) / min(seconds)
+    faulting = max(page_faults) * tuning.PAGE_FAULT_SECONDS
+    return replace(
+        profile,
+        lopsided=ratio if profile.lopsided or ratio > tuning.LOPSIDED else None,
+        faults_pages=profile.faults_pages or faulting > tuning.PAGE_FAULT_SHARE * profile.seconds,
+    )
 
 
 def untimed_batch(call_seconds: float) -> int:
@@ -129,5 +148,10 @@ def plan(spec: CaseSpec, profile: CallProfile, seconds: float = 0.0, least_calls
     calls = max(math.ceil(max(seconds, tuning.LEAST_TIMED_SECONDS) / profile.seconds), least)
     batch = max(math.ceil(tuning.SAMPLE_SECONDS / profile.seconds), round(calls / tuning.MOST_SAMPLES))
     samples = max(1, round(profile.turn_seconds / (batch * profile.seconds)))
+    if profile.lopsided:
+        # These turns are long, and the change is far beyond their noise.
+        batch = max(batch, math.ceil(tuning.SAMPLE_SECONDS * profile.lopsided / profile.seconds))
+        samples = max(1, round(profile.turn_seconds / (batch * profile.seconds)))
+        return Pace(max(tuning.LEAST_ROUNDS, math.ceil(max(calls, TEN) / (samples * batch))), samples, batch)
     tens = calls / (TEN * samples * batch)
     return Pace(TEN * max(1, math.ceil(tens) if least or samples > 1 else round(tens)), samples, batch)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -32,6 +33,10 @@ from perfbot.stats.turns import Turn
 LOAD_TIMES = ("load_time", "setup_time")
 NOT_CALLED = FirstCalled(0.0, {}, 0, 1)
 NOT_FINISHED = Finished({}, {}, {}, 0)
+
+
+class NoRoom(Fault):
+    """The device holds one side's model, but would not hold a second."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +71,22 @@ class Process:
     untimed: float = 0.0
     # After so many timed calls, the peak of its memory.
     peaks: list[tuple[int, float]] = field(default_factory=list)
+    # Those of a call in the latest turn, and of one just before the allocator was made to keep its memory.
+    page_faults: float = 0.0
+    natural_page_faults: float | None = None
     counted: list[Counted] = field(default_factory=list)
     finished: Finished = NOT_FINISHED
 
     @property
     def side(self) -> SideName:
         return self.worker.side
+
+    @property
+    def spared(self) -> float | None:
+        """The seconds of page faults that each call no longer has."""
+        if self.natural_page_faults is None:
+            return None
+        return (self.natural_page_faults - self.page_faults) * tuning.PAGE_FAULT_SECONDS
 
 
 def groups(trial: Trial) -> list[Sequence[SideName]]:
@@ -146,6 +161,7 @@ class Pair:
         """Take one turn, and note in the profile what it shows of the calls."""
         reply = self.ask(process, turn)
         process.untimed = reply.untimed
+        process.page_faults = reply.page_faults / (turn.samples * turn.batch)
         if reply.has_helpers or reply.has_children or reply.shares_gil:
             self.profile = replace(
                 self.profile,
@@ -155,14 +171,14 @@ class Pair:
             )
         return reply
 
-    def call(self, process: Process, count: int) -> float:
+    def call(self, process: Process, count: int, *, keeps_heap: bool = False) -> float:
         """Make calls that are no samples, and return their mean seconds."""
         most = pace.untimed_batch(self.profile.seconds) if self.profile.seconds else count
         seconds = 0.0
         for done in range(0, count, max(most, 1)):
             self.check_budget()
             batch = min(most, count - done)
-            reply = self.take(process, TakeTurn(batch=batch))
+            reply = self.take(process, TakeTurn(batch=batch, keeps_heap=keeps_heap))
             seconds += batch * (reply.samples[LATENCY][0] - reply.lost)
         return max(seconds / max(count, 1), 1e-8)
 
@@ -174,11 +190,14 @@ class Pair:
     def start(self, sides: Sequence[SideName]) -> None:
         """Set up each side and make its first call, one side after the other, as those times are metrics."""
         trial = self.trial
-        if trial.alone:
+        # An interpreter may hold a port or a lock. One that can be forked holds none of a device's memory.
+        if trial.alone and not isinstance(trial.alone, NoRoom):
             self.interpreters.kill()
         with self.unrepeated():
             workers = self.interpreters.ready(trial, sides)
-        self.processes = [Process(worker, dict(self.interpreters.values[worker.side])) for worker in workers]
+        self.processes = [
+            Process(worker, self.interpreters.new_values(trial, worker.side)) for worker in workers
+        ]
         # Tracing a model again can take far longer than timing it, and is no metric. Nor is anything under counts only.
         compiles_together = trial.settings.counts_only or (
             bool(trial.rounds) and not any(trial.observed(side, FIRST_CALL) for side in trial.sides)
@@ -204,8 +223,7 @@ class Pair:
             for finding in loads
         )
         is_expensive = any((finding.base or 0) > tuning.EXPENSIVE_LOAD_SECONDS for finding in loads)
-        named = (*trial.named, *trial.settings.deciding_metrics)
-        is_wanted = any(name in LOAD_TIMES for name in named) or any(finding.kind.leads for finding in loads)
+        is_wanted = trial.asks_for(*LOAD_TIMES) or any(finding.kind.leads for finding in loads)
         # Two thread pools would slow each other tenfold.
         uses_cpu_threads = self.profile.has_helpers and trial.spec.devices[0] == "cpu"
         return is_cleared and is_expensive and not (is_wanted or uses_cpu_threads or self.solo_calls)
@@ -213,17 +231,28 @@ class Pair:
     def _set_up(self, processes: Sequence[Process]) -> None:
         trial = self.trial
         requests = {}
+        measures_energy = not trial.rounds or trial.asks_for("energy")
         for process in processes:
             env = compile_caches.environment(trial.folder, process.side)
+            layout = self.interpreters.seed + len(trial.rounds) + 1
             self.ask(
-                process, Open(trial.spec_of(process.side).id, env, trial.timeout, self.interpreters.forks)
+                process,
+                Open(trial.spec_of(process.side).id, env, trial.timeout, self.interpreters.forks, layout),
             )
             realign = str(trial.output_path(process.side, "first")) if self.mode.realigns else None
-            requests[process] = SetUp(realign, trial.settings.counts_only, generates_code(trial))
+            requests[process] = SetUp(
+                realign, trial.settings.counts_only, generates_code(trial), measures_energy
+            )
         for process, reply in self.ask_together(requests).items():
+            self._check_room(process, reply.memory_share, is_first=len(processes) == 1)
             process.values.update(reply.values)
             for name in LOAD_TIMES if len(processes) > 1 else ():
                 process.values.pop(name, None)
+
+    def _check_room(self, process: Process, memory_share: float, *, is_first: bool) -> None:
+        """Asked before compiling too, which would be wasted. A Mac would swap, and raise no error of its own."""
+        if is_first and process is not self.processes[-1] and memory_share > 1 / 2:
+            raise NoRoom(process.side, "crowded", "A second copy would not fit in the device's memory.")
 
     def _call_first(self, processes: Sequence[Process]) -> None:
         trial = self.trial
@@ -232,12 +261,15 @@ class Pair:
         takes_lock = len(processes) > 1 and not trial.settings.counts_only and not trial.spec.devices[1:]
         lock = str(trial.folder) if takes_lock else None
         is_brief = self.mode.calls is None and _first_call_is_like_the_rest(trial)
+        # The calls of a class with `warmup` or `iterations` are counted out.
+        is_free = trial.spec.is_timed and trial.spec.warmup is None and trial.spec.iterations is None
+        tries_steps = is_free and not trial.rounds and trial.is_paired and not trial.alone
         requests = {
-            process: FirstCall(self.output_path(process, "first"), is_brief, lock) for process in processes
+            process: FirstCall(self.output_path(process, "first"), is_brief, lock, tries_steps)
+            for process in processes
         }
         for process, first in self.ask_together(requests).items():
-            if len(processes) == 1 and process is not self.processes[-1] and first.memory_share > 1 / 2:
-                raise Fault(process.side, "crowded", "A second copy would not fit in the device's memory.")
+            self._check_room(process, first.memory_share, is_first=len(processes) == 1)
             process.first = first
             process.values.update(first.values)
             if not is_cold[process]:
@@ -250,6 +282,7 @@ class Pair:
         for process in processes if self.solo_calls else ():
             # Before the other side is set up, where that can be, as the two may share a file.
             self.call(process, pace.warm_up_calls(trial.spec, self.profile))
+            self._settle_heap(process)
             with self.unrepeated():
                 self.call(process, pace.draining_calls(trial.spec, self.profile))
                 process.solo_latency = self.call(process, self.solo_calls)
@@ -281,17 +314,38 @@ class Pair:
         elif not self.solo_calls:
             for process in self.processes:
                 self.call(process, pace.warm_up_calls(spec, self.profile))
+        for process in () if self.solo_calls else self.processes:
+            self._settle_heap(process)
         if len(self.processes) == 1:
             self.call(self.processes[0], pace.draining_calls(spec, self.profile))
+
+    def _settle_heap(self, process: Process) -> None:
+        """Note a side's page faults as a plain program has them, and then take the allocator's luck away."""
+        spec = self.trial.spec
+        if (
+            not self.profile.faults_pages
+            or len(self.processes) == 1
+            or spec.iterations is not None
+            or spec.warmup is not None
+        ):
+            return
+        count = math.ceil(tuning.THREADED_TURN_SECONDS / self.profile.seconds)
+        # The call after the first faults in all that was returned before it.
+        self.call(process, 1)
+        self.call(process, count)
+        process.natural_page_faults = process.page_faults
+        self.call(process, count, keeps_heap=True)
 
     def _find_profile(self, first_seconds: float) -> None:
         firsts = [process.first for process in self.processes]
         known, self.profile = self.profile, CallProfile(0.0)
 
+        times: dict[Process, list[float]] = {process: [] for process in self.processes}
+
         def call(count: int) -> float:
-            if not count:
-                return first_seconds
-            return max(self.call(process, count) + process.untimed for process in self.processes)
+            for process in self.processes:
+                times[process].append(self.call(process, count) + process.untimed if count else first_seconds)
+            return max(own[-1] for own in times.values())
 
         is_slow = first_seconds > tuning.SLOW_CALL_SECONDS
         if is_slow and self.trial.spec.warmup is None and all(first.is_steady for first in firsts):
@@ -299,6 +353,8 @@ class Pair:
         else:
             seconds, cold_calls = pace.warm_up(self.trial.spec, call)
             profile = replace(self.profile, seconds=seconds, cold_calls=cold_calls)
+            warm = [statistics.median_low(own[-3:]) for own in times.values()]
+            profile = pace.as_seen(profile, warm, [process.page_faults for process in self.processes])
         # Parts can be paired only where both sides have the same.
         steps = {first.steps for first in firsts}
         is_slower = profile.seconds > tuning.DISTINCT_FIRST_CALL * known.seconds

@@ -34,8 +34,8 @@ def measure(
     """Take the trial's next round, and then give the warm pair to `also`. Raises Fault or OutOfTime."""
     budget = interpreters.budget
     start = budget.spent
-    if not trial.rounds:
-        # Also after a failed attempt, or a side that had compiled would report a warm compile.
+    if not trial.rounds and trial.kept_kernels is None:
+        # The time of a cold compile is wanted, so what a failed attempt has compiled must go.
         compile_caches.clear(trial.folder)
     mode = Mode(
         writes_outputs=not trial.rounds,
@@ -52,8 +52,11 @@ def measure(
         with open_pair(trial, interpreters, sides, mode, pairs[0] if pairs else None) as pair:
             if trial.spec.is_timed:
                 if not plan or pair.profile.seconds != pairs[0].profile.seconds:
-                    so_far = budget.spent - start - pair.unrepeated_seconds + interpreters.share_of_start
-                    plan = _plan(pair, length, trial.cost.overhead or so_far)
+                    so_far = budget.spent - start - pair.unrepeated_seconds
+                    importing = interpreters.share_of_start / (
+                        tuning.ROUNDS_PER_INTERPRETER if interpreters.can_serve(trial) else 1
+                    )
+                    plan = _plan(pair, length, (trial.cost.overhead or so_far) + importing)
                 timed_seconds += _take_turns(pair, plan, may_end_early=not length.is_long)
             if counts.is_due(trial) and not counts_apart:
                 _count(pair)
@@ -65,9 +68,10 @@ def measure(
         with pair.unrepeated():
             _count_apart(trial, interpreters, processes)
     seconds = budget.spent - start
-    importing = interpreters.share_of_start * len(pairs)
-    overhead = seconds - timed_seconds - sum(pair.unrepeated_seconds for pair in pairs) + importing
-    cost = Cost(overhead, other_imports=interpreters.start_seconds - interpreters.share_of_start)
+    overhead = seconds - timed_seconds - sum(pair.unrepeated_seconds for pair in pairs)
+    cost = Cost(
+        overhead, start=interpreters.start_seconds, importing=interpreters.share_of_start * len(pairs)
+    )
     return _as_round(pair, processes, cost, seconds, timed_seconds, length)
 
 
@@ -199,7 +203,15 @@ def _as_round(
     trial, profile = pair.trial, pair.profile
     graphs_differ = not trial.rounds and compile_caches.share_tuning(trial.folder)
     if not trial.spec.is_timed:
-        return Round(observe(trial, processes, is_long=False), None, cost, seconds, True, graphs_differ)
+        return Round(
+            observe(trial, processes, is_long=False),
+            None,
+            cost,
+            seconds,
+            True,
+            graphs_differ,
+            pair.interpreters.seed,
+        )
     if (
         not trial.rounds
         and trial.is_paired
@@ -215,10 +227,11 @@ def _as_round(
         profile.seconds, trial.cost.overhead or cost.overhead, is_repeat=False
     )
     sides = observe(trial, processes, is_long=is_long)
-    call_seconds = max(
-        (sides[process.side].metrics[LATENCY].mean or 1e-9) + process.untimed for process in processes
-    )
+    latencies = {process: sides[process.side].metrics[LATENCY] for process in processes}
+    call_seconds = max((seen.mean or 1e-9) + process.untimed for process, seen in latencies.items())
     # A busy moment in the first warm-up must not set the pace for good.
     profile = replace(profile, seconds=min(call_seconds, profile.seconds) if trial.rounds else call_seconds)
+    levels = [seen.level + process.untimed for process, seen in latencies.items()]
+    profile = pace.as_seen(profile, levels, [process.page_faults for process in processes])
     cost = replace(cost, call=timed_seconds / calls, least_calls=pace.plan(trial.spec, profile).calls)
-    return Round(sides, profile, cost, seconds, is_long, graphs_differ)
+    return Round(sides, profile, cost, seconds, is_long, graphs_differ, pair.interpreters.seed)

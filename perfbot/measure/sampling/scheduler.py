@@ -3,7 +3,7 @@
 import math
 import random
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from perfbot import tuning
@@ -51,6 +51,8 @@ class Scheduler:
         self.first_seed = _hash_seed()
         # By case, the seconds of a first round that was given up.
         self.abandoned: dict[str, float] = {}
+        # The latest. Only one file's are alive at a time.
+        self.interpreters = Interpreters(start_worker, budget, [], 0)
 
     def run(self) -> None:
         try:
@@ -60,6 +62,8 @@ class Scheduler:
             for trial in self._open():
                 self._put(replace(trial, stopped_by="interruption"))
             raise
+        finally:
+            self.interpreters.kill()
         for trial in self._open():
             self._stop(trial)
 
@@ -127,10 +131,11 @@ class Scheduler:
 
     def _next_round_seconds(self, trial: Trial) -> float:
         cost, profile = trial.cost, trial.rounds[-1].calls
+        saved = cost.importing if self.interpreters.can_serve(trial) else 0
         if not profile or not self._is_long_round_due(trial):
-            return cost.least
+            return cost.least - saved
         calls = trial.long_round_calls(profile.seconds, cost.overhead, is_repeat=trial.has_long_round)
-        return max(cost.least, cost.overhead + calls * cost.call)
+        return max(cost.least, cost.importing + cost.overhead + calls * cost.call) - saved
 
     def _is_long_round_due(self, trial: Trial) -> bool:
         """A first one is needed only to pass, so it waits while a slowdown may soon be confirmed without it."""
@@ -152,39 +157,48 @@ class Scheduler:
         admitted: dict[str, bool] = {}
         begun = []
         for group in sharing_interpreters(fresh):
-            with Interpreters(self.start_worker, self.budget, group, self.first_seed) as interpreters:
-                for trial in group:
-                    has_room = not trial.is_paired or not owed or owed + guess <= self.budget.left
-                    if not admitted.setdefault(trial.spec.family, has_room):
-                        continue
-                    begun.append(trial := self._advance(trial, interpreters, room))
-                    if not trial.is_done and _rounds_owed(trial):
-                        owed += self._claim(trial)
-                        guess = self._claim(trial) + trial.cost.least
+            for trial in group:
+                has_room = not trial.is_paired or not owed or owed + guess <= self.budget.left
+                if not admitted.setdefault(trial.spec.family, has_room):
+                    continue
+                if self.interpreters.trials is not group:
+                    self._start_interpreters(group, self.first_seed)
+                begun.append(trial := self._advance(trial, room))
+                if not trial.is_done and _rounds_owed(trial):
+                    owed += self._claim(trial)
+                    guess = self._claim(trial) + trial.cost.least
         for trial in output_checks.against_eager(begun, self._repeat):
             self._put(trial)
         return bool(begun)
 
     def _continue_cases(self) -> bool:
-        """Give one more round to each case in the queue, and say if there was any."""
+        """Give one more round to the queue's cases of one file, and say if there were any."""
         due, room = self._queue(), self._room()
-        seed = _hash_seed()
-        for group in sharing_interpreters(due):
-            with Interpreters(self.start_worker, self.budget, group, seed) as interpreters:
-                for trial in group:
-                    importing = 0 if interpreters.is_started else trial.cost.other_imports
-                    if self._next_round_seconds(trial) + importing > self.budget.left:
-                        self._stop(trial)
-                    else:
-                        self._advance(trial, interpreters, room)
-        return bool(due)
+        if not due:
+            return False
+        group = [trial for trial in due if self.interpreters.can_serve(trial)]
+        # A case that is owed rounds, or may be worse, does not wait for others just because theirs are cheap now.
+        if not group or _urgency(group[0]) > _urgency(due[0]):
+            group = sharing_interpreters(due)[0]
+            self._start_interpreters(group, _hash_seed())
+        for trial in group:
+            importing = 0 if self.interpreters.is_started else trial.cost.start - trial.cost.importing
+            if self._next_round_seconds(trial) + max(importing, 0) > self.budget.left:
+                self._stop(trial)
+            else:
+                self._advance(trial, room)
+        return True
+
+    def _start_interpreters(self, group: Sequence[Trial], seed: int) -> None:
+        self.interpreters.kill()
+        self.interpreters = Interpreters(self.start_worker, self.budget, group, seed)
 
     def _room(self) -> float:
         """Return the seconds that a round may take. More rounds come before longer ones, up to the usual least."""
         count = sum(max(tuning.LEAST_ROUNDS - len(trial.rounds), 1) for trial in self._open())
         return (1 - max(tuning.LONG_ROUND_SHARES)) * self.budget.left / max(count, 1)
 
-    def _advance(self, trial: Trial, interpreters: Interpreters, room: float) -> Trial:
+    def _advance(self, trial: Trial, room: float) -> Trial:
         """Return the trial with one more round, or done."""
         self.on_start(trial)
         count = len(trial.rounds)
@@ -194,13 +208,13 @@ class Scheduler:
             length = rounds.Length(room, self._is_long_round_due(trial))
             try:
                 with self.budget.attempt():
-                    new = rounds.measure(trial, interpreters, length, self.with_pair)
+                    new = rounds.measure(trial, self.interpreters, length, self.with_pair)
             except OutOfTime as error:
-                interpreters.kill()
+                self.interpreters.kill()
                 self.abandoned[trial.spec.id] = error.round_seconds
                 return self._stop(trial)
             except Fault as fault:
-                interpreters.kill()
+                self.interpreters.kill()
                 trial = self._put(after_fault(trial, fault))
             else:
                 trial = replace(trial, rounds=(*trial.rounds, new))

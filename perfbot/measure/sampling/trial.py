@@ -10,7 +10,7 @@ from perfbot import tuning
 from perfbot.measure.process.worker import Fault
 from perfbot.measure.sampling.judgement import Judgement
 from perfbot.measure.sampling.pace import TEN, CallProfile
-from perfbot.metrics import BUILT_IN, LATENCY, MetricKind, percentile_of
+from perfbot.metrics import BUILT_IN, IMPORT_TIME, LATENCY, MetricKind, percentile_of
 from perfbot.protocol import CaseSpec, Counted
 from perfbot.records import SideName
 from perfbot.settings import Settings
@@ -28,6 +28,7 @@ class Observed:
     mean: float | None = None
     noise: float = 0.0
     degrees_of_freedom: int = 0
+    deviations: Sequence[Sequence[float]] = ()
 
 
 @dataclass(frozen=True)
@@ -46,23 +47,26 @@ class Observation:
     modules: Sequence[str] = ()
     # The first pass, in a round that counts.
     counted: Counted | None = None
+    # The seconds of page faults that each call was spared, if the allocator was made to keep its memory.
+    spared: float | None = None
 
 
 @dataclass(frozen=True)
 class Cost:
     """The seconds that a further round would take, in parts."""
 
-    # Everything but the timed calls. It includes the case's share of starting the interpreters.
+    # Everything but the timed calls and starting the interpreters.
     overhead: float = 0.0
     # One timed call on each side, and the least number of those.
     call: float = 0.0
     least_calls: int = 0
-    # The other cases' shares of that, which the first case of a file has to wait for.
-    other_imports: float = 0.0
+    # Starting the interpreters, and the case's share of that if its round needs new ones.
+    start: float = 0.0
+    importing: float = 0.0
 
     @property
     def least(self) -> float:
-        return self.overhead + self.call * self.least_calls
+        return self.importing + self.overhead + self.call * self.least_calls
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class Round:
     is_long: bool = True
     # Head compiled a graph that base did not.
     graphs_differ: bool = False
+    # The seed of the interpreters that it was forked from.
+    layout: int = 0
 
     @property
     def has_solo_latency(self) -> bool:
@@ -88,7 +94,7 @@ class Round:
             metrics = {metric: seen for metric, seen in side.metrics.items() if seen.mean is None}
             if solo := side.solo_latency:
                 metrics[LATENCY] = Observed(BUILT_IN[LATENCY], (solo,), solo, solo)
-            sides[name] = replace(side, metrics=metrics, timed_calls=0, solo_latency=None)
+            sides[name] = replace(side, metrics=metrics, timed_calls=0, solo_latency=None, spared=None)
         return replace(self, sides=sides, is_long=False)
 
 
@@ -188,6 +194,29 @@ class Trial:
         percentiles = filter(percentile_of, (*self.settings.deciding_metrics, *self.settings.thresholds))
         return frozenset((*dict(self.limits), *percentiles))
 
+    def asks_for(self, *names: str) -> bool:
+        """Whether the settings give one of these metrics a limit or a threshold, or make it decide."""
+        return not {*self.named, *self.settings.deciding_metrics, *self.settings.thresholds}.isdisjoint(names)
+
+    @property
+    def layouts(self) -> int:
+        return len({round_.layout for round_ in self.rounds})
+
+    @property
+    def needs_new_layout(self) -> bool:
+        """Whether a further fork of the same interpreters could not settle what the case's rounds have shown."""
+        judgement = self.judgement
+        leading = (finding for finding in judgement.findings.values() if finding.kind.leads)
+        looks_changed = judgement.suspects or any(finding.looks_changed for finding in leading)
+        is_unconfirmed = (
+            looks_changed or judgement.excesses or not self.is_paired
+        ) and self.layouts < self.least_rounds
+        return bool(
+            is_unconfirmed
+            or judgement.turns_mislead
+            or IMPORT_TIME in (*judgement.suspects, *judgement.excesses)
+        )
+
     @property
     def least_rounds(self) -> int:
         """The rounds that it takes before it may stop by itself."""
@@ -207,12 +236,13 @@ class Trial:
             return 0
         case_seconds = self.settings.budget / self.cases
         usual, most = (share * case_seconds - overhead for share in tuning.LONG_ROUND_SHARES)
-        seconds = max(usual, min(tuning.EXPENSIVE_ROUND_SECONDS, most), 0)
+        most = min(most, 2 * tuning.LONG_ROUND_SECONDS)
+        seconds = max(min(max(usual, tuning.EXPENSIVE_ROUND_SECONDS), most), 0)
         # Even slow calls reach the tenth, if there is any room for that.
         least = TEN if 2 * TEN * call_seconds <= most else 0
         wanted = max(tuning.LONG_ROUND_CALLS, tuning.LEAK_SECONDS / TEN / call_seconds if is_repeat else 0)
         # A periodic cost usually has a round period, and a round number of calls meets it equally often each time.
-        return max(least, int(float(f"{min(wanted, seconds / 2 / call_seconds):.1g}")))
+        return max(least, int(float(f"{int(min(wanted, seconds / 2 / call_seconds)):.1g}")))
 
     def spec_of(self, side: SideName) -> CaseSpec:
         return self.rival if self.rival and side == "base" else self.spec
