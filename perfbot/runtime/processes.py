@@ -7,24 +7,36 @@ import signal
 import sys
 import threading
 import warnings
+from multiprocessing import resource_tracker
 from pathlib import Path
 
 from perfbot.runtime import clock
 
+LIBC = ctypes.CDLL(None)
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 # An allocator's housekeeping thread, which sets itself up again after a fork.
 HARMLESS_THREADS = {"jemalloc_bg_thd"}
+# Modules whose threads only keep house, and outlive their use: a progress bar's monitor, and the compile pool's timer.
+HOUSEKEEPING_MODULES = ("tqdm.", "torch._inductor.compile_worker.")
+# No system's `siginfo_t` is larger.
+SIGINFO_BYTES = 128
 CUDA_ERROR_NOT_INITIALIZED = 3
 SETTLING_SECONDS = 0.0002
 
 
 def tie_to_parent() -> None:
-    """Dies with the parent even while stopped, and adopts orphans, so that the controller can find them."""
+    """Dies with the parent even while stopped, and adopts orphans, so that the controller can find them.
+
+    It also keeps multiprocessing from starting its resource tracker, which would pass for work in the background. Under
+    any start method but `fork`, one lock starts that, as in any progress bar. It could never clean up, as it would be
+    killed with the worker's group.
+    """
+    # This is how multiprocessing tells its own children that there is a tracker. Python 3.14 forgets it in a fork.
+    resource_tracker._resource_tracker._fd = os.open(os.devnull, os.O_WRONLY)  # type: ignore[attr-defined]
     if sys.platform == "linux":
-        libc = ctypes.CDLL(None)
-        libc.prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-        libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        LIBC.prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        LIBC.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def move_to(core: int, *, stays: bool) -> None:
@@ -41,21 +53,19 @@ def move_to(core: int, *, stays: bool) -> None:
 
 
 def has_threads() -> bool:
-    """Whether another Python thread may do work. tqdm's, which any progress bar leaves behind, does none."""
-    return (
-        threading.active_count() > 1
-        and sum(type(one).__name__ != "TMonitor" for one in threading.enumerate()) > 1
-    )
+    """Whether another Python thread may do some of the benchmark's work."""
+    return threading.active_count() > 1 and sum(map(_may_work, threading.enumerate())) > 1
+
+
+def _may_work(thread: threading.Thread) -> bool:
+    function = getattr(thread, "_target", None) or thread.run
+    return not str(getattr(function, "__module__", "")).startswith(HOUSEKEEPING_MODULES)
 
 
 def has_children() -> bool:
-    """True also where the system cannot tell cheaply."""
-    try:
-        if hasattr(os, "waitid"):
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
+    """Asks libc, as macOS has no `os.waitid` before Python 3.13. This wait fails only where there is no child."""
+    info = ctypes.create_string_buffer(SIGINFO_BYTES)
+    return LIBC.waitid(os.P_ALL, 0, info, os.WEXITED | os.WNOHANG | os.WNOWAIT) == 0
 
 
 def can_fork() -> bool:
