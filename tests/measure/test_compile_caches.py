@@ -1,3 +1,8 @@
+import json
+from math import inf
+
+import pytest
+
 from perfbot.measure.sampling import compile_caches
 
 
@@ -15,11 +20,28 @@ def test_head_takes_the_choices_that_base_made_and_never_its_graphs(project):
     assert [path.name for path in project.root.glob("head/fxgraph/*/*/*")] == ["head"]
 
 
-def test_head_compiles_again_where_its_graphs_have_its_own_choices_built_in(project):
-    project.write({"base/cache/table": "base", "head/cache/table": "head", "head/fxgraph/bb/other/one": ""})
+def table(**timings):
+    """As Inductor writes it: by operator, shape, precision and choice."""
+    shapes = {shape: {"highest": {"aten": aten, "triton": inf}} for shape, aten in timings.items()}
+    return {"system": {"hash": "gpu"}, "cache": {"mm": shapes}}
+
+
+@pytest.mark.parametrize(
+    ("head", "merged", "compiles_again"),
+    [
+        (table(shared=1, old=2), table(shared=1, old=2), False),
+        (table(shared=1, new=3), table(shared=1, new=3), False),
+        (table(shared=9, new=3), table(shared=1, new=3), True),
+    ],
+)
+def test_head_keeps_its_own_shapes_and_compiles_again_only_if_base_overrules_it(
+    project, head, merged, compiles_again
+):
+    tables = {"base/cache/gpu": json.dumps(table(shared=1, old=2)), "head/cache/gpu": json.dumps(head)}
+    project.write({**tables, "head/fxgraph/bb/other/one": ""})
     assert compile_caches.share_tuning(project.root)
-    assert (project.root / "head/cache/table").read_text() == "base"
-    assert not (project.root / "head/fxgraph").exists()
+    assert json.loads((project.root / "head/cache/gpu").read_text()) == merged
+    assert (project.root / "head/fxgraph").exists() != compiles_again
 
 
 def test_kernels_are_kept_with_their_new_paths_and_graphs_are_not(project, tmp_path):

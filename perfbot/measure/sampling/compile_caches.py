@@ -7,10 +7,12 @@ that would repeat in every round.
 
 import contextlib
 import hashlib
+import json
 import os
 import shutil
 import time
 from pathlib import Path
+from typing import Any
 
 from perfbot.files import cache_home
 
@@ -21,7 +23,8 @@ KEPT_SECONDS = 14 * 24 * 3600
 
 GRAPHS = ("fxgraph", "aotautograd")
 # Each of these is keyed by the code of the kernels that it chooses among. A graph has the first kind built in.
-PRODUCT_CHOICES, LAUNCH_CHOICES = ("cache/*",), ("*/*.best_config", "triton/*/*.autotune.json")
+PRODUCT_TABLES = "cache/*"
+LAUNCH_CHOICES = ("*/*.best_config", "triton/*/*.autotune.json")
 
 
 def environment(folder: Path, side: str) -> dict[str, str]:
@@ -35,16 +38,30 @@ def share_tuning(folder: Path) -> bool:
     def graphs(cache: Path) -> set[str]:
         return {path.name for path in cache.glob("fxgraph/*/*")}
 
-    def copy(patterns: tuple[str, ...]) -> bool:
-        pairs = [(path, head / path.relative_to(base)) for pattern in patterns for path in base.glob(pattern)]
-        return bool([shutil.copyfile(source, target) for source, target in pairs if target.is_file()])
+    def on_both_sides(*patterns: str) -> list[tuple[Path, Path]]:
+        pairs = ((path, head / path.relative_to(base)) for pattern in patterns for path in base.glob(pattern))
+        return [pair for pair in pairs if pair[1].is_file()]
 
     graphs_differ = bool(graphs(head) - graphs(base))
-    copy(LAUNCH_CHOICES)
-    if copy(PRODUCT_CHOICES):
-        for name in GRAPHS:
-            shutil.rmtree(head / name, ignore_errors=True)
+    for source, target in on_both_sides(*LAUNCH_CHOICES):
+        shutil.copyfile(source, target)
+    for source, target in on_both_sides(PRODUCT_TABLES):
+        # Inductor could not read such a table either.
+        with contextlib.suppress(ValueError):
+            table = json.loads(target.read_bytes())
+            merged = _overruled(table, json.loads(source.read_bytes()))
+            if merged != table:
+                target.write_text(json.dumps(merged))
+                for name in GRAPHS:
+                    shutil.rmtree(head / name, ignore_errors=True)
     return graphs_differ
+
+
+def _overruled(head: Any, base: Any) -> Any:
+    """Returns head's entries, with base's value wherever base has one. Head's other shapes need no tuning again."""
+    if isinstance(head, dict) and isinstance(base, dict):
+        return {key: _overruled(value, base.get(key, value)) for key, value in head.items()}
+    return base
 
 
 def kept_folder(project: Path, python: str, case: str) -> Path:
