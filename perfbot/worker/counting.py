@@ -53,7 +53,9 @@ def count(
     prepare: Callable[[], None], call: Callable[[], Any], device: str, modules: Sequence[str]
 ) -> Counted:
     """A call that fails costs only the counts that need one."""
-    tally, problem, start = Tally(modules), None, clock.now()
+    tally = Tally(modules)
+    start = clock.now()
+    names = [GRAPH_BREAKS]
     try:
         with _compiling_nothing():
             prepare()
@@ -62,15 +64,18 @@ def count(
             if device.startswith("cuda"):
                 prepare()
                 _count_kernels(call, tally, device)
+        names += [HOST_SYNCS, OPERATOR_CALLS, ALLOCATED_BYTES, FLOPS]
+        problem = counter.flops_problem
     except (Exception, SystemExit) as error:
         tally, problem = Tally(modules), dynamo.first_line(f"{type(error).__name__}: {error}")
-    names = [GRAPH_BREAKS] if problem else [GRAPH_BREAKS, HOST_SYNCS, OPERATOR_CALLS, ALLOCATED_BYTES, FLOPS]
     for name, events in ((GRAPH_BREAKS, dynamo.graph_breaks()), (GRAPHS, dynamo.recompilations())):
         for stack, reason in events:
             tally.amounts[name, tally.choose(stack), reason] += 1
     values = Counter(dict.fromkeys(names, 0))
     for (name, _, _), amount in tally.amounts.items():
         values[name] += amount
+    if problem:
+        del values[FLOPS]
     # Only those that are recompilations have a line. The others follow from the breaks.
     values[GRAPHS] = dynamo.graphs()
     seconds = clock.now() - start
@@ -141,6 +146,7 @@ class OperatorCounter(TorchDispatchMode):
         self.in_operator = self.in_read = False
         # What `cpu()` has just given. On a CPU that is the tensor itself, and reading it is no second wait.
         self.fetched: Any = None
+        self.flops_problem: str | None = None
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -154,7 +160,7 @@ class OperatorCounter(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, amounts, site = kwargs or {}, self.tally.amounts, self.tally.here()
-        is_composite, allocates, may_wait, flops = _traits(func)
+        is_composite, allocates, may_wait, flops = _traits(func, self.device)
         amounts[OPERATOR_CALLS, site, ""] += not self.in_operator
         if is_composite:
             # Under `inference_mode`, operators such as `linear` and `item` arrive whole.
@@ -171,7 +177,11 @@ class OperatorCounter(TorchDispatchMode):
             self.fetched = None
             amounts[ALLOCATED_BYTES, site, ""] += _new_bytes(result, () if allocates == "fresh" else args)
         if flops:
-            amounts[FLOPS, site, ""] += int(flops(*args, **kwargs, out_val=result))
+            try:
+                amounts[FLOPS, site, ""] += int(flops(*args, **kwargs, out_val=result))
+            except Exception:
+                # An older torch's formula refuses attention with grouped queries, for one.
+                self.flops_problem = f"torch's formula for flops fails on {func}"
         return result
 
     @contextlib.contextmanager
@@ -206,13 +216,15 @@ class OperatorCounter(TorchDispatchMode):
 
 
 @functools.cache
-def _traits(func: Any) -> tuple[bool, str, bool, Any]:
+def _traits(func: Any, device: str) -> tuple[bool, str, bool, Any]:
     """Whether it is made of other operators, what it allocates, whether it may wait, and its formula for flops."""
     if not isinstance(func, torch._ops.OpOverload):
         return False, "outputs", False, None
     name, flops = func.name(), flop_registry.get(func.overloadpacket)
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
-    is_composite = torch._C._dispatch_has_kernel(name) and has_kernel(COMPOSITE) and not has_kernel("CPU")
+    # A device that has its own kernel runs the operator whole, without the tensors that its parts would make.
+    backend = device.partition(":")[0].upper()
+    is_composite = torch._C._dispatch_has_kernel(name) and has_kernel(COMPOSITE) and not has_kernel(backend)
     allocates = "outputs" if any(one.alias_info is None for one in func._schema.returns) else ""
     may_wait = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.intersection(func.tags)
     return (
@@ -258,7 +270,7 @@ def _compiling_nothing() -> Any:
 
 @contextlib.contextmanager
 def _watching_cuda(note_wait: Callable[[], None]) -> Iterator[None]:
-    """Torch's sync debugging warns of every blocking copy and wait for a stream, but not of these two waits."""
+    """Torch's sync debugging warns of every blocking copy and wait for a stream, but not of these waits."""
 
     def wait(original: Any, *arguments: Any, **options: Any) -> Any:
         # A task's own waits for its clock are not the model's.
@@ -267,8 +279,8 @@ def _watching_cuda(note_wait: Callable[[], None]) -> Iterator[None]:
         return original(*arguments, **options)
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(Patch(torch.cuda, "synchronize", wait))
-        stack.enter_context(Patch(torch.cuda.Event, "synchronize", wait))
+        for owner in (torch.cuda, torch.cuda.Event, torch.accelerator):
+            stack.enter_context(Patch(owner, "synchronize", wait))
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         warnings.filterwarnings("always", CUDA_SYNC_WARNING)

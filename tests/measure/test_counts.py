@@ -21,6 +21,38 @@ def counted(call):
     return found.values
 
 
+def test_a_formula_that_fails_costs_only_the_flops(monkeypatch):
+    from perfbot.worker import counting
+
+    def refuse(*_, **__):
+        raise AssertionError
+
+    monkeypatch.setattr(counting, "_traits", counting._traits.__wrapped__)
+    monkeypatch.setitem(counting.flop_registry, torch.ops.aten.mm, refuse)
+    x = torch.ones(2, 2)
+    found = counting.count(lambda: None, lambda: (x @ x).mv(x[0]).tolist(), "cpu", ())
+    assert (found.values["host_syncs"], "flops" in found.values, "aten.mm" in found.problem) == (
+        1,
+        False,
+        True,
+    )
+
+
+def test_an_operator_is_taken_apart_only_where_the_device_has_no_kernel_for_it():
+    from perfbot.worker import counting
+
+    library = torch.library.Library("perfbot_tests", "FRAGMENT")
+    library.define("fused(Tensor x) -> Tensor")
+    for key in ("CompositeImplicitAutograd", "CUDA"):
+        library.impl("fused", torch.sin, key)
+    operator = torch.ops.perfbot_tests.fused.default
+    assert [counting._traits(operator, device)[0] for device in ("cpu", "mps", "cuda:1")] == [
+        True,
+        True,
+        False,
+    ]
+
+
 @pytest.mark.parametrize("context", [torch.enable_grad, torch.inference_mode])
 def test_operators_and_flops_are_those_that_torch_sees(context):
     from torch.utils._python_dispatch import TorchDispatchMode
@@ -232,6 +264,7 @@ def test_syncs_and_kernels_on_cuda():
     def call():
         (x + 1).sin().cpu().tolist()
         torch.cuda.synchronize()
+        torch.accelerator.synchronize()
 
     values = counting.count(lambda: None, call, "cuda:0", ()).values
-    assert (values["host_syncs"], values["kernel_launches"]) == (2, 2)
+    assert (values["host_syncs"], values["kernel_launches"]) == (3, 2)

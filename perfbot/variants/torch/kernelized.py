@@ -80,7 +80,13 @@ def _kernelize(workload: TorchWorkload, mapping: dict[str, Any]) -> None:
         with workload.untimed(), kernels.use_kernel_mapping(mapping):
             kernels.kernelize(workload.module, mode=mode, device=device)
     except Exception as error:
-        if not hub.is_network_error(error) and "offline mode" not in str(error):
+        if "Cannot find a build variant" in str(error):
+            raise Unavailable(
+                f"{hub.first_line(error)} Choose a kernel that is built for this torch and {device}."
+            ) from None
+        # A bare OSError comes from loading a kernel, as when a file or a library of it is missing.
+        is_local = type(error) in (OSError, FileNotFoundError)
+        if (is_local or not hub.is_network_error(error)) and "offline mode" not in str(error):
             raise
         raise Unavailable(
             f"A kernel could not be fetched for {device}: {hub.first_line(error)} For a runner that is offline, "
