@@ -13,6 +13,7 @@ import psutil
 from msgspec import Struct
 
 from perfbot.measure import machine
+from perfbot.measure.process import placement
 
 BUSY_PERCENT = 15
 STOLEN_PERCENT = 2
@@ -33,13 +34,10 @@ def _check(name: str, is_problem: bool, found: str, remedy: str) -> Check:
 
 def run_all() -> list[Check]:
     processors = Path("/sys/devices/system/cpu")
-    throttled = throttle_count(processors)
-    found = [*load(psutil.cpu_times_percent(interval=1)), *governor(processors)]
-    found += thermal(throttled, throttle_count(processors))
+    found = [*load(psutil.cpu_times_percent(interval=1)), *governor(processors), *thermal(processors)]
     with machine.nvidia() as (nvml, handles):
         found += gpus(nvml, handles)
-    if sys.platform == "darwin":
-        found += mac(_pmset)
+    found += mac(_pmset) if sys.platform == "darwin" else addresses()
     return found
 
 
@@ -67,18 +65,20 @@ def governor(processors: Path) -> Iterator[Check]:
         )
 
 
-def throttle_count(processors: Path) -> int | None:
-    counts = _read_all(processors, "cpu*/thermal_throttle/core_throttle_count")
-    return sum(map(int, counts)) if counts else None
-
-
-def thermal(before: int | None, after: int | None) -> Iterator[Check]:
-    if before is not None and after is not None:
-        now = ", and is doing so now" if after > before else ""
-        found = f"The CPU has throttled for heat {after} times since it started{now}."
+def thermal(processors: Path) -> Iterator[Check]:
+    if counts := _read_all(processors, "cpu*/thermal_throttle/core_throttle_count"):
+        total = sum(map(int, counts))
+        found = f"The CPU has throttled for heat {total} times since it started."
         yield _check(
-            "thermal throttling", after > 0, found, "Improve the cooling, or switch off turbo boost."
+            "thermal throttling", total > 0, found, "Improve the cooling, or switch off turbo boost."
         )
+
+
+def addresses() -> Iterator[Check]:
+    with placement.fixed_addresses() as are_fixed:
+        found = f"perfbot {'turns' if are_fixed else 'may not turn'} it off for its workers."
+    remedy = "Allow `personality` in the container's seccomp profile: see docs/runners.md."
+    yield _check("address randomisation", not are_fixed, found, remedy)
 
 
 def gpus(nvml: Any, handles: Sequence[Any]) -> Iterator[Check]:

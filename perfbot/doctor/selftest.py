@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.resources
+import itertools
 import json
 import logging
 import subprocess
@@ -14,6 +15,7 @@ from typing import Literal
 
 import psutil
 from msgspec import Struct
+from msgspec.structs import replace
 
 from perfbot import api, secrets, settings
 from perfbot.doctor import repository as known
@@ -21,15 +23,17 @@ from perfbot.errors import PerfbotError, suggest
 from perfbot.git import Repository
 from perfbot.measure import machine
 from perfbot.measure.workspace.sides import interpreter
-from perfbot.records import CaseComparison, Machine
+from perfbot.records import CaseComparison, CaseResult, Comparison, Machine, Run
 from perfbot.settings import Settings
+from perfbot.store import Store
+from perfbot.text import numbers
 
 log = logging.getLogger(__name__)
 
 # The planted changes are far larger, and a coarse threshold lets the identical cases settle soon.
 THRESHOLD = 25
-# For each of the two comparisons. They end sooner where every case has settled.
-BUDGET = 150
+# For each of the two large comparisons. They end sooner where every case has settled.
+BUDGET = 120
 LLAMA = {
     "model_type": "llama",
     "vocab_size": 256,
@@ -40,6 +44,13 @@ LLAMA = {
 }
 # These need a model of transformers. The other variants run on a plain module, which compiles sooner.
 LLAMA_VARIANTS = ("kernelized", "mlx", "openvino")
+SETTLING_BUDGET = 40
+# The stages, by what is said as each begins.
+SETTLING = "Comparing identical commits at the default threshold."
+IDENTICAL = "Comparing identical commits."
+PLANTED = "Comparing planted changes."
+PROBING = "Probing the device."
+CANCELLING = "Cancelling a run."
 CANCELLED = "a cancelled run frees the device"
 
 
@@ -75,27 +86,34 @@ class Plant:
     name: str
     # Its id in templates/selftest.
     case: str
+    stage: str = IDENTICAL
     is_right: Callable[[CaseComparison], bool] = _raises_no_alarm
-    base: str = "HEAD"
 
 
 def all_plants(variants: Sequence[str]) -> list[Plant]:
     same = {name: f"{'SameLlama' if name in LLAMA_VARIANTS else 'Same'}[{name}]" for name in variants}
     return [
+        # First, while no other case has left an offset in the store.
+        Plant("the time to settle, and the offset", "Settles[eager]", SETTLING),
         Plant("identical commits: plain Python", "same_loop"),
         *(Plant(f"identical commits: {name}", case) for name, case in same.items()),
         Plant("kernels offline", same["kernelized"]),
-        Plant("a slowdown: plain Python", "slower_loop", _is_slower, "HEAD~1"),
-        Plant("a slowdown: on the device", "Slower[eager]", _is_slower, "HEAD~1"),
-        Plant("an added host sync", "HostSync[eager]", _is_slower, "HEAD~1"),
-        Plant("wrong logits", "WrongLogits[eager]", lambda case: case.outcome == "wrong_output", "HEAD~1"),
-        Plant("two copies that do not fit", "TooLargeForTwo[eager]", base="HEAD~1"),
+        Plant("a slowdown: plain Python", "slower_loop", PLANTED, _is_slower),
+        Plant("a slowdown: on the device", "Slower[eager]", PLANTED, _is_slower),
+        Plant("an added host sync", "HostSync[eager]", PLANTED, _is_slower),
+        Plant("wrong logits", "WrongLogits[eager]", PLANTED, lambda case: case.outcome == "wrong_output"),
+        Plant("two copies that do not fit", "TooLargeForTwo[eager]", PLANTED),
         Plant(
             "an allocation inside a CUDA graph",
             "GraphAllocation[cuda_graphs]",
+            PLANTED,
             _shows_the_allocation,
-            "HEAD~1",
         ),
+        Plant("a call after a pause: torch", "AfterPause", PROBING),
+        Plant("a call after a pause: mlx", "AfterPauseInMlx", PROBING),
+        Plant("the call after a brief first call", "AfterBriefCall[eager]", PROBING),
+        Plant("the peak after tuning", "AfterTuning[cuda_graphs]", PROBING),
+        Plant(CANCELLED, "Cancelled", CANCELLING),
     ]
 
 
@@ -103,53 +121,79 @@ def run(variants: Sequence[str], keyword: str | None = None, python: str | None 
     """The checks whose name holds `keyword`. Inside a project, on the interpreters that its settings name."""
     start = time.monotonic()
     plants = [plant for plant in all_plants(variants) if (keyword or "") in plant.name]
-    if not plants and (keyword or "") not in CANCELLED:
-        names = [CANCELLED, *(plant.name for plant in all_plants(variants))]
+    if not plants:
+        names = [plant.name for plant in all_plants(variants)]
         raise PerfbotError(f"-k {keyword!r} matches no check. {suggest(keyword or '', names)}")
     answers: list[Answer] = []
-    cases: dict[str, CaseComparison] = {}
+    devices: set[str] = set()
     libraries: dict[str, str] = {}
     with known.temporary() as repository:
         _commit_both(repository, python, variants, plants)
-        for base, what in (("HEAD", "identical commits"), ("HEAD~1", "planted changes")):
-            if not (chosen := [plant for plant in plants if plant.base == base]):
+        for stage, group in itertools.groupby(plants, lambda plant: plant.stage):
+            log.info(stage)
+            if stage == CANCELLING:
+                answers.append(_cancel(repository.root))
                 continue
-            log.info(f"Comparing {what}.")
+            chosen = list(group)
             try:
-                ids = [plant.case for plant in chosen]
-                result = api.compare(base, "HEAD", root=repository.root, cases=ids, budget=BUDGET)
+                result = _measure(repository.root, stage, [plant.case for plant in chosen])
             except PerfbotError as error:
                 answers += [Answer(plant.name, "wrong", secrets.mask(str(error))) for plant in chosen]
                 continue
             libraries |= result.libraries
-            cases |= {case.id: case for case in result.cases}
+            devices |= {case.proof["device"] for case in result.cases if "device" in case.proof}
+            cases = {case.id: case for case in result.cases}
             # A file that cannot be imported gives one case for all of its own.
             answers += [judge(plant, cases.get(plant.case, result.cases[-1])) for plant in chosen]
-        if (keyword or "") in CANCELLED:
-            log.info("Cancelling a run.")
-            answers.append(_cancel(repository.root))
     return Selftest(
         machine=machine.describe(),
-        devices=tuple(sorted({case.proof["device"] for case in cases.values() if "device" in case.proof})),
+        devices=tuple(sorted(devices)),
         libraries=libraries,
         seconds=round(time.monotonic() - start),
         checks=tuple(answers),
     )
 
 
-def judge(plant: Plant, case: CaseComparison) -> Answer:
+def _measure(root: Path, stage: str, ids: Sequence[str]) -> Comparison | Run:
+    if stage == PROBING:
+        # A run gives each case one round, however small its budget.
+        return api.run("HEAD", root=root, cases=ids, budget=1)
+    if stage != SETTLING:
+        base = "HEAD~1" if stage == PLANTED else "HEAD"
+        return api.compare(base, "HEAD", root=root, cases=ids, budget=BUDGET, threshold=THRESHOLD)
+    result = api.compare("HEAD", "HEAD", root=root, cases=ids, budget=SETTLING_BUDGET)
+    offset = Store(root).files.read(result.runs[-1]).usual_offset
+    size = f"about {offset:.2%}" if offset else "not known"
+    case = result.cases[-1]
+    note = f"It took {result.duration} s and {case.rounds} rounds. The offset between processes is {size}."
+    return replace(result, cases=(replace(case, warnings=(note, *case.warnings)),))
+
+
+def judge(plant: Plant, case: CaseComparison | CaseResult) -> Answer:
     if case.outcome == "skipped":
         return Answer(plant.name, "skipped", case.reason or "")
+    if isinstance(case, CaseResult):
+        return _judge_probe(plant, case)
     latency = case.metrics.get("latency")
     if case.outcome == "inconclusive" and not (latency and latency.interval):
         return Answer(plant.name, "skipped", f"Too few rounds to tell. {case.reason or ''}".strip())
     found = str(case.outcome)
     if latency and latency.interval:
-        found += f", {latency.change:+.0%} ({latency.interval[0]:+.0%} to {latency.interval[1]:+.0%})"
+        found += f", {latency.change:+.1%} ({latency.interval[0]:+.1%} to {latency.interval[1]:+.1%})"
     notes = " ".join(filter(None, (case.reason, *case.warnings)))
     return Answer(
         plant.name, "ok" if plant.is_right(case) else "wrong", f"{found}. {notes}" if notes else found
     )
+
+
+def _judge_probe(plant: Plant, case: CaseResult) -> Answer:
+    """A probe records what its suspect adds, and how much would do no harm."""
+    if case.outcome != "ok":
+        return Answer(plant.name, "wrong", case.reason or "")
+    added, allowed = case.metrics["added"], case.metrics["allowed"]
+    sizes = (numbers.quantity(metric.value, metric.unit) for metric in (added, allowed))
+    found = "It adds {}, where {} would do no harm.".format(*sizes)
+    return Answer(plant.name, "ok" if added.value <= allowed.value else "wrong", found)
 
 
 def _commit_both(
@@ -177,11 +221,7 @@ def _settings(python: str | None) -> str:
         root = Path.cwd()
     own = settings.load(root)
     usual = interpreter(Path.cwd(), Settings(python=python), None) if python else interpreter(root, own, None)
-    lines = [
-        "explain = false",
-        f"threshold = {THRESHOLD}",
-        f"python = {json.dumps(usual, ensure_ascii=False)}",
-    ]
+    lines = ["explain = false", f"python = {json.dumps(usual, ensure_ascii=False)}"]
     for variant in own.interpreters:
         # One that is missing leaves its variant skipped.
         with contextlib.suppress(PerfbotError):
@@ -210,18 +250,16 @@ def _cancel(root: Path) -> Answer:
     if not pid_file.exists():
         return Answer(CANCELLED, "wrong", f"The run did not start. {secrets.mask(output)[-300:]}")
 
-    def left() -> list[int]:
-        found = []
-        for process in started:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                    found.append(process.pid)
-        return found
-
-    _wait(lambda: not left(), 10)
-    if pids := left():
-        return Answer(CANCELLED, "wrong", f"Still there: process {', '.join(map(str, pids))}.")
+    _wait(lambda: not any(map(_is_alive, started)), 10)
+    if pids := [str(process.pid) for process in started if _is_alive(process)]:
+        return Answer(CANCELLED, "wrong", f"Still there: process {', '.join(pids)}.")
     return Answer(CANCELLED, "ok", f"All {len(started)} of its processes ended.")
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _wait(is_done: Callable[[], bool], seconds: float) -> None:

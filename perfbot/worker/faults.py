@@ -1,5 +1,6 @@
 """Turns an exception into the reply that reports it."""
 
+import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -35,6 +36,10 @@ def describe(error: BaseException) -> Failed:
         return Failed("unavailable", text or "The benchmark raised perfbot.Skip.")
     if "InvalidCxxCompiler" in text:
         return Failed("unavailable", "torch.compile needs a C++ compiler. Install g++, or set CXX.")
+    # Triton and Inductor both quote the compiler's command line, but only Inductor quotes what it said.
+    headers = sysconfig.get_path("include", "posix_prefix")
+    if f"-I{headers}" in str(error) and not Path(headers, "Python.h").exists():
+        return Failed("unavailable", "Compiling needs Python.h, which is missing. Install python3-dev.")
     cause = missing_data.explain(error)
     if isinstance(error, (BenchmarkError, imports.WrongCode)):
         return Failed("error", f"{text} {cause}" if cause else text)

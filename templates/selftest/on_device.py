@@ -1,21 +1,37 @@
 """Benchmarks of `perfbot doctor --selftest` on the best device there is. `planted.IS_HEAD` switches the changes on."""
 
+import importlib.util
 import os
+import statistics
+import threading
+import time
 
 import planted
 
 import perfbot
-from perfbot.errors import Unavailable
+from perfbot.benchmarks.text_generation import BRIEF_TOKENS
+from perfbot.errors import BenchmarkError, Unavailable
+from perfbot.runtime import devices, steps
 
 # Read when the hub's client is imported, so a kernel comes from this machine's disk or not at all.
 os.environ["HF_HUB_OFFLINE"] = "1"
 WIDTH = 128
+# Metal was seen to give up a process's wired memory after a little over a second.
+PAUSE_SECONDS = 1.5
+# In pieces of 128 MB, the weights that a call reads after a pause.
+PIECE_SIDE, PIECE_BYTES, MOST_PIECES = 2**13, 2**27, 32
 
 
 def device():
     import torch
 
     return str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+
+def device_memory():
+    import torch
+
+    return torch.mps.recommended_max_memory() if device() == "mps" else torch.cuda.mem_get_info()[1]
 
 
 class _Block(perfbot.ModelBenchmark):
@@ -62,6 +78,13 @@ class SameLlama(perfbot.TextGeneration):
     variants = planted.LLAMA_VARIANTS
 
 
+class Settles(_Block):
+    """Many small operators, which on a GPU are bound by the host, as eager generation is."""
+
+    def change(self, logits, again):
+        return sum(again() for _ in range(20))
+
+
 class Slower(_Block):
     def change(self, logits, again):
         return (logits + again() + again() + again()) / 4
@@ -90,9 +113,8 @@ class TooLargeForTwo(_Block):
 
         if device() == "cpu":
             raise Unavailable("On a CPU it would take the memory that other programs need.")
-        total = torch.mps.recommended_max_memory() if device() == "mps" else torch.cuda.mem_get_info()[1]
         # In pieces, as Metal limits the size of one buffer.
-        pieces = range(int(0.6 * total) >> 26)
+        pieces = range(int(0.6 * device_memory()) >> 26)
         self.held = [torch.ones(2**26, dtype=torch.uint8, device=device()) for _ in pieces]
         return super().model()
 
@@ -104,3 +126,123 @@ class GraphAllocation(_Block):
         # 256 MB that only exist during the call. A matrix product cannot be fused away.
         rows = logits.flatten(0, 1).repeat(128, 1)
         return logits + 1e-30 * (rows @ rows.T).amax()
+
+
+# The probes below test what perfbot assumes of a device. Each records what its suspect adds, and what is harmless.
+
+
+def record_probe(added, allowed, unit):
+    perfbot.record("added", max(added, 0), unit=unit)
+    perfbot.record("allowed", allowed, unit=unit)
+
+
+def seconds_of(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def probe_pause(call):
+    """Where a call takes over a second, each side's turn follows such a pause."""
+    usual = statistics.median(seconds_of(call) for _ in range(9))
+    after_pause = []
+    for _ in range(3):
+        time.sleep(PAUSE_SECONDS)
+        after_pause.append(seconds_of(call))
+    # Any core takes a moment to wake.
+    record_probe(statistics.median(after_pause) - usual, usual / 4 + 0.005, "s")
+
+
+def pieces_in(memory):
+    return range(min(MOST_PIECES, memory // 4 // PIECE_BYTES))
+
+
+def require_gpu():
+    if not importlib.util.find_spec("torch") or device() == "cpu":
+        raise Unavailable("It needs torch, and a GPU.")
+
+
+class AfterPause(perfbot.Benchmark):
+    def setup(self):
+        require_gpu()
+        import torch
+
+        options = {"dtype": torch.float16, "device": device()}
+        weights = [torch.ones(PIECE_SIDE, PIECE_SIDE, **options) for _ in pieces_in(device_memory())]
+        vector = torch.zeros(PIECE_SIDE, **options)
+        probe_pause(lambda: sum(piece @ vector for piece in weights).cpu())
+
+    def run(self):
+        pass
+
+
+class AfterPauseInMlx(AfterPause):
+    def setup(self):
+        try:
+            import mlx.core as mx
+        except ImportError:
+            raise Unavailable("It needs mlx, and a Mac's GPU.") from None
+        if not mx.metal.is_available():
+            raise Unavailable("It needs a Mac's GPU.")
+        memory = int(mx.device_info()["max_recommended_working_set_size"])
+        # As the `mlx` variants do.
+        mx.set_wired_limit(memory)
+        vector = mx.zeros(PIECE_SIDE, mx.float16)
+        weights = [mx.random.normal((PIECE_SIDE, PIECE_SIDE), mx.float16) for _ in pieces_in(memory)]
+        probe_pause(lambda: mx.eval(sum(piece @ vector for piece in weights)))
+
+
+class AfterBriefCall(perfbot.TextGeneration):
+    """After a first call of a few tokens, the first timed call is the first to meet each longer cache."""
+
+    model_id = "llama"
+    random_weights = True
+    variants = ["eager"]
+    new_tokens = 2
+
+    def model(self):
+        require_gpu()
+        import torch
+
+        model = super().model().to(device()).eval()
+        prompt = torch.ones(1, 16, dtype=torch.long, device=device())
+        options = {"attention_mask": prompt, "pad_token_id": 0, "do_sample": False}
+
+        def generate(count):
+            return seconds_of(
+                lambda: model.generate(prompt, min_new_tokens=count, max_new_tokens=count, **options).cpu()
+            )
+
+        generate(BRIEF_TOKENS)
+        first, *later = (generate(100) for _ in range(4))
+        usual = statistics.median(later)
+        record_probe(first - usual, usual / 4, "s")
+        return model
+
+
+class AfterTuning(perfbot.ModelBenchmark):
+    """Triton tunes with a buffer as large as the L2 cache, which may stay in a CUDA graph's pool for that one round."""
+
+    variants = ["cuda_graphs"]
+    compile_mode = "max-autotune"
+
+    def model(self):
+        import torch
+
+        # No matrix product, as cuBLAS would put its workspace in that pool too.
+        return torch.nn.Sequential(torch.nn.LayerNorm(WIDTH), torch.nn.GELU())
+
+    def inputs(self):
+        import torch
+
+        return torch.randn(256, WIDTH)
+
+    def teardown(self):
+        import torch
+
+        if steps.has_background():
+            names = ", ".join(thread.name for thread in threading.enumerate())
+            raise BenchmarkError(f"Compiling left a child or a thread behind. The threads are {names}.")
+        if torch.cuda.is_initialized():
+            # The model and its graph need two of the allocator's segments of 2 MB.
+            record_probe(devices.in_use().peak_memory() - torch.cuda.max_memory_allocated(), 2**23, "bytes")

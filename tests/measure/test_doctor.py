@@ -1,9 +1,13 @@
+import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from perfbot.doctor import checks, sensitivity
+from perfbot.measure.process import placement
+from perfbot.worker import faults
 from tests.measure.plain import BENCHMARKS, sleeper
 from tests.measure.simulation import Case, compare
 
@@ -21,15 +25,38 @@ def test_load():
 
 def test_governor_and_throttling(project):
     assert problems(checks.governor(project.root)) == {}
-    assert checks.throttle_count(project.root) is None
+    assert problems(checks.thermal(project.root)) == {}
     project.write(
         {"cpu0/cpufreq/scaling_governor": "performance\n", "cpu0/thermal_throttle/core_throttle_count": "3"}
     )
     assert problems(checks.governor(project.root)) == {"frequency governor": False}
     project.write({"cpu1/cpufreq/scaling_governor": "powersave\n"})
     assert problems(checks.governor(project.root)) == {"frequency governor": True}
-    assert problems(checks.thermal(0, checks.throttle_count(project.root))) == {"thermal throttling": True}
-    assert problems(checks.thermal(0, 0)) == {"thermal throttling": False}
+    assert problems(checks.thermal(project.root)) == {"thermal throttling": True}
+    project.write({"cpu0/thermal_throttle/core_throttle_count": "0"})
+    assert problems(checks.thermal(project.root)) == {"thermal throttling": False}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can fix addresses")
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_container_that_refuses_fixed_addresses(monkeypatch, is_refused):
+    def personality(flags):
+        return -1 if is_refused and flags == placement.ADDR_NO_RANDOMIZE else 0
+
+    monkeypatch.setattr(placement.ctypes, "CDLL", lambda name: SimpleNamespace(personality=personality))
+    assert problems(checks.addresses()) == {"address randomisation": is_refused}
+
+
+@pytest.mark.parametrize("has_header", [False, True])
+def test_a_compile_that_lacks_pythons_header_says_so(monkeypatch, tmp_path, has_header):
+    monkeypatch.setattr(faults.sysconfig, "get_path", lambda *_: str(tmp_path))
+    if has_header:
+        (tmp_path / "Python.h").touch()
+    # All that Triton raises. What the compiler said goes to standard error.
+    failed = faults.describe(subprocess.CalledProcessError(1, ["gcc", "cuda_utils.c", f"-I{tmp_path}"]))
+    assert (failed.kind, "python3-dev" in failed.message) == (
+        ("error", False) if has_header else ("unavailable", True)
+    )
 
 
 def test_gpus():

@@ -32,15 +32,14 @@ def one_core(wanted: bool) -> Iterator[int | None]:
 
 
 @contextlib.contextmanager
-def fixed_addresses() -> Iterator[None]:
-    """Programs started inside are not placed at random addresses. Where that is forbidden, nothing changes."""
+def fixed_addresses() -> Iterator[bool]:
+    """Programs started inside are not placed at random addresses. Gives False where that is forbidden."""
     if sys.platform != "linux":
-        yield
+        yield False
         return
     personality = ctypes.CDLL(None).personality
     before = personality(QUERY)
-    personality(before | ADDR_NO_RANDOMIZE)
     try:
-        yield
+        yield personality(before | ADDR_NO_RANDOMIZE) != -1
     finally:
         personality(before)
