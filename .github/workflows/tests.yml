@@ -37,3 +37,27 @@ jobs:
           "$CONDA/bin/conda" create --quiet --yes --prefix "$RUNNER_TEMP/mamba" \
             --channel conda-forge --override-channels micromamba
           PATH="$RUNNER_TEMP/mamba/bin:$PATH" .ci/act
+
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.11"
+      - name: Keep to the CPU
+        run: |
+          python3 -m venv .venv
+          .venv/bin/python .ci/hide_metal.py
+      - run: .ci/test
+      - name: Run the self-test
+        if: ${{ !cancelled() }}
+        shell: bash
+        working-directory: ${{ runner.temp }}
+        run: |
+          "$GITHUB_WORKSPACE/.venv/bin/perfbot" doctor --selftest --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
