@@ -205,18 +205,21 @@ class AfterBriefCall(perfbot.TextGeneration):
         import torch
 
         model = super().model().to(device()).eval()
-        prompt = torch.ones(1, 16, dtype=torch.long, device=device())
-        options = {"attention_mask": prompt, "pad_token_id": 0, "do_sample": False}
 
-        def generate(count):
-            return seconds_of(
-                lambda: model.generate(prompt, min_new_tokens=count, max_new_tokens=count, **options).cpu()
-            )
+        def generate(length, count):
+            prompt = torch.ones(1, length, dtype=torch.long, device=device())
+            options = {
+                "min_new_tokens": count,
+                "max_new_tokens": count,
+                "pad_token_id": 0,
+                "do_sample": False,
+            }
+            return seconds_of(lambda: model.generate(prompt, attention_mask=prompt, **options).cpu())
 
-        generate(BRIEF_TOKENS)
-        first, *later = (generate(100) for _ in range(4))
-        usual = statistics.median(later)
-        record_probe(first - usual, usual / 4, "s")
+        # Three tries, on lengths that do not overlap, so that one busy moment cannot decide.
+        tries = [[generate(length, count) for count in (BRIEF_TOKENS, 100, 100)] for length in (16, 128, 256)]
+        added = statistics.median(first - second for _, first, second in tries)
+        record_probe(added, statistics.median(second for *_, second in tries) / 4, "s")
         return model
 
 
