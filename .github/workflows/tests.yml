@@ -59,5 +59,8 @@ jobs:
         if: ${{ !cancelled() }}
         shell: bash
         working-directory: ${{ runner.temp }}
+        env:
+          # A thread pool that needs every core of a shared machine stays inconclusive.
+          OMP_NUM_THREADS: "1"
         run: |
           "$GITHUB_WORKSPACE/.venv/bin/perfbot" doctor --selftest --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
