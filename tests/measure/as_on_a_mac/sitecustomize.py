@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import sysconfig
+import urllib.request  # noqa: F401
 
 # These read the platform once, and need the real one.
 import numpy  # noqa: F401
