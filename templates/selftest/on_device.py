@@ -9,7 +9,6 @@ import time
 import planted
 
 import perfbot
-from perfbot.benchmarks.text_generation import BRIEF_TOKENS
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.runtime import devices, steps
 
@@ -190,37 +189,6 @@ class AfterPauseInMlx(AfterPause):
         vector = mx.zeros(PIECE_SIDE, mx.float16)
         weights = [mx.random.normal((PIECE_SIDE, PIECE_SIDE), mx.float16) for _ in pieces_in(memory)]
         probe_pause(lambda: mx.eval(sum(piece @ vector for piece in weights)))
-
-
-class AfterBriefCall(perfbot.TextGeneration):
-    """After a first call of a few tokens, the first timed call is the first to meet each longer cache."""
-
-    model_id = "llama"
-    random_weights = True
-    variants = ["eager"]
-    new_tokens = 2
-
-    def model(self):
-        require_gpu()
-        import torch
-
-        model = super().model().to(device()).eval()
-
-        def generate(length, count):
-            prompt = torch.ones(1, length, dtype=torch.long, device=device())
-            options = {
-                "min_new_tokens": count,
-                "max_new_tokens": count,
-                "pad_token_id": 0,
-                "do_sample": False,
-            }
-            return seconds_of(lambda: model.generate(prompt, attention_mask=prompt, **options).cpu())
-
-        # Three tries, on lengths that do not overlap, so that one busy moment cannot decide.
-        tries = [[generate(length, count) for count in (BRIEF_TOKENS, 100, 100)] for length in (16, 128, 256)]
-        added = statistics.median(first - second for _, first, second in tries)
-        record_probe(added, statistics.median(second for *_, second in tries) / 4, "s")
-        return model
 
 
 class AfterTuning(perfbot.ModelBenchmark):

@@ -180,7 +180,8 @@ def test_the_hook_ends_a_forks_job_before_any_step(tmp_path, name, event, runs):
     (tmp_path / "hook.sh").write_text(invoke(tmp_path, "github", "hook").out)
     (tmp_path / "event.json").write_text(json.dumps(event))
     # A shell by that name stands in for the runner's worker, and goes on to a step whatever the hook's status.
-    shutil.copy(shutil.which("bash"), tmp_path / "Runner.Worker")
+    # It is a link, as macOS kills a copy of a system program.
+    (tmp_path / "Runner.Worker").symlink_to(shutil.which("bash"))
     job = {"GITHUB_EVENT_NAME": name, "GITHUB_EVENT_PATH": "event.json", "GITHUB_REPOSITORY": NAME}
     done = subprocess.run(
         ["./Runner.Worker", "-c", "bash -e hook.sh; echo step after $?"],

@@ -79,7 +79,6 @@ def test_an_undecodable_request_is_refused_at_once(start):
     assert "cannot decode a request" in fault.message
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux does a turn end inside a call")
 def test_a_call_that_catches_every_error_cannot_hide_an_undecodable_request(start):
     worker = start("with contextlib.suppress(BaseException): perfbot.step()", "import contextlib, perfbot")
     worker.ask(FirstCall(), TIMEOUT)

@@ -149,6 +149,19 @@ def test_a_kernel_that_an_offline_runner_lacks_is_skipped_with_the_remedy(measur
         measure(Normed, "kernelized", kernels={"RMSNorm": "kernels-community/absent@1"})
 
 
+@pytest.mark.parametrize(
+    ("build", "error", "words"),
+    [("torch-cpu", FileNotFoundError, "weights.bin"), ("torch-rocm", Unavailable, "built for this torch")],
+)
+def test_a_kernel_that_cannot_load_is_no_network_error(measure, tmp_path, build, error, words):
+    kernels = own_kernel(tmp_path / tmp_path.name / "kernel", "hidden_states")
+    folder = tmp_path / tmp_path.name / "kernel" / "build" / "torch-cpu"
+    (folder / "layers.py").write_text("open('weights.bin')")
+    folder.rename(folder.with_name(build))
+    with pytest.raises(error, match=words):
+        measure(Normed, "kernelized", kernels=kernels)
+
+
 def test_throughput_counts_calls_unless_the_batch_size_is_given(measure):
     assert measure(Linear, "eager").work == (1, "calls")
 

@@ -48,9 +48,11 @@ def is_worthwhile(trial: Trial, profile: CallProfile, processes: Sequence[Proces
 
 def problem(trial: Trial) -> str | None:
     """Return why a count that decides or has a limit is missing."""
-    if not deciding(trial) and not trial.named.intersection(COUNTS):
+    needed = deciding(trial) | trial.named.intersection(COUNTS)
+    if not needed:
         return None
-    problems = (side.counted.problem for side in trial.rounds[0].sides.values() if side.counted)
+    passes = (side.counted for side in trial.rounds[0].sides.values() if side.counted)
+    problems = (counted.problem for counted in passes if needed.difference(counted.values))
     return trial.count_problem or next(filter(None, problems), None)
 
 
