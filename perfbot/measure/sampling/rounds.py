@@ -11,7 +11,7 @@ from perfbot.measure.sampling import compile_caches, counts, pace
 from perfbot.measure.sampling.budget import OutOfTime
 from perfbot.measure.sampling.interpreters import Interpreters
 from perfbot.measure.sampling.observations import observe
-from perfbot.measure.sampling.pace import TEN, Pace
+from perfbot.measure.sampling.pace import TEN, CallProfile, Pace
 from perfbot.measure.sampling.pair import Mode, Pair, Process, groups, open_pair
 from perfbot.measure.sampling.trial import Cost, Round, Trial
 from perfbot.metrics import LATENCY
@@ -94,13 +94,17 @@ def _plan(pair: Pair, length: Length, overhead: float) -> Pace:
     if not trial.may_pass or not trial.rounds or not trial.is_paired:
         seconds = min(seconds, tuning.USUAL_TIMED_SECONDS)
     seconds = min(seconds, (length.room - overhead) / sides)
-    if trial.judgement.likely_slowdown and not profile.steps_in_turn:
-        # Two slow calls say little of their own noise, and a few more cost far less than another round.
-        seconds = max(seconds, min(tuning.LEAST_ROUNDS * profile.seconds, overhead / tuning.LEAST_ROUNDS))
+    seconds = max(seconds, _least_seconds(trial, profile, overhead))
     if spec.iterations:
         spec = replace(spec, iterations=spec.iterations - pair.solo_calls)
     long_calls = trial.long_round_calls(profile.seconds, overhead, is_repeat=trial.has_long_round)
     return pace.plan(spec, profile, seconds, long_calls if length.is_long else 0)
+
+
+def _least_seconds(trial: Trial, profile: CallProfile, overhead: float) -> float:
+    """Two whole calls say little of their own noise, and a few more cost far less than another expensive round."""
+    is_wanted = trial.is_paired and not trial.alone and profile.is_slow and not profile.steps_in_turn
+    return min(tuning.SLOW_CALLS * profile.seconds, overhead / 4) if is_wanted else 0.0
 
 
 def _take_turns(pair: Pair, plan: Pace, *, may_end_early: bool) -> float:
@@ -233,5 +237,6 @@ def _as_round(
     profile = replace(profile, seconds=min(call_seconds, profile.seconds) if trial.rounds else call_seconds)
     levels = [seen.level + process.untimed for process, seen in latencies.items()]
     profile = pace.as_seen(profile, levels, [process.page_faults for process in processes])
-    cost = replace(cost, call=timed_seconds / calls, least_calls=pace.plan(trial.spec, profile).calls)
+    least = pace.plan(trial.spec, profile, _least_seconds(trial, profile, cost.overhead))
+    cost = replace(cost, call=timed_seconds / calls, least_calls=least.calls)
     return Round(sides, profile, cost, seconds, is_long, graphs_differ, pair.interpreters.seed)
