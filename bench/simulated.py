@@ -19,17 +19,27 @@ from pathlib import Path
 import numpy as np
 
 from perfbot.metrics import BUILT_IN
-from tests.measure.simulation import Case, World
+from tests.measure.simulation import Case, World, one_copy
 from tests.stats.simulation import NOISES, false_alarms
 
 # Makes cases variants of one benchmark.
 LLAMA = {"benchmark": "Llama"}
 
+# Assumed, from an A10G's memory bandwidth.
+A10G = Case(call=3.4, load=12, noise=0.01, generates=True)
+A10G_COMPILED = replace(A10G, call=2.9, compile=240, cached_compile=35)
+# By card, the costs of the eager case and of a compiled one.
+CARDS = {
+    "48 GB": (A10G, A10G_COMPILED),
+    "24 GB": tuple(replace(case, memory_share=0.6, fault=one_copy) for case in (A10G, A10G_COMPILED)),
+}
 
-def llama_7b(change: float, seed: int, *, warm: bool, offset: float = 0.003, **settings: float) -> World:
-    """Three variants on an A10G. With warm caches, an earlier run has left its kernels and the machine's offset."""
-    eager = Case(call=3.4, load=12, noise=0.01, offset=offset, change=change, generates=True, options=LLAMA)
-    compiled = replace(eager, call=2.9, compile=240, cached_compile=35)
+
+def llama_7b(
+    change: float, seed: int, *, warm: bool, offset: float = 0.003, card: str = "48 GB", **settings: float
+) -> World:
+    """Three variants. With warm caches, an earlier run has left its kernels and the machine's offset."""
+    eager, compiled = (replace(case, offset=offset, change=change, options=LLAMA) for case in CARDS[card])
     with tempfile.TemporaryDirectory() as name:
         kept = Path(name, "kept")
         if warm:

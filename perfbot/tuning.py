@@ -82,7 +82,7 @@ USUAL_TIMED_SECONDS = 3.0
 # Calls come in tens, to see a cost on every tenth call, unless they are slower than this.
 SLOW_CALL_SECONDS = 0.3
 # A round of slow calls makes this many at least, if they are cheap beside loading and tracing.
-SLOW_CALLS = 6
+SLOW_CALLS = 4
 # A turn whose threads waited for cores for more than this part of it says more about the machine than the code.
 CROWDED = 0.1
 # About what a page fault costs in a virtual machine, and the part of a call from which their cost matters.

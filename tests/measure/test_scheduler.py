@@ -7,7 +7,7 @@ import pytest
 from perfbot import protocol
 from perfbot.metrics import MetricKind
 from perfbot.records import to_json
-from tests.measure.simulation import Case, SimulatedClock, World, compare
+from tests.measure.simulation import Case, SimulatedClock, World, compare, on_head, one_copy
 
 
 def test_each_case_gets_its_verdict_and_only_the_rounds_that_it_needs():
@@ -28,6 +28,57 @@ def test_identical_code_with_large_process_offsets_raises_no_alarm():
 def test_the_cases_of_a_file_share_each_rounds_import():
     world = World({str(number): Case(change=1) for number in range(10)}, import_seconds=10)
     assert world.requests["Load"] == 2 * max(case.rounds for case in world.results.values())
+
+
+@pytest.mark.parametrize(("import_seconds", "is_shared"), [(0.05, False), (3, True)])
+def test_an_expensive_import_serves_several_rounds_and_is_timed_once(import_seconds, is_shared):
+    world = World({"case": Case(offset=0.01)}, import_seconds=import_seconds, threshold=1)
+    trial = world.trials["case"]
+    assert world.requests["Load"] == 2 * trial.layouts == 2 * len(trial.levels("head", "import_time"))
+    assert (world.outcomes["case"], 3 * trial.layouts < len(trial.rounds)) == ("unchanged", is_shared)
+
+
+def test_the_luck_of_one_import_raises_no_alarm():
+    case = Case(layout=0.015, offset=0.001)
+    outcomes = [compare(case, import_seconds=3, seed=seed, budget=60).outcome for seed in range(40)]
+    assert not {"regressed", "improved"}.intersection(outcomes)
+
+
+def test_a_slower_import_is_confirmed_in_new_interpreters():
+    assert compare(Case(), import_seconds=3, importing=on_head(3)).outcome == "regressed"
+
+
+@pytest.mark.parametrize(("change", "outcome"), [(0, "unchanged"), (0.07, "regressed")])
+def test_page_faults_that_luck_deals_out_do_not_count(change, outcome):
+    case = Case(call=0.001, change=change, page_faults=lambda process: int(700 * process.heap_draw))
+    cases = [compare(case, import_seconds=2, seed=seed, budget=60) for seed in range(8)]
+    assert {case.outcome for case in cases} == {outcome}
+    assert [case.metrics["latency"].change for case in cases] == pytest.approx([change] * 8, abs=0.01)
+
+
+def test_page_faults_that_one_side_always_has_keep_their_cost():
+    case = compare(Case(call=0.001, page_faults=on_head(150)), budget=60)
+    assert (case.outcome, case.metrics["latency"].change) == ("regressed", pytest.approx(0.3, abs=0.03))
+
+
+@pytest.mark.parametrize("change", [4, 49, -0.95])
+def test_a_far_faster_side_is_not_timed_on_cold_caches(change):
+    def refill(process):
+        is_cold, process.was_stopped = process.was_stopped, False
+        return 0.0005 * is_cold
+
+    fastest = 0.001
+    case = compare(Case(call=fastest / min(1, 1 + change), change=change, extra=refill))
+    assert 1 + case.metrics["latency"].change == pytest.approx(1 + change, rel=0.1)
+
+
+@pytest.mark.parametrize("memory_share", [0, 0.6])
+def test_a_card_that_holds_one_copy_wastes_no_compile(tmp_path, memory_share):
+    model = Case(
+        call=3, change=0.2, compile=240, cached_compile=35, memory_share=memory_share, fault=one_copy
+    )
+    world = World({"7B": model}, folder=tmp_path, kept=tmp_path / "kept", budget=1800)
+    assert (world.outcomes["7B"], world.requests["cold compile"]) == ("regressed", 1)
 
 
 def test_a_large_model_compiles_cold_once_for_each_side(tmp_path):

@@ -36,7 +36,7 @@ def test_outside_perfbot_a_step_does_nothing():
     assert perfbot.step() is None
 
 
-def in_parts(times, crowding=None):
+def in_parts(times, crowding=None, earlier=()):
     """`times` is by side, call and part."""
     crowding = np.zeros_like(times) if crowding is None else crowding
     sides = [
@@ -46,7 +46,7 @@ def in_parts(times, crowding=None):
         ]
         for side in zip(times, crowding, strict=True)
     ]
-    base, head = (one["latency"] for one in levels(sides))
+    base, head = (one["latency"] for one in levels(sides, earlier=earlier))
     return head.typical / base.typical - 1, head.mean / base.mean - 1, head.noise
 
 
@@ -68,6 +68,14 @@ def test_a_stall_is_in_the_mean_alone_and_a_crowded_part_in_neither():
     assert in_parts(times)[:2] == pytest.approx((0, 0.25), abs=0.03)
     crowding[1, 0, 7] = 0.9
     assert in_parts(times, crowding)[:2] == pytest.approx((0, 0), abs=0.03)
+
+
+def test_earlier_rounds_tell_a_stall_in_a_single_call_from_a_slower_step():
+    times = noisy(1)
+    times[1, 0, [7, 20]] *= 5
+    earlier = np.zeros((2, 32))
+    earlier[:, 20] = np.log(5)
+    assert in_parts(times, earlier=earlier)[:2] == pytest.approx((4 / 32, 8 / 32), abs=0.03)
 
 
 @pytest.mark.parametrize("calls", [1, 2, 5])

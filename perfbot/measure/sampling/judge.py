@@ -166,9 +166,8 @@ def _is_settled(trial: Trial, judgement: Judgement) -> bool:
         return False
     if (
         judgement.outcome in ("regressed", "improved", "over_limit", "ok")
-        and trial.layouts < trial.least_rounds
+        and trial.layouts < trial.least_layouts
     ):
-        # One layout's luck would be in all its forks.
         return False
     deciding = [finding for finding in judgement.findings.values() if finding.kind.decides]
     if judgement.outcome == "over_limit" or trial.settings.counts_only:

@@ -68,10 +68,12 @@ def as_seen(profile: CallProfile, seconds: Sequence[float], page_faults: Iterabl
     """Return the profile with what each side's warm calls have shown. Nothing is taken back, so rounds stay alike."""
     ratio = max(seconds) / min(seconds)
     faulting = max(page_faults) * tuning.PAGE_FAULT_SECONDS
+    # A short call may have few faults by luck, and settling its heap costs next to nothing.
+    is_short = profile.seconds < tuning.THREADED_TURN_SECONDS
     return replace(
         profile,
         lopsided=ratio if profile.lopsided or ratio > tuning.LOPSIDED else None,
-        faults_pages=profile.faults_pages or faulting > tuning.PAGE_FAULT_SHARE * profile.seconds,
+        faults_pages=profile.faults_pages or is_short or faulting > tuning.PAGE_FAULT_SHARE * profile.seconds,
     )
 
 

@@ -252,6 +252,7 @@ class Pair:
     def _check_room(self, process: Process, memory_share: float, *, is_first: bool) -> None:
         """Asked before compiling too, which would be wasted. A Mac would swap, and raise no error of its own."""
         if is_first and process is not self.processes[-1] and memory_share > 1 / 2:
+            process.worker.close_case()
             raise NoRoom(process.side, "crowded", "A second copy would not fit in the device's memory.")
 
     def _call_first(self, processes: Sequence[Process]) -> None:
@@ -329,7 +330,7 @@ class Pair:
             or spec.warmup is not None
         ):
             return
-        count = math.ceil(tuning.THREADED_TURN_SECONDS / self.profile.seconds)
+        count = math.ceil(tuning.TURN_SECONDS / self.profile.seconds)
         # The call after the first faults in all that was returned before it.
         self.call(process, 1)
         self.call(process, count)

@@ -91,7 +91,7 @@ def _plan(pair: Pair, length: Length, overhead: float) -> Pace:
         raise OutOfTime(least)
     # One call in parts is already as precise as most offsets, so further processes buy more than further calls.
     seconds = overhead / (4 if profile.steps_in_turn and profile.is_slow else 2)
-    if not trial.may_pass or not trial.rounds or not trial.is_paired:
+    if not trial.may_pass or not trial.rounds or not trial.is_paired or trial.alone:
         seconds = min(seconds, tuning.USUAL_TIMED_SECONDS)
     seconds = min(seconds, (length.room - overhead) / sides)
     seconds = max(seconds, _least_seconds(trial, profile, overhead))

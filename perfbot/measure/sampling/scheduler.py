@@ -14,7 +14,7 @@ from perfbot.measure.sampling.counts import CountingFailed
 from perfbot.measure.sampling.interpreters import Interpreters, Launch, StartWorker, sharing_interpreters
 from perfbot.measure.sampling.judge import judge
 from perfbot.measure.sampling.judgement import Reason
-from perfbot.measure.sampling.pair import Mode, Pair, open_pair
+from perfbot.measure.sampling.pair import Mode, NoRoom, Pair, open_pair
 from perfbot.measure.sampling.trial import Trial
 from perfbot.metrics import LATENCY
 from perfbot.records import SideName
@@ -214,7 +214,8 @@ class Scheduler:
                 self.abandoned[trial.spec.id] = error.round_seconds
                 return self._stop(trial)
             except Fault as fault:
-                self.interpreters.kill()
+                if not isinstance(fault, NoRoom):
+                    self.interpreters.kill()
                 trial = self._put(after_fault(trial, fault))
             else:
                 trial = replace(trial, rounds=(*trial.rounds, new))

@@ -210,7 +210,7 @@ class Trial:
         looks_changed = judgement.suspects or any(finding.looks_changed for finding in leading)
         is_unconfirmed = (
             looks_changed or judgement.excesses or not self.is_paired
-        ) and self.layouts < self.least_rounds
+        ) and self.layouts < self.least_layouts
         return bool(
             is_unconfirmed
             or judgement.turns_mislead
@@ -220,12 +220,16 @@ class Trial:
     @property
     def least_rounds(self) -> int:
         """The rounds that it takes before it may stop by itself."""
+        takes_turns = self.is_paired and self.spec.is_timed and not self.alone
+        return self.least_layouts if takes_turns or self.least_layouts == 1 else tuning.LEAST_ROUNDS
+
+    @property
+    def least_layouts(self) -> int:
+        """The pairs of interpreters that a change must be seen in, as one's luck would be in all its forks."""
+        expensive = max(tuning.EXPENSIVE_ROUND_SHARE * self.settings.budget, tuning.EXPENSIVE_ROUND_SECONDS)
         if self.fixed_rounds or self.settings.counts_only:
             return 1
-        expensive = max(tuning.EXPENSIVE_ROUND_SHARE * self.settings.budget, tuning.EXPENSIVE_ROUND_SECONDS)
-        is_expensive = self.rounds and self.rounds[0].cost.least >= expensive
-        takes_turns = self.is_paired and self.spec.is_timed and not self.alone
-        return 2 if is_expensive and takes_turns else tuning.LEAST_ROUNDS
+        return 2 if self.rounds and self.rounds[0].cost.least >= expensive else tuning.LEAST_ROUNDS
 
     def long_round_calls(self, call_seconds: float, overhead: float, *, is_repeat: bool) -> int:
         """Return the calls that make a round long: the full number, or as many as the case's share of the time allows.
