@@ -79,6 +79,7 @@ def unchanged_code() -> Iterator[tuple[str, list[Case], float | None]]:
         yield f"{pace}, one of three tenfold", [calm, calm, wild], None
         yield f"{pace}, stale prior", [wild], 0.004
         yield f"{pace}, stale prior, one of three", [calm, wild, calm], 0.004
+        yield f"{pace}, forks that share their luck", [Case(offset=0.01, layout=0.005, **usual)] * 3, None
         if calm.call > 1:
             # The size of change that the tenfold case can most easily mimic.
             slower = replace(calm, change=0.08, options=LLAMA)
@@ -91,9 +92,9 @@ def errors(runs: int) -> None:
         for seed in range(runs):
             # The budget stops some cases at each number of rounds.
             budget = len(cases) * (1 if cases[0].call < 1 else 80) * (1 + seed % 5)
-            world = World(
-                {str(n): one for n, one in enumerate(cases)}, seed=seed, usual_offset=stored, budget=budget
-            )
+            # Every other run has an import that is worth forking for several rounds.
+            options = {"usual_offset": stored, "budget": budget, "import_seconds": (0.05, 0.6)[seed % 2]}
+            world = World({str(number): case for number, case in enumerate(cases)}, seed=seed, **options)
             same = [case for name, case in world.results.items() if not world.cases[name].change]
             alarms += any(case.outcome in ("regressed", "improved") for case in same)
             intervals = (case.metrics["latency"].interval for case in same if case.metrics)

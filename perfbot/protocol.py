@@ -252,8 +252,9 @@ class Open(Request[Opened]):
     # The seconds that the controller waits for each reply.
     limit: float
     fork: bool = True
-    # Moves the memory about again, so that forks of one interpreter differ.
+    # The seed that moves the memory about, and whether this interpreter has run the case before.
     layout: int = 0
+    is_repeat: bool = False
 
 
 @dataclass(frozen=True)

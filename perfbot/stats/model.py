@@ -156,7 +156,9 @@ class Estimate:
         self.prior = prior
         # Each two forks add their covariance to the variance of the mean.
         shared_pairs = sum(count * (count - 1) for count in Counter(layouts).values())
-        self.shared_error = tuning.LAYOUT_OFFSET * math.sqrt(shared_pairs) / len(base)
+        scatter = float(np.std(self.sample.differences))
+        shared_offset = max(tuning.LEAST_SHARED_OFFSET, tuning.SHARED_OFFSET_SHARE * scatter)
+        self.shared_error = shared_offset * math.sqrt(shared_pairs) / len(base)
 
     @functools.cached_property
     def posterior(self) -> Posterior:

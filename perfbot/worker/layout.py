@@ -4,6 +4,7 @@ Workers start at fixed addresses, so that the sides are alike. Without this, a l
 side would do so in every round, and pass for a real change.
 """
 
+import ctypes
 import mmap
 import random
 from typing import Any
@@ -22,3 +23,14 @@ def shuffle(seed: int) -> None:
     small.extend(range(1000, 1000 + chance.randint(500, 4000)))
     # Freeing some leaves holes, which later objects fall into.
     _held.append([item for item in small if chance.random() < 0.7])
+
+
+def scatter_blocks(seed: int) -> None:
+    """Moves a later fork's large buffers too. Their places would repeat, and can be worth 5% of a small torch call."""
+    chance = random.Random(seed)
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    # Unlike Python's objects, these are not written to, so they take little memory.
+    blocks = [libc.malloc(int(2 ** chance.uniform(5, 17))) for _ in range(chance.randint(500, 1500))]
+    for block in chance.sample(blocks, len(blocks) // 3):
+        libc.free(ctypes.c_void_p(block))

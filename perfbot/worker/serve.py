@@ -100,6 +100,8 @@ class Interpreter:
                 return Described(specs, platform.python_version(), libraries.installed(), libraries.loaded())
             case Open():
                 os.environ.update(request.env)
+                if request.is_repeat:
+                    layout.scatter_blocks(request.layout)
                 layout.shuffle(request.layout)
                 case = self._find(request.case)
                 if isinstance(case, SuiteCase):

@@ -38,7 +38,11 @@ def gpu(monkeypatch):
 
 
 def session_of(call, exchange=None):
-    kind = type("Fake", (perfbot.Benchmark,), {"setup": lambda self: devices.in_use().work(1, 0), "run": lambda self: call()})
+    kind = type(
+        "Fake",
+        (perfbot.Benchmark,),
+        {"setup": lambda self: devices.in_use().work(1, 0), "run": lambda self: call()},
+    )
     session = Session(Case("Fake", kind, kind, None, {}), exchange)
     session.set_up()
     return session

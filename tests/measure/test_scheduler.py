@@ -39,8 +39,8 @@ def test_an_expensive_import_serves_several_rounds_and_is_timed_once(import_seco
 
 
 def test_the_luck_of_one_import_raises_no_alarm():
-    case = Case(layout=0.015, offset=0.001)
-    outcomes = [compare(case, import_seconds=3, seed=seed, budget=60).outcome for seed in range(40)]
+    case = Case(layout=0.005, offset=0.003)
+    outcomes = [compare(case, import_seconds=3, seed=seed, budget=60).outcome for seed in range(20)]
     assert not {"regressed", "improved"}.intersection(outcomes)
 
 

@@ -51,10 +51,9 @@ class Interpreters:
         # What each side's worker has imported, and the values that it measured meanwhile.
         self.loaded: dict[SideName, tuple[Launch, str]] = {}
         self.values: dict[SideName, Mapping[str, float]] = {}
-        self.reported: set[tuple[str, SideName]] = set()
         self.start_seconds = 0.0
-        # How many rounds each case has begun here.
-        self.served: Counter[str] = Counter()
+        # By side and case, the rounds that the side's present worker has begun.
+        self.served: dict[SideName, Counter[str]] = {}
         # Both sides fork or neither does: a fork does not count the pages of libraries that it never touches.
         self.forks = sys.platform == "linux"
 
@@ -68,7 +67,6 @@ class Interpreters:
         """Return a worker for each side, with the file imported. They start side by side, as nothing is timed yet."""
         start = self.budget.elapsed
         loads = {}
-        self.served[trial.spec.id] += 1
         for side in sides:
             is_own = side == "base" and trial.base_runs_own
             spec = trial.on_base if is_own and trial.on_base else trial.spec_of(side)
@@ -78,30 +76,26 @@ class Interpreters:
             if side not in self.workers or not self.workers[side].is_alive:
                 self.workers[side] = self.start_worker(launch)
                 self.loaded[side] = launch, spec.file
+                self.served[side] = Counter()
                 planned = [other.spec_of(side).id for other in (self.trials if self.forks else [trial])]
                 loads[side] = Load(spec.file, trial.overrides, planned, spec.suite)
                 self.workers[side].send(loads[side])
+            self.served[side][trial.spec.id] += 1
         for side, load in loads.items():
             reply = self.budget.receive(self.workers[side], load, self.timeout)
             self.forks &= reply.forks
             self.values[side] = reply.values
-            self.reported = {entry for entry in self.reported if entry[1] != side}
             self.start_seconds = self.budget.elapsed - start
         return [self.workers[side] for side in sides]
 
-    def new_values(self, trial: Trial, side: SideName) -> dict[str, float]:
-        """Return what the side measured while importing, unless an earlier round of this case already holds that."""
-        is_new = (trial.spec.id, side) not in self.reported
-        self.reported.add((trial.spec.id, side))
-        return dict(self.values[side]) if is_new else {}
+    def is_repeat(self, trial: Trial, side: SideName) -> bool:
+        return self.served[side][trial.spec.id] > 1
 
     def can_serve(self, trial: Trial) -> bool:
         """Whether a case's next round should be forked from these too, which saves importing a framework again."""
+        served = max((counts[trial.spec.id] for counts in self.served.values()), default=0)
         is_expensive = self.is_started and self.start_seconds > tuning.EXPENSIVE_START_SECONDS
-        is_used_up = self.served[trial.spec.id] >= tuning.ROUNDS_PER_INTERPRETER * (
-            len(trial.sides) if trial.alone else 1
-        )
-        return is_expensive and trial.spec.id in self.served and not (is_used_up or trial.needs_new_layout)
+        return is_expensive and 0 < served < tuning.ROUNDS_PER_INTERPRETER and not trial.needs_new_layout
 
     def kill(self) -> None:
         for worker in self.workers.values():

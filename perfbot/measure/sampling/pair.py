@@ -195,9 +195,12 @@ class Pair:
             self.interpreters.kill()
         with self.unrepeated():
             workers = self.interpreters.ready(trial, sides)
-        self.processes = [
-            Process(worker, self.interpreters.new_values(trial, worker.side)) for worker in workers
-        ]
+        for worker in workers:
+            # An import is one measurement, however many rounds it serves.
+            is_repeat = self.interpreters.is_repeat(trial, worker.side)
+            self.processes.append(
+                Process(worker, {} if is_repeat else dict(self.interpreters.values[worker.side]))
+            )
         # Tracing a model again can take far longer than timing it, and is no metric. Nor is anything under counts only.
         compiles_together = trial.settings.counts_only or (
             bool(trial.rounds) and not any(trial.observed(side, FIRST_CALL) for side in trial.sides)
@@ -235,10 +238,9 @@ class Pair:
         for process in processes:
             env = compile_caches.environment(trial.folder, process.side)
             layout = self.interpreters.seed + len(trial.rounds) + 1
-            self.ask(
-                process,
-                Open(trial.spec_of(process.side).id, env, trial.timeout, self.interpreters.forks, layout),
-            )
+            is_repeat = self.interpreters.is_repeat(trial, process.side)
+            case = trial.spec_of(process.side).id
+            self.ask(process, Open(case, env, trial.timeout, self.interpreters.forks, layout, is_repeat))
             realign = str(trial.output_path(process.side, "first")) if self.mode.realigns else None
             requests[process] = SetUp(
                 realign, trial.settings.counts_only, generates_code(trial), measures_energy

@@ -90,9 +90,14 @@ class Round:
     def without_turns(self) -> "Round":
         """Return what still holds of the round if its turns cannot be trusted. Its plain loop gives the latency."""
         sides = {}
+        # A plain loop that was spared page faults is no truer than the turns.
+        is_plain = all(
+            (side.spared or 0) < tuning.PAGE_FAULT_SHARE * (side.solo_latency or 0)
+            for side in self.sides.values()
+        )
         for name, side in self.sides.items():
             metrics = {metric: seen for metric, seen in side.metrics.items() if seen.mean is None}
-            if solo := side.solo_latency:
+            if is_plain and (solo := side.solo_latency):
                 metrics[LATENCY] = Observed(BUILT_IN[LATENCY], (solo,), solo, solo)
             sides[name] = replace(side, metrics=metrics, timed_calls=0, solo_latency=None, spared=None)
         return replace(self, sides=sides, is_long=False)
