@@ -7,13 +7,13 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlparse
 
-from perfbot.runtime import dynamo, seeds
+from perfbot.runtime import children, dynamo, seeds
 from perfbot.runtime.patches import Patch
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -45,12 +45,20 @@ def isolate(
     sys.path[:] = [*roots, *(_in_checkout(entry) or entry for entry in sys.path)]
     # Last, as an installed record says more, such as the entry points.
     sys.path.append(str(project / OWN_METADATA))
-    # For the Python processes that a benchmark starts.
-    inherited = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    os.environ["PYTHONPATH"] = os.pathsep.join([*roots, *moved, *inherited])
     sys.meta_path.insert(0, Redirect())
+    children.keep_on_side([*roots, *moved, *_editable_roots()])
     # Once for all forks, and before the user's threads can compete for the interpreter.
     _installed_copies()
+
+
+def _editable_roots() -> Iterator[str]:
+    """The checkout's folders that an editable install's import hook stands for. A child is not redirected."""
+    for metadata in _own_installs():
+        with contextlib.suppress(OSError, ImportError):
+            for name in (metadata / "top_level.txt").read_text().split():
+                spec = importlib.util.find_spec(name)
+                if spec and spec.origin and spec.origin.startswith(str(checkout)):
+                    yield str(Path(spec.origin).parents[bool(spec.submodule_search_locations)])
 
 
 class Redirect:
@@ -118,7 +126,8 @@ def verify() -> None:
         if file in copies or _in_checkout(file):
             raise WrongCode(
                 f"`{name}` was imported from {file}, not from the commit being measured, so both sides would "
-                "run the same code. Add the folder that holds it to `paths` in the settings."
+                "run the same code. Add the folder that holds it to `paths` in the settings. If it is compiled, "
+                "set `build` too."
             )
 
 
@@ -132,15 +141,22 @@ def file_of(module: Any) -> str | None:
 
 
 @functools.cache
+def _own_installs() -> list[Path]:
+    """The metadata folders of the packages that were installed from the user's tree."""
+    folders = {entry for entry in sys.path if entry.endswith("-packages")}
+    records = (record for folder in folders for record in Path(folder).glob("*.dist-info/direct_url.json"))
+    return sorted(record.parent for record in records if install_from_user_tree(record.parent) is not None)
+
+
+@functools.cache
 def _installed_copies() -> set[str]:
-    """The files that `pip install .` copied out of the user's tree."""
+    """The files that `pip install .` copied out of the user's tree, and those that `pip install -e .` compiled."""
     files: set[str] = set()
-    for folder in {entry for entry in sys.path if entry.endswith("-packages")}:
-        for record in Path(folder).glob("*.dist-info/direct_url.json"):
-            if install_from_user_tree(record.parent) == {}:
-                with contextlib.suppress(OSError, ValueError):
-                    lines = record.with_name("RECORD").read_text().splitlines()
-                    files.update(os.path.join(folder, line.partition(",")[0]) for line in lines)
+    for metadata in _own_installs():
+        ending = ".so" if install_from_user_tree(metadata) else ""
+        with contextlib.suppress(OSError, ValueError):
+            names = (line.partition(",")[0] for line in (metadata / "RECORD").read_text().splitlines())
+            files.update(f"{metadata.parent}/{name}" for name in names if name.endswith(ending))
     return files
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from perfbot.errors import PerfbotError
 from perfbot.files import locked
+from perfbot.measure.process.home import Home
 
 # In the environment of each worker, and so of all that it starts. Its value begins with the run's folder.
 MARKER = "PERFBOT_WORKER"
@@ -22,11 +23,13 @@ LONGEST_TEMPORARY_PATH, SHORT_LINKS = 64, Path("/tmp")
 
 
 class Scratch:
-    def __init__(self) -> None:
+    def __init__(self, shared: Iterable[Path] = ()) -> None:
+        """The `shared` folders are the same for both sides, even if they lie in the home folder."""
         home = Path(tempfile.gettempdir()).resolve() / f"perfbot-{os.getuid()}"
         home.mkdir(mode=0o700, exist_ok=True)
         if home.is_symlink() or home.stat().st_uid != os.getuid():
             raise PerfbotError(f"{home} belongs to another user. Remove it, or set TMPDIR to another folder.")
+        self.user_home = Home([home, *shared])
         self.lock = contextlib.ExitStack()
         with locked(home):
             for folder in home.glob("run-*"):
@@ -57,8 +60,8 @@ class Scratch:
             clear(self.path)
         self.lock.close()
 
-    def temporary_folder(self, checkout: Path) -> dict[str, str]:
-        """The environment that gives a checkout's workers a temporary folder of their own."""
+    def own_folders(self, checkout: Path) -> dict[str, str]:
+        """The environment that gives a checkout's build and workers a temporary folder and a home of their own."""
         folder = Path(f"{checkout}.tmp")
         if not folder.exists():
             folder.mkdir()
@@ -72,7 +75,8 @@ class Scratch:
             with contextlib.suppress(OSError):
                 link.symlink_to(folder)
             folder = link if link.resolve() == folder else folder
-        return {"TMPDIR": str(folder), "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
+        temporary = {"TMPDIR": str(folder), "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
+        return self.user_home.environment(Path(f"{checkout}.home")) | temporary
 
     def watch(self, group: int) -> None:
         """Has the guardian end this process group if the controller dies."""

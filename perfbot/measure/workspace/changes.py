@@ -27,6 +27,26 @@ def fingerprints(dependencies: Iterable[Dependency], checkout: Path) -> set[tupl
     }
 
 
+def from_elsewhere(before: Sequence[Dependency], after: Sequence[Dependency]) -> set[str]:
+    """The packages that both sides ask for, but from other indexes, or with no file in common."""
+
+    def origins(dependencies: Sequence[Dependency]) -> dict[str, tuple[set[str], set[str]]]:
+        by_name: dict[str, tuple[set[str], set[str]]] = {}
+        for one in dependencies:
+            places, digests = by_name.setdefault(one.name, ({""}, set()))
+            places.update((one.index, *one.sources))
+            digests.update(one.digests)
+        return by_name
+
+    new = origins(after)
+    return {
+        name
+        for name, (places, digests) in origins(before).items()
+        if name in new
+        and (places != new[name][0] or (digests and new[name][1] and digests.isdisjoint(new[name][1])))
+    }
+
+
 def request_changed(
     checkout: Path,
     own: Sequence[Dependency],

@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
-from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 
 SUBMODULE_MODE = "160000"
+LITTER = re.compile(r"((^|/)(__pycache__|\.perfbot|\.DS_Store)|\.egg-info)(/|$)")
 # A file that Git LFS cannot get is left out, as most such files are read by no benchmark.
 LFS_IS_OPTIONAL = ("-c", "filter.lfs.required=false", "-c", "lfs.skipdownloaderrors=true")
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -19,7 +21,7 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 def export(repository: Repository, commit: str, target: Path) -> list[str]:
     """Writes a commit's files, with those of its submodules. Returns the submodules that this clone lacks."""
     git = _give_history(repository, commit, target)
-    git("checkout-index", "--all", "--index")
+    git("-c", "checkout.workers=0", "checkout-index", "--all", "--index")
     _drop_lfs_pointers(git, target)
     missing = []
     for path, pinned in _submodules(repository, commit).items():
@@ -35,15 +37,16 @@ def export(repository: Repository, commit: str, target: Path) -> list[str]:
 def snapshot(repository: Repository, target: Path) -> None:
     """Copies the working tree, less what git ignores, so that editing it during a run changes nothing."""
     target.mkdir(parents=True, exist_ok=True)
-    for name in set(_entries(repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard"))):
-        source, copy = repository.root / name, target / name
-        if _is_litter(name):
-            continue
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_symlink() or source.is_file():
-            shutil.copy2(source, copy, follow_symlinks=False)
-        elif (source / ".git").exists():
-            snapshot(Repository(source), copy)
+    listed = _entries(repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
+    names = {name for name in listed if not LITTER.search(name)}
+    for folder in set(map(os.path.dirname, names)):
+        (target / folder).mkdir(parents=True, exist_ok=True)
+    for name in names:
+        source, copy = f"{repository.root}/{name}", f"{target}/{name}"
+        if os.path.isfile(source) or os.path.islink(source):
+            shutil.copy(source, copy, follow_symlinks=False)
+        elif os.path.exists(f"{source}/.git"):
+            snapshot(Repository(Path(source)), Path(copy))
     if commit := repository.lookup("HEAD"):
         _drop_lfs_pointers(_give_history(repository, commit, target), target)
 
@@ -58,7 +61,7 @@ def changed_files(repository: Repository) -> list[str]:
     changed = [
         name
         for state, name in changes
-        if state != "??" or not (_is_litter(name) or _is_our_output(repository.root / name))
+        if state != "??" or not (LITTER.search(name) or _is_our_output(repository.root / name))
     ]
     if (repository.root / ".gitmodules").exists() and repository.lookup("HEAD"):
         for path in _submodules(repository, "HEAD"):
@@ -67,9 +70,16 @@ def changed_files(repository: Repository) -> list[str]:
     return changed
 
 
+def files_in(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    """Yields the files and links at any depth. It asks nothing about each, which counts in a large repository."""
+    for entry in list(os.scandir(folder)) if os.path.isdir(folder) else ():
+        if entry.name not in (".git", "__pycache__"):
+            yield from files_in(entry.path) if entry.is_dir(follow_symlinks=False) else [entry]
+
+
 def mend_links(repository: Repository, target: Path) -> None:
     """Links that lead out of a checkout: into the repository, they stay on this side; elsewhere, they still arrive."""
-    for link in [path for path in target.rglob("*") if path.is_symlink()]:
+    for link in [Path(entry) for entry in files_in(target) if entry.is_symlink()]:
         name, written = link.relative_to(target), link.readlink()
         if not written.is_absolute() and not os.path.normpath(name.parent / written).startswith("../"):
             continue
@@ -139,13 +149,6 @@ def _submodules(repository: Repository, commit: str) -> dict[str, str]:
 
 def _entries(listing: str) -> list[str]:
     return [entry for entry in listing.split("\0") if entry]
-
-
-def _is_litter(name: str) -> bool:
-    parts = PurePosixPath(name).parts
-    return any(
-        part in ("__pycache__", ".perfbot", ".DS_Store") or part.endswith(".egg-info") for part in parts
-    )
 
 
 def _is_our_output(path: Path) -> bool:

@@ -65,7 +65,8 @@ def discover(
             return [replace(whole, broken=f"Cannot import {file}, as files that hang have used up the time.")]
         finally:
             worker.kill()
-        side.warnings += [f"{file}: {warning}" for warning in loaded.warnings]
+        warnings = [f"{file}: {warning}" for warning in loaded.warnings]
+        side.warnings += [warning for warning in warnings if warning not in side.warnings]
         side.libraries.setdefault("python", described.python)
         side.distributions = {**described.distributions, **side.distributions}
         side.note_imports(described.modules)

@@ -1,6 +1,7 @@
 """Gives each side the packages that its own commit asks for, and runs its build."""
 
 import contextlib
+import functools
 import hashlib
 import importlib.metadata
 import logging
@@ -16,7 +17,7 @@ from perfbot.measure.workspace import changes, own_version
 from perfbot.measure.workspace.installer import Installer, packages_in
 from perfbot.measure.workspace.package_cache import PackageCache
 from perfbot.measure.workspace.project import Project, Unreadable, declarations
-from perfbot.measure.workspace.requirements import Dependency, Request
+from perfbot.measure.workspace.requirements import Dependency, Request, local_path
 from perfbot.measure.workspace.sides import Side, interpreter
 from perfbot.settings import Settings
 
@@ -40,9 +41,15 @@ def prepare(
         environments.install_changes()
     for side in sides:
         own_version.provide(side.folder)
-        if settings.build and not side.failure:
+        command = side.own_settings.get("build", settings.build)
+        if command and not side.failure:
             log.log(environments.log_level, f"Building {side.name}.")
-            _build(side, settings.build, interpreter(root, settings, None), scratch, settings.timeout)
+            _build(side, command, environments.python, scratch, settings.timeout)
+
+
+def leave_unchecked(head: Side, settings: Settings, reason: str) -> None:
+    """No case passes. All are still measured, which shows a slowdown in the project's own code."""
+    head.unmeasured = dict.fromkeys(_interpreters(head, settings), secrets.mask(reason))
 
 
 class Environments:
@@ -53,53 +60,90 @@ class Environments:
         self.log_level = log_level
         self.python = interpreter(sides[0].user_folder, settings, None)
 
+    @functools.cached_property
+    def installer(self) -> Installer:
+        return Installer(self.python, self.scratch, self.settings.timeout)
+
     def install_named_files(self) -> None:
         """All that the `requirements` setting leads to."""
-        installer = Installer(self.python, self.scratch, self.settings.timeout)
         declared = {}
         for side in self.sides:
             try:
-                declared[side] = Project(side.folder).dependencies(self.settings.requirements)
-                wanted = changes.request(side.folder, declared[side], installer.installed)
-                self._use(side, self._layer(side, wanted, installer))
+                project = Project(side.folder)
+                project.ask_backend = self.installer.metadata
+                files = side.own_settings.get("requirements", self.settings.requirements)
+                declared[side] = project.dependencies(files)
+                wanted = changes.request(side.folder, declared[side], self.installer.installed)
+                self._use(side, self._layer(side, wanted))
             except (commands.StepFailed, Unreadable, OSError) as error:
                 side.failure = secrets.mask(f"Installing the requirements of {side.name} failed. {error}")
         if len(self.sides) == 2 and not any(side.failure for side in self.sides):
-            self._note_differences(declared, installer.installed)
+            self._note_differences(declared)
 
     def install_changes(self) -> None:
         """With no setting: the packages whose requirements differ between the sides."""
         base, head = self.sides
         doing = "Reading them"
         try:
-            declared = {side: Project(side.folder).dependencies() for side in self.sides}
+            declared = self._declared()
             before, after = (changes.fingerprints(declared[side], side.folder) for side in self.sides)
             changed = {name for name, *_ in before ^ after}
-            if not changed:
+            if not changed and not changes.from_elsewhere(*declared.values()):
                 return
-            installer = Installer(self.python, self.scratch, self.settings.timeout)
             layers = {}
             for side, other in ((base, head), (head, base)):
                 doing = f"Installing those of {side.name}"
                 own, others = declared[side], declared[other]
-                wanted = changes.request_changed(side.folder, own, others, changed, installer.installed)
-                layers[side] = self._layer(side, wanted, installer)
+                wanted = changes.request_changed(side.folder, own, others, changed, self.installer.installed)
+                layers[side] = self._layer(side, wanted)
         except (commands.StepFailed, Unreadable, OSError) as error:
-            if isinstance(error, Unreadable) and declarations(base.folder) == declarations(head.folder):
-                return
-            # Both sides stay on the interpreter's packages, which still shows a slowdown in the project's code.
-            reason = (
-                "The dependencies changed, but both sides ran on the same packages. Make them installable with pip "
-                f"on this machine, or name the files that count in `requirements`. {doing} failed: {error}"
-            )
-            head.unmeasured = dict.fromkeys((self.python, *self._other_interpreters()), secrets.mask(reason))
-            return
+            return self._leave_unchecked(f"{doing} failed: {error}")
         for side, layer in layers.items():
             self._use(side, layer)
-        self._note_differences(declared, installer.installed)
+        self._note_differences(declared)
 
-    def _layer(self, side: Side, wanted: Request, installer: Installer) -> Path:
+    def _declared(self) -> dict[Side, list[Dependency]]:
+        """What is asked for in each folder on the way from the repository's root to the code or the benchmarks."""
+        base, head = self.sides
+        declared: dict[Side, list[Dependency]] = {side: [] for side in self.sides}
+        entries = [".", *base.import_roots, *head.import_roots, *self.settings.benchmark_paths]
+        folders = {Path(os.path.normpath(head.prefix / entry)) for entry in entries}
+        waiting = sorted(folders.union(*(folder.parents for folder in folders)))
+        for folder in waiting:
+            try:
+                projects = [Project(side.checkout / folder) for side in self.sides]
+                if projects[0].recipe() != projects[1].recipe():
+                    for project in projects:
+                        project.ask_backend = self.installer.metadata
+                listed = [project.dependencies() for project in projects]
+                before, after = (project.foreign_parts() for project in projects)
+            except Unreadable:
+                if declarations(base.checkout / folder) == declarations(head.checkout / folder):
+                    continue
+                raise
+            for name in sorted(before | after):
+                if before.get(name) != after.get(name):
+                    self._leave_unchecked(f"perfbot cannot install from {folder / name}.")
+            for side, dependencies in zip(self.sides, listed, strict=True):
+                for dependency in dependencies:
+                    path = local_path(dependency.location, side.checkout / folder)
+                    # A package in the repository has requirements of its own.
+                    if path and path.is_dir() and path.resolve().is_relative_to(side.checkout):
+                        inner = path.resolve().relative_to(side.checkout)
+                        waiting += [] if inner in waiting else [inner]
+                    declared[side].append(dependency.seen_from(side.folder, side.checkout / folder))
+        return declared
+
+    def _leave_unchecked(self, cause: str) -> None:
+        reason = (
+            f"The dependencies changed, but both sides ran on the same packages. {cause} "
+            "To measure it, name files that pip can install on this machine in `requirements`."
+        )
+        leave_unchecked(self.sides[-1], self.settings, reason)
+
+    def _layer(self, side: Side, wanted: Request) -> Path:
         """The folder with what the interpreter lacks."""
+        installer = self.installer
 
         def fill(entry: Path) -> None:
             (entry / PACKAGES).mkdir()
@@ -116,10 +160,9 @@ class Environments:
         side.overlays, side.overlay_python = (str(layer),), self.python
         side.libraries.update((name, package.version) for name, package in packages_in(side.overlays).items())
 
-    def _note_differences(
-        self, declared: Mapping[Side, list[Dependency]], installed: changes.Installed
-    ) -> None:
+    def _note_differences(self, declared: Mapping[Side, list[Dependency]]) -> None:
         base, head = self.sides
+        installed = self.installer.installed
         # Base runs head's benchmarks, and both run perfbot's own classes.
         shared = [
             *(head.folder / entry for entry in self.settings.benchmark_paths),
@@ -134,6 +177,14 @@ class Environments:
             if side.hidden_modules:
                 side.hidden_modules.difference_update(*map(changes.modules_of, visible.values()))
             seen[side] = visible
+        # pip takes what the interpreter has, wherever that came from.
+        for name in sorted(changes.from_elsewhere(*declared.values()) & installed.keys(), reverse=True):
+            if seen[base].get(name) is seen[head].get(name):
+                reason = (
+                    f"{name} now comes from another index or file, but both sides ran on the interpreter's build. "
+                    "To measure it, pin each build by its full version, as in `torch==2.9.1+cu128`."
+                )
+                leave_unchecked(head, self.settings, reason)
         for name in sorted({*seen[base], *seen[head]}):
             one, another = seen[base].get(name), seen[head].get(name)
             if one is another or _identity(one) == _identity(another):
@@ -147,7 +198,7 @@ class Environments:
                     side.libraries[name] = side.moved_packages[name]
         if not head.moved_packages:
             return
-        for python in self._other_interpreters():
+        for python in _interpreters(head, self.settings) - {self.python}:
             there = Installer(python, self.scratch, self.settings.timeout).installed
             if names := sorted(head.moved_packages.keys() & there.keys()):
                 head.unmeasured[python] = (
@@ -155,13 +206,14 @@ class Environments:
                     "both sides ran on the same packages. To measure it, run with `--python` set to that interpreter."
                 )
 
-    def _other_interpreters(self) -> set[str]:
-        found = set()
-        for variant in self.settings.interpreters:
-            # One that is missing makes its cases unavailable.
-            with contextlib.suppress(PerfbotError):
-                found.add(interpreter(self.sides[0].user_folder, self.settings, variant))
-        return found - {self.python}
+
+def _interpreters(side: Side, settings: Settings) -> set[str]:
+    found = set()
+    for variant in (None, *settings.interpreters):
+        # One that is missing makes its cases unavailable.
+        with contextlib.suppress(PerfbotError):
+            found.add(interpreter(side.user_folder, settings, variant))
+    return found
 
 
 def _identity(package: importlib.metadata.Distribution | None) -> tuple[str, str]:
@@ -178,7 +230,9 @@ def _build(side: Side, command: str, python: str, scratch: Scratch, timeout: flo
         return os.pathsep.join(filter(None, (*folders, os.environ.get(name))))
 
     roots = (str(side.folder / root) for root in side.import_roots)
+    side.is_built = True
     env = {
+        **scratch.own_folders(side.checkout),
         "PATH": in_front("PATH", *(f"{layer}/bin" for layer in side.overlays), os.path.dirname(python)),
         "PYTHONPATH": in_front("PYTHONPATH", *roots, *side.overlays),
     }

@@ -58,6 +58,17 @@ class Installer:
             chosen = {}
         self._fetch(wanted, {*repaired.values()} - {*chosen.values()}, target)
 
+    def metadata(self, folder: Path) -> dict[str, Any]:
+        """What the project's own build backend says of it. Raises StepFailed with pip's own error."""
+        wanted = Request(folder, (), ())
+        alone = ("--no-deps", "--ignore-installed", "--ignore-requires-python")
+        try:
+            # This needs no network, and lets a setup.py import the interpreter's torch.
+            items = self._report(wanted, ["."], *alone, "--no-build-isolation")
+        except commands.StepFailed:
+            items = self._report(wanted, ["."], *alone)
+        return items[0]["metadata"]
+
     def _verified(self, wanted: Request) -> list[str]:
         """The files for requirements that have hashes, or an index of their own. pip cannot mix either with others."""
         required = [one for one in wanted.dependencies if not one.is_limit]
@@ -102,21 +113,18 @@ class Installer:
 
     def _resolve(self, wanted: Request, lines: Sequence[str], *options: str) -> dict[str, str]:
         """By name, the requirement for the very file, commit or folder that pip would install."""
+        # pip's report leaves out the `user:password` of an address.
+        addresses = " ".join((*wanted.sources, *lines, *(one.text for one in wanted.dependencies)))
+        logins = {host: full for full, host in re.findall(r"://([^/@\s]+@([^/\s]+))", addresses)}
+        items = self._report(wanted, lines, *options)
+        return {canonicalize_name(one["metadata"]["name"]): _pinned(one, logins) for one in items}
+
+    def _report(self, wanted: Request, lines: Sequence[str], *options: str) -> list[dict[str, Any]]:
         report = self.scratch.path / "pip-report.json"
         report.unlink(missing_ok=True)
         self._pip(wanted, lines, "--dry-run", "--report", str(report), *options)
         # pip writes no report for files that ask for nothing.
-        items = json.loads(report.read_bytes())["install"] if report.exists() else []
-        # pip's report leaves out the `user:password` of an address.
-        addresses = " ".join((*wanted.sources, *lines, *(one.text for one in wanted.dependencies)))
-        logins = {host: full for full, host in re.findall(r"://([^/@\s]+@([^/\s]+))", addresses)}
-        # The project itself always comes from the checkout.
-        project = wanted.checkout.as_uri()
-        return {
-            canonicalize_name(one["metadata"]["name"]): _pinned(one, logins)
-            for one in items
-            if one["download_info"]["url"].rstrip("/") != project
-        }
+        return json.loads(report.read_bytes())["install"] if report.exists() else []
 
     def _fetch(self, wanted: Request, lines: Iterable[str], target: Path) -> None:
         # pip's cache of wheels does not tell builds with different options apart.

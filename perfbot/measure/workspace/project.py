@@ -1,8 +1,10 @@
-"""What a checkout says of itself in pyproject.toml, setup.cfg, setup.py and its lock file."""
+"""What one folder of a checkout asks for, in pyproject.toml, setup.cfg, setup.py, requirement files and locks."""
 
+import functools
+import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,20 +13,40 @@ from urllib.parse import parse_qs, urlsplit
 from packaging.utils import canonicalize_name
 
 from perfbot.files import decode_text
-from perfbot.measure.workspace.requirements import Dependency, Role, local_path, read_file
+from perfbot.measure.workspace.checkout import files_in
+from perfbot.measure.workspace.requirements import SHA256, Dependency, Role, lines_of, local_path, read_file
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-LOCKS = ("uv.lock", "poetry.lock")
-REQUIREMENT_FILES = ("*requirements*.txt", "requirements/**/*.txt", "bench*/*requirements*.txt")
-FOR_TOOLS = re.compile(r"(?<![a-z])(dev|test|doc|lint|style|typ|build|release|ci\b|extra|optional|example)")
-# In setup.py or setup.cfg: a name with a version, alone in its quotes or on its line.
-VERSIONED = re.compile(
-    r"""(?m)(?:["']|^[ \t]+)([A-Za-z][\w.\[\],-]* ?(?:[<>]=?|[=~!]=) ?\d[\w.*+,<>=!~ ]*)(?:["']|$)"""
+LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
+REQUIREMENT_FILES = ("*requirements*", "*constraints*", "requirements/**/*", "bench*/*requirements*")
+# These steer an installer in ways that perfbot cannot follow. The last line is other languages' locks.
+FOREIGN_FILES = re.compile(
+    r"Pipfile|\.python-version|uv\.toml|pip\.conf|pylock.*\.toml|(.*environment|conda).*\.ya?ml"
+    r"|(?!uv|poetry|pdm|.*requirements|Cargo|yarn|bun|deno|Gemfile|composer).*\.lock"
 )
+# So do these keys of pyproject.toml, unless a lock file holds what comes of them.
+UV_KEYS = (
+    "index index-url extra-index-url find-links override-dependencies exclude-newer config-settings no-binary"
+)
+FOREIGN_KEYS = (*(f"tool.uv.{key}" for key in UV_KEYS.split()), "tool.poetry.source", "tool.pdm.resolution")
+FOR_TOOLS = re.compile(r"(?<![a-z])(dev|test|doc|lint|style|typ|build|release|ci\b|extra|optional|example)")
+OWN_VERSION = re.compile(r"""(?i)(?<!\w)_*version_* *= *["'].*?["']""")
+BACKEND_KEYS = (
+    "project.dependencies",
+    "tool.setuptools.dynamic",
+    "tool.hatch.metadata",
+    "tool.flit.metadata",
+)
+# Of the files that a setup.py names. It reads the others for its description, its version or its extensions.
+MAY_HOLD_PINS = re.compile(
+    r"(?i)(?!(.*/)?(_*(version|init|about)_*|setup|readme|license|changes|changelog|history|CMakeLists)\.)"
+    r".*\.(py|txt|in|json|ya?ml)"
+)
+EXTRA = re.compile(r"""extra *== *["'](.*?)["']""")
 
 
 class Unreadable(Exception):
@@ -34,9 +56,11 @@ class Unreadable(Exception):
 class Project:
     def __init__(self, checkout: Path) -> None:
         self.checkout = checkout
+        # Asks its build backend for its metadata. Without this, a setup.py is taken to require nothing.
+        self.ask_backend: Callable[[Path], Mapping[str, Any]] | None = None
         self.pyproject = self._toml("pyproject.toml")
-        self.setup = self._text("setup.cfg") + self._text("setup.py")
-        in_setup = re.search(r"""(?m)(?:^name *= *|\bname *= *["'])([\w.-]+)""", self.setup)
+        setup = self._text("setup.cfg") + self._text("setup.py")
+        in_setup = re.search(r"""(?m)(?:^name *= *|\bname *= *["'])([\w.-]+)""", setup)
         self.name = str(
             self.get("project.name") or self.get("tool.poetry.name") or (in_setup[1] if in_setup else "")
         )
@@ -49,45 +73,77 @@ class Project:
         return default if value is None else value
 
     def dependencies(self, files: Sequence[str] = ()) -> list[Dependency]:
-        """Those that these files ask for. With no files, all that the checkout declares in the usual places."""
+        """Those that these files ask for. With no files, all that the folder declares in the usual places."""
         found: list[Dependency] = []
         try:
             for name in files or usual_files(self.checkout):
                 if name in ("pyproject.toml", *LOCKS):
-                    found += [*self._own(), *self._locked()]
+                    found += [*self._own(), *self._locked(self._lock_in_force() if files else self._locks)]
                 elif (self.checkout / name).is_file():
                     role: Role = "optional" if not files and FOR_TOOLS.search(name.lower()) else "main"
-                    found += self._without_itself(read_file(self.checkout, name, role), may_build=bool(files))
-            if not files:
-                found += self._optional()
+                    role = "limit" if not files and "constraints" in name else role
+                    found += self._without_itself(read_file(self.checkout, name, role))
+            return found if files else found + self._optional()
         except (AttributeError, KeyError, TypeError) as error:
             raise Unreadable(f"pyproject.toml or its lock file has an unexpected form: {error!r}.") from None
-        if files and not self._is_static() and not {"pyproject.toml", *LOCKS}.isdisjoint(files):
-            found.append(Dependency.parse("."))
-        return found
 
-    def _is_static(self) -> bool:
-        """Whether its dependencies can be read without building it."""
-        is_listed = self.get("project") and "dependencies" not in self.get("project.dynamic", ())
-        return bool(
-            is_listed or self.get("tool.poetry.dependencies") or not (self.get("project") or self.setup)
+    def recipe(self) -> list[str]:
+        """Returns all that can decide its dependencies, where only its build backend can list them."""
+        is_dynamic = any("dependencies" in key for key in self.get("project.dynamic", ()))
+        if self.get("tool.poetry.dependencies") or (self.get("project") and not is_dynamic):
+            return []
+        script = self._text("setup.py")
+        texts = re.findall(r"(?ms)^\[options.*?(?=^\[|\Z)", self._text("setup.cfg"))
+        texts += [script] if re.search("setuptools|distutils|skbuild", script) else []
+        texts += map(repr, filter(None, map(self.get, BACKEND_KEYS)))
+        words = set(re.findall(r"[\w.-]+", " ".join(texts)))
+        names = (
+            sorted(file.path.removeprefix(f"{self.checkout}/") for file in files_in(self.checkout))
+            if words
+            else []
         )
+        for name in filter(MAY_HOLD_PINS.fullmatch, names):
+            is_named = os.path.basename(name) in words or name.removesuffix(".py").replace("/", ".") in words
+            if is_named and name not in usual_files(self.checkout):
+                texts.append(self._text(name))
+        return [OWN_VERSION.sub("", text) for text in texts]
 
-    def _without_itself(self, listed: list[Dependency], *, may_build: bool) -> Iterator[Dependency]:
+    def foreign_parts(self) -> dict[str, object]:
+        """Returns, by name, what decides the packages too, but cannot be given to pip."""
+        parts = {key: self.get(key) for key in ("tool.pdm.source", *(() if self._locks else FOREIGN_KEYS))}
+        if not self._locks:
+            # Of several sources, uv chooses by markers and extras.
+            parts["tool.uv.sources"] = re.findall(r"\[\{.*?\}\]", repr(self.get("tool.uv.sources"))) or None
+        for file in self.checkout.glob("*"):
+            if FOREIGN_FILES.fullmatch(file.name) and file.is_file():
+                # pixi's lock holds the project's own version and digest, beside the address of each package.
+                parts[file.name] = [
+                    line for line in lines_of(file) if file.name != "pixi.lock" or "://" in line
+                ]
+        return parts
+
+    def _learn(self, metadata: Mapping[str, Any]) -> None:
+        """Takes what its build backend has said, as if pyproject.toml listed it."""
+        groups: dict[str, list[str]] = {"": []}
+        for line in metadata.get("requires_dist", ()):
+            extra = "".join(EXTRA.findall(line)[:1])
+            groups.setdefault(extra, []).append(EXTRA.sub("python_version > '0'", line))
+        self.name = metadata["name"]
+        self.pyproject["project"] = {"dependencies": groups.pop(""), "optional-dependencies": groups}
+
+    def _without_itself(self, listed: list[Dependency]) -> Iterator[Dependency]:
         """The project's code comes from the checkout, so `.` stands for its dependencies."""
         for one in listed:
             path = local_path(one.location, self.checkout)
             if path is None or path.resolve() != self.checkout:
                 yield one
-            elif any(other.hashes for other in listed):
-                # A list with hashes is complete.
-                continue
-            elif self._is_static():
+            # A list with hashes is complete.
+            elif not any(other.hashes for other in listed):
                 yield from (replace(own, sources=one.sources) for own in self._own(one.extras, one.role))
-            elif may_build:
-                yield one
 
     def _own(self, extras: Sequence[str] = (), role: Role = "main") -> list[Dependency]:
+        if self.ask_backend and self.recipe():
+            self._learn(self.ask_backend(self.checkout))
         groups = {
             canonicalize_name(key): lines
             for key, lines in self.get("project.optional-dependencies", {}).items()
@@ -107,19 +163,17 @@ class Project:
                 name in of_extras or not (isinstance(value, dict) and value.get("optional"))
             ):
                 found.append(_from_poetry(name, value, role))
-        files = self.get("tool.setuptools.dynamic.dependencies.file", ())
-        for name in [files] if isinstance(files, str) else files:
-            found += read_file(self.checkout, name, role) if (self.checkout / name).is_file() else []
         limits = self.get("tool.uv.constraint-dependencies", ())
         return found + [Dependency.parse(line, "limit") for line in limits]
 
     def _optional(self) -> list[Dependency]:
-        """Those of extras and groups, and the versions in a set-up script, which is not run to learn more."""
+        """Those of extras and groups, and the tools that build it."""
         groups = [
             *self.get("project.optional-dependencies", {}).values(),
             *self.get("dependency-groups", {}).values(),
         ]
-        groups += [self.get("tool.uv.dev-dependencies", ()), VERSIONED.findall(self.setup)]
+        groups += [self.get("tool.uv.dev-dependencies", ()), self.get("build-system.requires", ())]
+        groups += self.get("tool.pdm.dev-dependencies", {}).values()
         lines = (line for group in groups for line in group if isinstance(line, str))
         found = [self._with_source(Dependency.parse(line, "optional")) for line in lines]
         tables = [self.get(f"tool.poetry.{key}", {}) for key in ("dependencies", "dev-dependencies")]
@@ -137,12 +191,25 @@ class Project:
             one, index=indexes.get(source.get("index", ""), "")
         )
 
-    def _locked(self) -> list[Dependency]:
-        packages = self._toml("uv.lock").get("package") or self._toml("poetry.lock").get("package", [])
+    @functools.cached_property
+    def _locks(self) -> list[str]:
+        return [name for name in LOCKS if (self.checkout / name).is_file()]
+
+    def _lock_in_force(self) -> list[str]:
+        """A member of a uv workspace has its lock further up."""
+        for folder in (self.checkout, *self.checkout.parents):
+            if (folder / "uv.lock").is_file():
+                return [os.path.relpath(folder / "uv.lock", self.checkout)]
+            if (folder / ".git").exists():
+                break
+        return self._locks[:1]
+
+    def _locked(self, locks: Sequence[str]) -> list[Dependency]:
+        packages = [package for name in locks for package in self._toml(name).get("package", ())]
         names = [package["name"] for package in packages]
         found = []
         for package in packages:
-            name, source = package["name"], package.get("source", {})
+            name, source = package["name"], package.get("source", package)
             if "type" in source:
                 key = {"legacy": "registry", "file": "path"}.get(source["type"], source["type"])
                 details = {
@@ -168,7 +235,7 @@ class Project:
                 one = replace(one, sources=(f"--find-links '{registry}'",))
             elif registry != "https://pypi.org/simple":
                 one = replace(one, index=registry)
-            found.append(one)
+            found.append(replace(one, digests=frozenset(SHA256.findall(repr(package)))))
         return found
 
     def _toml(self, name: str) -> dict[str, Any]:
@@ -178,30 +245,22 @@ class Project:
             raise Unreadable(f"{name} is not valid TOML: {error}.") from None
 
     def _text(self, name: str) -> str:
-        file = _place(self.checkout, name)
+        file = self.checkout / name
         return (
             decode_text(file.read_bytes(), errors="replace").replace("\r\n", "\n") if file.is_file() else ""
         )
 
 
-def _place(project: Path, name: str) -> Path:
-    """A member of a uv workspace has its lock further up."""
-    if name == "uv.lock":
-        for folder in (project, *project.parents):
-            if (folder / name).is_file() or (folder / ".git").exists():
-                return folder / name
-    return project / name
-
-
 def usual_files(checkout: Path) -> list[str]:
-    found = (file for pattern in REQUIREMENT_FILES for file in checkout.glob(pattern))
-    return ["pyproject.toml", *sorted(str(file.relative_to(checkout)) for file in found)]
+    files = (file for pattern in REQUIREMENT_FILES for file in checkout.glob(pattern))
+    names = (str(file.relative_to(checkout)) for file in files if file.suffix in (".txt", ".in", ".lock"))
+    return ["pyproject.toml", *sorted(names)]
 
 
 def declarations(checkout: Path) -> dict[str, bytes]:
     """The files in which dependencies are looked for, by name."""
     names = (*usual_files(checkout), *LOCKS, "setup.py", "setup.cfg")
-    return {name: file.read_bytes() for name in names if (file := _place(checkout, name)).is_file()}
+    return {name: (checkout / name).read_bytes() for name in names if (checkout / name).is_file()}
 
 
 def next_release(version: str, place: int) -> str:
@@ -212,7 +271,7 @@ def next_release(version: str, place: int) -> str:
 
 def _located(name: str, source: Mapping[str, Any], role: Role) -> Dependency | None:
     """A package that uv or Poetry takes from a path or an address."""
-    revision = source.get("rev") or source.get("tag") or source.get("branch")
+    revision = source.get("rev") or source.get("revision") or source.get("tag") or source.get("branch")
     subdirectory = source.get("subdirectory")
     if path := source.get("path") or source.get("directory"):
         location = path if path.startswith("/") else f"./{path.removeprefix('./')}"

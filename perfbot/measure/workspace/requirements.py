@@ -18,9 +18,8 @@ from perfbot.files import decode_text
 
 ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
+SHA256 = re.compile(r"(?<=sha256:)\w+")
 HASH = re.compile(r"\s--hash[=\s]\s*\S+")
-# What decides the project's own dependencies, where only its build can list them.
-PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*")
 
 # `optional`: of an extra, a group or a file for tools. `limit` and `locked` hold only if something else asks for it.
 Role = Literal["main", "optional", "limit", "locked"]
@@ -43,11 +42,14 @@ class Dependency:
     sources: tuple[str, ...] = ()
     # The only index that it may come from.
     index: str = ""
+    # Of the files that it may come as, where those are known. pip is not given them.
+    digests: frozenset[str] = field(default=frozenset(), repr=False)
 
     @classmethod
     def parse(cls, line: str, role: Role = "main") -> "Dependency":
         text, *options = re.split(r"\s+(?=--?[A-Za-z])", HASH.sub("", line).strip(), maxsplit=1)
         found = cls(text, text, role, build_options="".join(options), hashes="".join(HASH.findall(line)))
+        found = replace(found, digests=frozenset(SHA256.findall(line)))
         # To pip, a bare word is a package's name even where a folder has that name too.
         if "@" in text or not text.endswith(ARCHIVES):
             with contextlib.suppress(InvalidRequirement):
@@ -61,6 +63,18 @@ class Dependency:
             r"([\w.]+)-\d[^/]*\.(whl|tar\.gz|zip)$", location
         )
         return replace(found, name=canonicalize_name(named[1]) if named else text, location=location)
+
+    def seen_from(self, project: Path, folder: Path) -> "Dependency":
+        """Returns a dependency of another folder as the project's, where it counts only if it is used."""
+        way = os.path.relpath(folder, project)
+        if way == ".":
+            return self
+        moved = self
+        if local_path(self.location, folder) and not self.location.startswith(("/", "file:")):
+            location = f"{way}/{self.location}"
+            moved = replace(self, text=self.text.replace(self.location, location), location=location)
+        sources = tuple(line.replace(" ./", f" {way}/") for line in self.sources)
+        return replace(moved, sources=sources, role="optional" if self.role == "main" else self.role)
 
     @property
     def is_limit(self) -> bool:
@@ -76,12 +90,13 @@ def read_file(checkout: Path, name: str, role: Role = "main") -> list[Dependency
     found: list[Dependency] = []
     sources: list[str] = []
     seen: set[Path] = set()
+    wheels: dict[str, frozenset[str]] = {}
 
     def read(file: Path, role: Role) -> None:
         if file.resolve() in seen:
             return
         seen.add(file.resolve())
-        for line in _lines(file):
+        for line in lines_of(file):
             match = OPTION.match(line)
             if match is None or match[1] in ("-e", "--editable"):
                 found.append(Dependency.parse(match[2] if match else line, role))
@@ -97,11 +112,13 @@ def read_file(checkout: Path, name: str, role: Role = "main") -> list[Dependency
                 # From the checkout's root, where pip runs, so that it reads the same on both sides.
                 place = str(path or value).replace(f"{checkout}/", "./")
                 sources.append(f"--find-links {shlex.quote(place)}")
+                for wheel in sorted(path.glob("*.whl")) if path and place.startswith("./") else ():
+                    wheels[Dependency.parse(wheel.name).name] = frozenset([_hash_files(wheel, [wheel])])
             else:
                 sources.append(line)
 
     read(checkout / name, role)
-    return [replace(one, sources=tuple(sources)) for one in found]
+    return [replace(one, sources=tuple(sources), digests=wheels.get(one.name, one.digests)) for one in found]
 
 
 @dataclass(frozen=True)
@@ -144,9 +161,6 @@ def contents(dependency: Dependency, checkout: Path) -> str:
     path = local_path(dependency.location, checkout)
     if path is None:
         return ""
-    if path.resolve() == checkout:
-        files = sorted(file for pattern in PROJECT_FILES for file in path.glob(pattern) if file.is_file())
-        return repr([(file.name, _lines(file)) for file in files])
     inner = (file for file in path.rglob("*") if not {"__pycache__", ".git"} & {*file.parts})
     return _hash_files(path, [path, *inner])
 
@@ -167,7 +181,7 @@ def _hash_files(root: Path, files: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
-def _lines(file: Path) -> list[str]:
+def lines_of(file: Path) -> list[str]:
     """As pip reads them: continued lines joined, and comments dropped."""
     lines = decode_text(file.read_bytes(), errors="replace").splitlines()
     text = "\n".join("" if line.lstrip().startswith("#") else line for line in lines).replace("\\\n", "")

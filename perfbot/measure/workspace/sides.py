@@ -2,13 +2,15 @@
 
 import filecmp
 import functools
+import itertools
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
@@ -19,9 +21,10 @@ from perfbot.measure.workspace import checkout
 from perfbot.protocol import Distribution
 from perfbot.records import FRAMEWORKS, SideName
 from perfbot.settings import Settings
-from perfbot.suites import SIGNS, Tool, shows
+from perfbot.suites import SIGNS, shows
 
-FOR_BENCHMARKS = re.compile(r"bench|(?<![a-z])(perf|test|asv|profil|speed|timing)", re.IGNORECASE)
+# Whole names, as a package may well be called `performer`, `bench` or `testing`.
+FOLDERS_WITH_HELPERS = {"benchmarks", "tests"}
 DEFINES_BENCHMARKS = re.compile(
     rb"\bperfbot\.(benchmark|[A-Z]|models)|from perfbot\b.*(benchmark|\b[A-Z]|\()"
 )
@@ -39,6 +42,9 @@ class Side:
     import_roots: tuple[str, ...]
     # From either of those roots to the project.
     prefix: Path = Path()
+    # Its own values of the settings that say how it is installed and built, where the sides differ in them.
+    own_settings: dict[str, Any] = field(default_factory=dict)
+    is_built: bool = False
     # Folders of packages that go in front of the interpreter's own.
     overlays: tuple[str, ...] = ()
     # The interpreter that they were resolved for.
@@ -84,6 +90,11 @@ class Side:
         """The same files under another path and with other times, as a second checkout would have them."""
         folder = self.checkout.with_name(name)
         shutil.copytree(self.checkout, folder, symlinks=True, copy_function=_copy_file)
+        if self.is_built:
+            # The build may have left something there that the code needs.
+            shutil.copytree(
+                f"{self.checkout}.home", f"{folder}.home", symlinks=True, copy_function=_copy_file
+            )
         return replace(self, checkout=folder)
 
     def start_worker(self, python: str, scratch: Scratch, hash_seed: int, layout: int = 0) -> Worker:
@@ -174,9 +185,8 @@ def _without_other_suites(files: list[Path], entry: Path, settings: Settings) ->
     return [] if not own and any(shows(tool, file) for file in files for tool in SIGNS) else files
 
 
-def edited_benchmarks(base: Side, head: Side, settings: Settings) -> list[str]:
-    """The files among the benchmarks, data and helpers too, that differ between the sides."""
-    names: set[Path] = set()
+def differing_files(base: Side, head: Side, settings: Settings) -> list[str]:
+    """The files under the benchmark paths, and pytest's fixtures above them, that differ between the sides."""
     for entry in settings.benchmarks:
         # Benchmarks may be an import root themselves, as long as the project's code has one before it.
         if (head.folder / head.import_roots[0]).is_relative_to(head.folder / entry):
@@ -184,78 +194,60 @@ def edited_benchmarks(base: Side, head: Side, settings: Settings) -> list[str]:
                 f"`benchmarks` holds {entry!r}, which contains the project's code. Head's benchmarks are copied "
                 "over base's, so both sides would be the same. Name the benchmark files, or a folder of their own."
             )
-    for side in (base, head):
-        for path in (side.folder / entry for entry in settings.benchmark_paths):
-            files = (file for file in (path, *path.rglob("*")) if file.is_file() or file.is_symlink())
-            inner = (file.relative_to(side.folder) for file in files)
-            names.update(name for name in inner if {"__pycache__", ".git"}.isdisjoint(name.parts))
-    fixtures = {folder / "conftest.py" for entry in settings.pytest for folder in Path(entry).parents}
-    names.update(name for name in fixtures if (head.folder / name).is_file())
-    edited = (name for name in names if not is_same_file(base.folder / name, head.folder / name))
+    names = {str(Path(entry)) for entry in settings.benchmark_paths}
+    for side, entry in itertools.product((base, head), settings.benchmark_paths):
+        names.update(
+            file.path.removeprefix(f"{side.folder}/") for file in checkout.files_in(side.folder / entry)
+        )
+    names.update(str(folder / "conftest.py") for entry in settings.pytest for folder in Path(entry).parents)
     return sorted(
-        str(name) for name in edited if name in fixtures or not _is_project_code(name, (base, head), settings)
+        name
+        for name in names
+        if not is_same_file(base.folder / name, head.folder / name)
+        and any(_is_file_or_link(side.folder / name) for side in (base, head))
     )
 
 
-def _is_project_code(name: Path, sides: Sequence[Side], settings: Settings) -> bool:
-    """Whether a file under a `benchmarks` path is among what is measured, so that each side keeps its own."""
-    entry = max(
-        (Path(one) for one in settings.benchmark_paths if name.is_relative_to(one)), key=lambda one: one.parts
-    )
-    files = [side.folder / name for side in sides if (side.folder / name).is_file()]
-    is_python = name.suffix == ".py"
-    if name == entry or (is_python and any(DEFINES_BENCHMARKS.search(file.read_bytes()) for file in files)):
-        return False
-    root, is_named_for_them = sides[-1].folder, FOR_BENCHMARKS.search(str(entry))
-    tools = [suite.tool for suite in settings.suites if name.is_relative_to(suite.path)]
-    if tools and _is_in_suite(name, entry, tools, files):
-        return False
-    if (root / sides[-1].import_roots[0]).is_relative_to(root / entry):
-        return True
-    if not is_named_for_them and ("src" in entry.parts or (root / entry / "__init__.py").exists()):
-        return True
-    if not is_python or any(part.startswith("_") for part in name.relative_to(entry).parts):
-        return False
-    if not is_named_for_them and (root / name).exists():
-        return True
-    # It is a helper, unless the project imports it, or has no other code.
-    others = [
-        file
-        for file in root.rglob("*.py")
-        if file.name != "setup.py"
-        and not FOR_BENCHMARKS.search(str(file.relative_to(root)))
-        and file.is_file()
-    ]
-    imports = re.compile(
-        rb"(?m)^\s*(from|import) [\w.]*\b%b\b.*\b%b\b"
-        % (re.escape(entry.name.encode()), re.escape(name.stem.encode()))
-    )
-    return not others or any(imports.search(file.read_bytes()) for file in others)
+def drives_both_sides(name: str, benchmark_files: Collection[str], settings: Settings) -> bool:
+    """Whether base takes this file from head. Any other might be the measured code, so each side keeps its own."""
+    path = Path(name)
+    is_marked = re.search(r"(^|/)_(?!_)", name) is not None
+    is_helper = is_marked or path.suffix != ".py" or any(map(path.is_relative_to, settings.asv))
+    is_in_their_folder = not FOLDERS_WITH_HELPERS.isdisjoint(path.parts[:-1])
+    return name in benchmark_files or path.name == "conftest.py" or (is_helper and is_in_their_folder)
 
 
-def _is_in_suite(name: Path, entry: Path, tools: Sequence[Tool], files: Sequence[Path]) -> bool:
-    if "pytest" in tools and (name.name == "conftest.py" or any(shows("pytest", file) for file in files)):
-        return True
-    # In an entry such as ".", the project's own functions may be called `time_` or `track_`.
-    is_apart = entry.parts or FOR_BENCHMARKS.search(str(name))
-    return "asv" in tools and bool(is_apart) and any(shows("asv", file) for file in files)
+def donate_benchmarks(side: Side, donor: Side, settings: Settings) -> None:
+    """The side also gets the files that it lacks. The donor is not built, so only its text tells of its benchmarks."""
+
+    def is_given(name: str) -> bool:
+        file = (donor if (donor.folder / name).exists() else side).folder / name
+        is_perfbots = file.is_file() and DEFINES_BENCHMARKS.search(file.read_bytes())
+        is_benchmark = bool(is_perfbots) or any(shows(suite.tool, file) for suite in settings.suites)
+        return is_benchmark or not (side.folder / name).exists() or drives_both_sides(name, (), settings)
+
+    copy_files(donor.folder, side.folder, filter(is_given, differing_files(side, donor, settings)))
 
 
-def share_benchmarks(base: Side, head: Side, edited: list[str]) -> None:
-    """Gives base the benchmarks of head, so that an edited benchmark is not taken for changed code."""
-    for name in edited:
-        source, copy = head.folder / name, base.folder / name
-        # A link in base's tree must not lead the copy out of it.
-        if not copy.parent.resolve().is_relative_to(base.folder):
+def copy_files(source: Path, target: Path, names: Iterable[str]) -> None:
+    """Those that the source lacks are removed."""
+    for name in names:
+        copy = target / name
+        # A link in the target must not lead the copy out of it.
+        if not copy.parent.resolve().is_relative_to(target):
             continue
-        if copy.is_file() or copy.is_symlink():
+        if _is_file_or_link(copy):
             copy.unlink()
         shutil.rmtree(copy.parent / "__pycache__", ignore_errors=True)
-        if source.is_file() or source.is_symlink():
+        if _is_file_or_link(source / name):
             shutil.rmtree(copy, ignore_errors=True)
             copy.parent.mkdir(parents=True, exist_ok=True)
             # A link stays a link, or head's code behind it would replace base's.
-            shutil.copy(source, copy, follow_symlinks=False)
+            shutil.copy(source / name, copy, follow_symlinks=False)
+
+
+def _is_file_or_link(path: Path) -> bool:
+    return path.is_file() or path.is_symlink()
 
 
 def _copy_file(source: str, target: str) -> None:

@@ -1,8 +1,11 @@
 """The checkouts of a run or a comparison, and the cases that they hold."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from msgspec import structs
 
@@ -42,8 +45,6 @@ class Workspace:
     edited: list[str] = field(default_factory=list)
     # Base's own cases by id. A file that it cannot import is one, named after the file.
     on_base: dict[str, CaseSpec] = field(default_factory=dict)
-    # Base before it got head's benchmarks, where those differ.
-    own_base: Side | None = None
     # The case that base runs, where two cases of one commit are compared.
     rival: CaseSpec | None = None
     # What base's settings overruled.
@@ -52,6 +53,16 @@ class Workspace:
     @property
     def sides(self) -> list[Side]:
         return [self.base, self.head] if self.base else [self.head]
+
+    @functools.cached_property
+    def own_base(self) -> Side | None:
+        """Base before it got head's benchmarks, where those differ. Few comparisons need this copy."""
+        if not self.edited:
+            return None
+        # Its folder's name is as long as the sides'.
+        side = self.sides[0].copy_to("orig")
+        sides.copy_files(self.scratch.path / "replaced", side.folder, self.edited)
+        return side
 
     def start_worker(self, launch: Launch) -> Worker:
         side = self.sides[0 if launch.side == "base" else -1]
@@ -72,26 +83,31 @@ def open_workspace(
     quiet: bool = False,
 ) -> Iterator[Workspace]:
     """Takes commit ids. With no head, head is the working tree. A donor gives both sides its benchmarks."""
-    with PackageCache(settings.environment_cache_gb * 1e9) as cache, Scratch() as scratch:
+    shared = [repository.root, *(Path.home() / entry.removeprefix("~/") for entry in settings.shared_caches)]
+    with PackageCache(settings.environment_cache_gb * 1e9) as cache, Scratch(shared) as scratch:
         budget = Budget(settings.budget, settings.timeout)
-        head_side = sides.check_out(repository, settings, "head", head, scratch.path)
-        space = Workspace(settings, selection, scratch, budget, head_side)
-        if base:
-            space.base = sides.check_out(repository, settings, "base", base, scratch.path)
-        if donor:
-            commit = None if donor == WORKING_TREE else donor
-            source = sides.check_out(repository, settings, "head", commit, scratch.path / "donor")
-            for side in space.sides:
-                sides.share_benchmarks(side, source, sides.edited_benchmarks(side, source, settings))
-            space.head.warnings.append(
-                f"The benchmarks and settings are those of {donor[:8] if commit else 'the working tree'}."
-            )
-        if space.base:
-            space.edited = sides.edited_benchmarks(space.base, space.head, settings)
         with budget.attempt(is_charged=False):
+            check_out = functools.partial(sides.check_out, repository, settings)
+            with ThreadPoolExecutor() as pool:
+                commits = [head, base] if base else [head]
+                head_side, *others = pool.map(check_out, ("head", "base"), commits, [scratch.path] * 2)
+            space = Workspace(settings, selection, scratch, budget, head_side, others[0] if base else None)
+            if donor:
+                commit = None if donor == WORKING_TREE else donor
+                source = check_out("head", commit, scratch.path / "donor")
+                for side in space.sides:
+                    sides.donate_benchmarks(side, source, settings)
+                space.head.warnings.append(
+                    f"The benchmarks and settings are those of {donor[:8] if commit else 'the working tree'}."
+                )
+            elif space.base:
+                _take_own_settings(space, space.base)
+            # Before the builds, as what those write is each side's own.
+            differing = sides.differing_files(space.base, space.head, settings) if space.base else []
             environments.prepare(space.sides, settings, scratch, cache, quiet=quiet)
-        specs = discovery.discover(space.head, settings, selection.overrides, scratch, budget)
-        specs, gone = _meet_base(space, space.base, specs) if space.base else (specs, [])
+        specs, gone = (
+            _meet_base(space, space.base, differing) if space.base else (_discover(space, space.head), [])
+        )
         if space.head.failure:
             specs = [replace(spec, broken=space.head.failure) for spec in specs]
         if head and not (specs or gone or donor) and _is_older_than_benchmarks(repository, settings, head):
@@ -124,22 +140,52 @@ def _is_older_than_benchmarks(repository: Repository, settings: Settings, commit
     )
 
 
-def _as_on_base(space: Workspace, base: Side) -> Settings:
-    """Also looks where only base's settings say to, or head could drop benchmarks by no longer listing them."""
+def _take_own_settings(space: Workspace, base: Side) -> None:
+    """Where the commits differ in how they are installed, built or searched, each side goes by its own settings."""
     try:
-        before, after = (settings_file.load(side.folder) for side in (base, space.head))
+        before, after = (settings_file.load(side.folder) for side in space.sides)
     except PerfbotError:
-        return space.settings
+        return
     if before.paths != after.paths:
         # Head may have moved the code.
         base.import_roots = tuple(
             dict.fromkeys((*sides.import_roots(base.folder, before), *base.import_roots))
         )
-    entries = {}
+    # Or head could drop benchmarks by no longer listing them.
     for key in ("benchmarks", "pytest", "asv"):
         dropped = [entry for entry in getattr(before, key) if entry not in getattr(after, key)]
-        entries[key] = (*getattr(space.settings, key), *dropped)
-    return structs.replace(space.settings, **entries)
+        base.own_settings[key] = (*getattr(space.settings, key), *dropped)
+    # A base from before perfbot does not say how it is built.
+    if before == Settings() and not (base.folder / "perfbot.toml").exists():
+        return
+    for side, own in zip(space.sides, (before, after), strict=True):
+        if before.build != after.build:
+            side.own_settings["build"] = own.build
+        if before.requirements and after.requirements and before.requirements != after.requirements:
+            side.own_settings["requirements"] = own.requirements
+    if before.python != after.python or not before.interpreters.items() <= after.interpreters.items():
+        reason = "The settings name another interpreter, but both sides ran on the same one."
+        environments.leave_unchecked(space.head, space.settings, reason)
+
+
+def _discover(space: Workspace, side: Side) -> list[CaseSpec]:
+    settings = structs.replace(space.settings, **side.own_settings)
+    return discovery.discover(side, settings, space.selection.overrides, space.scratch, space.budget)
+
+
+def _discover_both(space: Workspace, base: Side) -> tuple[list[CaseSpec], list[CaseSpec]]:
+    """At once. An import may take a port or a device's memory, so a side that fails by itself tries again alone."""
+    pool = ThreadPoolExecutor()
+    of_base = pool.submit(_discover, space, base)
+    # Ctrl-C must not wait for base's import.
+    pool.shutdown(wait=False)
+    new = _discover(space, space.head)
+    old = of_base.result()
+    broken_before, broken_now = ({spec.id for spec in specs if spec.broken} for specs in (old, new))
+    return (
+        _discover(space, base) if broken_before - broken_now else old,
+        _discover(space, space.head) if broken_now - broken_before else new,
+    )
 
 
 def _with_base_options(
@@ -156,16 +202,16 @@ def _with_base_options(
 
 
 def _meet_base(
-    space: Workspace, base: Side, specs: Sequence[CaseSpec]
+    space: Workspace, base: Side, differing: Sequence[str]
 ) -> tuple[list[CaseSpec], list[CaseSpec]]:
-    """Reads base's own benchmarks, then gives it head's. Returns head's cases, and those that it deleted."""
+    """Reads each side's own benchmarks, then gives base head's. Returns head's cases, and those that it deleted."""
     notes = list(base.warnings)
-    old = discovery.discover(
-        base, _as_on_base(space, base), space.selection.overrides, space.scratch, space.budget
-    )
-    # Its folder's name is as long as the sides'.
-    space.own_base = base.copy_to("orig") if space.edited else None
-    sides.share_benchmarks(base, space.head, space.edited)
+    old, specs = _discover_both(space, base)
+    files = {spec.file for spec in specs if not spec.broken}
+    files.update(spec.file for spec in old if not (spec.broken or (space.head.folder / spec.file).exists()))
+    space.edited = [name for name in differing if sides.drives_both_sides(name, files, space.settings)]
+    sides.copy_files(base.folder, space.scratch.path / "replaced", space.edited)
+    sides.copy_files(space.head.folder, base.folder, space.edited)
     # What base's own files say of themselves no longer applies.
     base.warnings = notes
     space.on_base = {spec.id: spec for spec in old}
