@@ -14,7 +14,6 @@ FILES = {
     "more/links/b-1-py3-none-any.whl": "b",
     "vendor/lib/code.py": "",
     "wheels/a-1-py3-none-any.whl": "a",
-    "setup.py": "setup()\n",
 }
 
 

@@ -4,6 +4,7 @@ import hashlib
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -61,10 +62,10 @@ def prepare(machine, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(machine / "wheels"))
 
-    def prepare(*trees, **settings):
+    def prepare(*trees, prefix=".", **settings):
         names = ("base", "head")[-len(trees) :]
         sides = [
-            Side(name, "", False, write(tmp_path / name, files), tmp_path / name, (".",))
+            Side(name, "", False, write(tmp_path / name, files), tmp_path / name, (".",), Path(prefix))
             for name, files in zip(names, trees, strict=True)
         ]
         with PackageCache(1e9) as cache, Scratch() as scratch:
@@ -93,6 +94,64 @@ def moved(base, head):
 )
 def test_a_moved_pin_needs_no_setting(prepare, name, text, same, expected):
     assert moved(*prepare(*({name: text.format(version), **same} for version in ("1.0", "2.0")))) == expected
+
+
+def both(files):
+    """Base has 1.0 in place of @@, and head has 2.0."""
+    return [{name: text.replace("@@", version) for name, text in files.items()} for version in ("1.0", "2.0")]
+
+
+SETUP = "from setuptools import setup\nsetup(name='app', version='1', py_modules=[], {})"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "ranker/setup.py": SETUP.format("extras_require={'x': [open('pins.txt').read()]}"),
+            "ranker/pins.txt": "dep==@@; python_version >= '3.9'",
+        },
+        {"ranker/requirements.txt": "-e ../common", "common/pyproject.toml": PYPROJECT.format('"dep==@@"')},
+        {"ranker/app.py": "", "constraints.txt": "dep==@@"},
+    ],
+)
+def test_a_pin_is_found_wherever_an_installer_would_find_it(prepare, files):
+    assert moved(*prepare(*both(files), prefix="ranker")) == {"dep": ("1.0", "2.0")}
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"requirements.txt": "--index-url https://h/cu@@\ndep==2.0"}, "dep now comes from another index"),
+        ({"uv.lock": lock('source = { registry = "https://h/cu@@" }', dep="2.0")}, "another index"),
+        ({"requirements.txt": "-f w\ndep", "w/dep-2.0-py3-none-any.whl": "@@"}, "another index or file"),
+        ({"poetry.lock": lock('files = [{ hash = "sha256:@@" }]', dep="2.0")}, "another index or file"),
+        ({"pyproject.toml": '[tool.uv]\nindex-url = "https://h/cu@@"'}, "tool.uv.index-url"),
+        ({"pyproject.toml": '[tool.uv.sources]\ndep = [{ index = "cu@@" }]'}, "tool.uv.sources"),
+        ({"Pipfile.lock": "@@"}, "cannot install from Pipfile.lock"),
+        ({"benchmarks/environment.yml": "- dep=@@"}, "benchmarks/environment.yml"),
+        ({"pixi.lock": "- conda: https://h/dep-@@.conda"}, "pixi.lock"),
+    ],
+)
+def test_a_change_that_pip_cannot_follow_is_not_checked(prepare, files, words):
+    (reason,) = prepare(*both(files))[1].unmeasured.values()
+    assert words in reason
+
+
+def test_what_cannot_move_a_package_starts_no_program(prepare, monkeypatch):
+    monkeypatch.setattr(environments, "Installer", None)
+    files = {
+        "setup.py": "import setuptools\nsetuptools.setup(version='@@', long_description=open('README.txt').read())",
+        "setup.cfg": "[metadata]\nversion = @@\n[options]\ninstall_requires = dep\n[flake8]\nselect = @@",
+        "pyproject.toml": "[tool.ruff]\nrequired-version = '@@'\n[tool.uv]\nrequired-version = '@@'",
+        "pixi.lock": "- pypi: ./\n  version: @@",
+        "environment.yml": "# @@",
+        **dict.fromkeys(
+            ("README.txt", "yarn.lock", "docs/requirements.txt", "docs/environment.yml"), "dep==@@"
+        ),
+    }
+    assert [(side.overlays, side.unmeasured) for side in prepare(*both(files))] == [((), {})] * 2
 
 
 def test_a_raised_ceiling_takes_the_release_that_a_fresh_install_would(prepare):
@@ -159,8 +218,8 @@ def test_versions_settings_order_and_comments_are_no_change(prepare):
         ),
         ({"pyproject.toml": '[tool.poetry.group.dev.dependencies]\na = "1.0"'}, "a==1.0"),
         ({"pyproject.toml": '[dependency-groups]\ndev = ["a>1", { include-group = "b" }]'}, "a>1"),
-        ({"setup.py": 'setup(name="app", install_requires=["a>=1,<2"])'}, "a<2,>=1"),
-        ({"setup.cfg": "[options]\ninstall_requires =\n    a==1.0\n"}, "a==1.0"),
+        ({"pdm.lock": lock('git = "https://h/a"\nrevision = "abc"', a=1)}, "a @ git+https://h/a@abc"),
+        ({"requirements.lock": "a==1", "constraints.txt": "a==1", "requirements.in": "a==1"}, "a==1"),
         ({"uv.lock": lock('source = { git = "https://h/a?rev=v1#abc" }', a=1)}, "a @ git+https://h/a@abc"),
         (
             {

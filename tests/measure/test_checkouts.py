@@ -47,6 +47,24 @@ def test_an_editable_install_does_not_measure_the_same_code_twice(nested, kind):
     )
 
 
+def test_a_child_gets_the_code_that_an_import_hook_leads_to(nested, tmp_path):
+    python, packages = environment(tmp_path / "env")
+    finder = FINDER.format(file=str(nested.root / "python/lib/__init__.py")).replace("insert(0, ", "append(")
+    origin = f'{{"url": "{nested.root.as_uri()}", "dir_info": {{"editable": true}}}}'
+    record = {"lib-1.dist-info/direct_url.json": origin, "lib-1.dist-info/top_level.txt": "lib"}
+    Project(packages, init=False).write({"finder.py": finder, "project.pth": "import finder", **record})
+    benchmark = """
+        import os, perfbot, subprocess, sys
+
+        @perfbot.benchmark
+        def child():
+            code = "import lib; print(lib.__file__)"
+            assert subprocess.check_output([sys.executable, "-c", code], text=True).startswith(os.getcwd())
+    """
+    nested.commit({"benchmarks/bench.py": benchmark})
+    assert nested.perfbot("run", "--python", python, "--counts-only").status == 0
+
+
 def test_an_installed_copy_is_refused(nested, tmp_path):
     python, packages = environment(tmp_path / "env")
     (packages / "lib.py").write_text(sleeper(0.01))

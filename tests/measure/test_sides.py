@@ -9,10 +9,11 @@ import pytest
 import perfbot
 from perfbot.errors import BenchmarkError, PerfbotError
 from perfbot.git import Repository
-from perfbot.measure.process import output
+from perfbot.measure.process import home, output
 from perfbot.measure.workspace import checkout, sides
 from perfbot.runtime import imports, missing_data
 from perfbot.settings import Settings
+from tests.measure.test_checkouts import environment
 from tests.support import Project
 
 BENCHMARK = "import perfbot\n@perfbot.benchmark\ndef b(): pass\n"
@@ -37,25 +38,91 @@ def test_links_stay_on_their_side_or_still_arrive(project):
 
 
 @pytest.mark.parametrize(
-    ("entry", "others", "shared"),
+    ("name", "is_shared"),
     [
-        ("mylib", {"mylib/__init__.py": ""}, ["bench.py"]),
-        ("suite", {"app.py": ""}, ["_sizes.py", "bench.py"]),
-        ("benchmarks", {"app.py": ""}, ["_sizes.py", "bench.py", "model.py"]),
-        ("benchmarks", {"app.py": "from benchmarks import model"}, ["_sizes.py", "bench.py"]),
-        ("benchmarks", {}, ["_sizes.py", "bench.py"]),
+        *((name, True) for name in ("perf/bench.py", "perf/conftest.py", "asv/benchmarks/common.py")),
+        *((name, True) for name in ("benchmarks/_sizes.py", "benchmarks/_a/b.py", "pkg/tests/data.json")),
+        *(
+            (name, False)
+            for name in ("perf/_core.py", "performer/kernel.cu", "benchlib/_core.py", "asv/a.py")
+        ),
+        *((name, False) for name in ("benchmarks/model.py", "benchmarks/lib/__init__.py", "tests.py")),
     ],
 )
-def test_the_projects_code_under_a_benchmarks_path_stays_each_sides_own(project, entry, others, shared):
-    (project.root / entry).mkdir()
-    (project.root / entry / "_linked").symlink_to("../code")
-    for version in "12":
-        texts = {"bench.py": BENCHMARK, "model.py": "", "_sizes.py": "", "../code": ""}
-        project.commit({**others, **{f"{entry}/{name}": text + version for name, text in texts.items()}})
-    base, head = check_out(project, "base", "HEAD~1"), check_out(project)
-    assert sides.edited_benchmarks(base, head, Settings(benchmarks=(entry,))) == [
-        f"{entry}/{n}" for n in shared
-    ]
+def test_base_takes_only_benchmarks_and_their_marked_helpers_from_head(name, is_shared):
+    assert sides.drives_both_sides(name, ["perf/bench.py"], Settings(asv=("asv",))) == is_shared
+
+
+def test_a_donor_gives_its_benchmarks_and_what_the_side_lacks(project):
+    project.commit({"lib/bench.py": BENCHMARK, "lib/core.py": "old", "lib/gone.py": BENCHMARK})
+    project.commit(
+        {"lib/bench.py": f"{BENCHMARK}#", "lib/core.py": "new", "lib/gone.py": None, "lib/new.py": ""}
+    )
+    side = check_out(project, "base", "HEAD~1")
+    sides.donate_benchmarks(side, check_out(project), Settings(benchmarks=("lib",)))
+    found = {file.name: file.read_text() for file in (side.folder / "lib").iterdir()}
+    assert found == {"bench.py": f"{BENCHMARK}#", "core.py": "old", "new.py": ""}
+
+
+def test_each_side_has_its_own_build_home_and_children(project, tmp_path):
+    """Every way to the other side's value, or to the working tree's, fails an assertion."""
+    (tmp_path / "home/.cache/lib").mkdir(parents=True)
+    python, packages = environment(tmp_path / "env")
+    (packages / "editable.pth").write_text(str(project.root / "src"))
+    benchmark = f"""
+        import os, pathlib, subprocess, sys, time, perfbot, tool
+
+        class Own(perfbot.Benchmark):
+            params = {{"path": [{str(tmp_path / "home/a")!r} + os.path.expanduser("~").replace("/", " /", 1)]}}
+
+            def setup(self):
+                assert (pathlib.Path.home() / ".cache/lib/plan").read_text().strip() == tool.SIDE
+                code = f"import os, tool; assert (tool.SIDE, os.environ['HOME']) == {{tool.SIDE, os.environ['HOME']}}"
+                subprocess.run([sys.executable, "-I", "-c", code], env={{}}, check=True)
+
+            def run(self): time.sleep(0.001)
+    """
+    for side in ("base", "head"):
+        settings = f'build = "echo {side} > ~/.cache/lib/plan"\nexplain = false'
+        project.commit(
+            {"perfbot.toml": settings, "src/tool.py": f"SIDE = {side!r}", "benchmarks/own.py": benchmark}
+        )
+    env = {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": ""}
+    case = project.compare("--python", python, "--threshold", "1000", env=env).cases["Own[path=~/a ~]"]
+    assert (case["outcome"], case["reason"]) == ("unchanged", None)
+    assert not list((tmp_path / "home/.cache/lib").iterdir())
+
+
+@pytest.fixture
+def real_home(tmp_path, monkeypatch):
+    for name in ("XDG_CACHE_HOME", "HF_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "real"))
+    return Project(tmp_path / "real", init=False)
+
+
+def test_a_sides_home_reads_the_real_one_and_writes_only_to_shared_folders(real_home, tmp_path, monkeypatch):
+    own = [".lib/a/b/plan", ".cache/lib/1/plan", ".local/share/lib/plan", "data/plan", ".large/plan"]
+    shared = [".cache/huggingface/hub/model", ".cache/mine/set", ".config/lib/token"]
+    real_home.write(dict.fromkeys([*own, *shared], "old"))
+    real_home.write({f".large/many/{number}": "" for number in range(home.MOST_ENTRIES)})
+    (real_home.root / ".config/lib/token").chmod(0o600)
+    (real_home.root / ".lib/loop").symlink_to("loop")
+    for name in ("XDG_STATE_HOME", "NUMBA_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "elsewhere"))
+    Project(tmp_path / "elsewhere", init=False).write({"plan": "old"})
+    moved = home.Home([real_home.root / ".cache/mine"]).environment(tmp_path / "own")
+    files = [Path(moved["HOME"], name) for name in (*own, *shared)]
+    for file in (*files, Path(moved["XDG_STATE_HOME"], "plan")):
+        assert file.read_text() == "old"
+        file.write_text("new")
+        file.with_name("made").touch()
+    assert [(real_home.root / name).read_text() for name in (*own, *shared)] == ["old"] * 5 + ["new"] * 3
+    assert {file.parent.name for file in real_home.root.rglob("made")} == {"hub", "mine"}
+    assert [file.read_text() for file in (tmp_path / "elsewhere").iterdir()] == ["old"]
+    assert Path(moved["NUMBA_CACHE_DIR"]).is_relative_to(tmp_path / "own")
+    assert (tmp_path / "own/.large/many").is_symlink()
+    assert moved["HF_HOME"] == str(real_home.root / ".cache/huggingface")
 
 
 def test_edits_in_a_submodule_count_whatever_git_is_told_to_ignore(project, tmp_path):

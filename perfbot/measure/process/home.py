@@ -12,20 +12,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 # Each program keeps a folder of its own in these, so they are mirrored whatever their size.
-COMMON_FOLDERS = (
-    ".",
-    ".cache",
-    ".config",
-    ".local",
-    ".local/share",
-    ".local/state",
-    "Library",
-    "Library/Caches",
-)
-# These are made if they are missing, so that a model is fetched once, and not by each side of each run.
-MODEL_CACHES = "huggingface", "torch"
+COMMON_FOLDERS = (".cache", ".config", ".local", ".local/share", ".local/state", "Library", "Library/Caches")
 SHARED = re.compile(
-    r"(\.cache/|Library/Caches/)(huggingface|torch|kagglehub|modelscope|whisper|clip|pip|uv|ccache|com\.apple\..*)"
+    r"(\.cache/|Library/Caches/)(huggingface|torch|kagglehub|modelscope|whisper|clip|pip|uv|ccache|perfbot|com\.apple\..*)"
     r"|\.keras|nltk_data|scikit_learn_data|tensorflow_datasets"
     r"|\.(ssh|gnupg|aws|local/lib|pyenv|conda|cargo|rustup|npm|m2|gradle)"
     # macOS asks for permission when a program looks into these, and may fetch their files from iCloud.
@@ -33,7 +22,7 @@ SHARED = re.compile(
 )
 # The variables that move a cache, but not one of downloads, of the runner or of perfbot.
 CACHE_VARIABLE = re.compile(
-    r"(?!HF_|HUGGINGFACE_|MODELSCOPE_|KAGGLEHUB_|\w*TRANSFORMERS_|PIP_|UV_|S?CCACHE_|RUNNER_|PERFBOT_)"
+    r"(?!HF_|HUGGINGFACE_|MODELSCOPE_|KAGGLEHUB_|\w*TRANSFORMERS_|PIP_|UV_|S?CCACHE_|RUNNER_|PYTHON|PERFBOT_)"
     r"(XDG_\w+_HOME|\w*CACHE\w*|TORCH_EXTENSIONS_DIR|TRITON_HOME)"
 )
 # These bound the time that a large home folder costs.
@@ -50,15 +39,16 @@ class Home:
             for name, value in os.environ.items()
             if CACHE_VARIABLE.fullmatch(name) and os.path.isabs(value)
         }
-        caches = self.variables.get("XDG_CACHE_HOME", self.real / ".cache")
-        self.shared = {os.path.realpath(folder) for folder in (*shared, *map(caches.joinpath, MODEL_CACHES))}
-        for path in self.shared:
+        self.caches = self.variables.get("XDG_CACHE_HOME", self.real / ".cache")
+        self.shared = set(map(os.path.realpath, shared))
+        for folder in shared:
             with contextlib.suppress(OSError):
-                os.makedirs(path, exist_ok=True)
-        self.common = {self.real / name: name for name in COMMON_FOLDERS}
-        for name, folder in self.variables.items():
-            if name.startswith("XDG_"):
-                self.common.setdefault(folder, f".perfbot-{name}")
+                folder.mkdir(parents=True, exist_ok=True)
+        # Each with its place in a mirror.
+        self.common = {
+            path: f".perfbot-{name}" for name, path in self.variables.items() if name.startswith("XDG_")
+        }
+        self.common |= {self.real / name: name for name in COMMON_FOLDERS}
 
     def environment(self, own: Path) -> dict[str, str]:
         """Returns the variables that lead a process to this mirror, which is made at the first call."""
@@ -66,18 +56,25 @@ class Home:
             name: own / self.common.get(path, f".perfbot-{name}") for name, path in self.variables.items()
         }
         if not own.exists():
-            own.mkdir()
             self._mirror(self.real, own)
             for name, place in places.items():
                 if not os.path.lexists(place):
+                    place.parent.mkdir(parents=True, exist_ok=True)
                     self._mirror(self.variables[name], place)
-        # transformers copies a model's own code to that cache, and imports it from there.
-        places |= {"HOME": own, "PERFBOT_USER_HOME": self.real, "HF_MODULES_CACHE": own / ".perfbot-modules"}
+        places |= {
+            "HOME": own,
+            "PERFBOT_USER_HOME": self.real,
+            # These may not exist yet, and a model must be fetched once, not by each side of each run.
+            "HF_HOME": Path(os.path.expanduser(os.environ.get("HF_HOME", self.caches / "huggingface"))),
+            "TORCH_HOME": Path(os.path.expanduser(os.environ.get("TORCH_HOME", self.caches / "torch"))),
+            # transformers copies a model's own code there, and imports it from there.
+            "HF_MODULES_CACHE": own / ".perfbot-modules",
+        }
         return {name: str(place) for name, place in places.items()}
 
     def _mirror(self, source: Path, target: Path) -> None:
         """Mirrors as many levels as hold MOST_ENTRIES together. The folders below those are links."""
-        if source in self.common:
+        if source == self.real or (source in self.common and self._is_unshared(source)):
             target.mkdir(parents=True, exist_ok=True)
             for inner in source.glob("*"):
                 self._mirror(inner, target / inner.name)
@@ -95,13 +92,13 @@ class Home:
                     _copy_or_link(path, twin)
             level = {inner: level[inner.parent] / inner.name for inner in below if room >= 0}
 
+    def _is_unshared(self, path: Path) -> bool:
+        return os.path.realpath(path) not in self.shared
+
     def _is_own_folder(self, path: Path) -> bool:
-        return (
-            not SHARED.fullmatch(str(path).removeprefix(f"{self.real}/"))
-            and os.path.isdir(path)
-            and os.access(path, os.R_OK)
-            and os.path.realpath(path) not in self.shared
-        )
+        name = str(path).replace(f"{self.caches}/", ".cache/").removeprefix(f"{self.real}/")
+        is_readable = not SHARED.fullmatch(name) and os.path.isdir(path) and os.access(path, os.R_OK)
+        return is_readable and self._is_unshared(path)
 
 
 def _copy_or_link(source: Path, target: Path) -> None:

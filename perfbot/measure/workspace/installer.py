@@ -62,12 +62,13 @@ class Installer:
         """What the project's own build backend says of it. Raises StepFailed with pip's own error."""
         wanted = Request(folder, (), ())
         alone = ("--no-deps", "--ignore-installed", "--ignore-requires-python")
-        try:
-            # This needs no network, and lets a setup.py import the interpreter's torch.
-            items = self._report(wanted, ["."], *alone, "--no-build-isolation")
-        except commands.StepFailed:
-            items = self._report(wanted, ["."], *alone)
-        return items[0]["metadata"]
+        # These need no network. The first lets a setup.py import torch, and the second serves a bare interpreter.
+        for python in dict.fromkeys((self.python, sys.executable)):
+            with contextlib.suppress(commands.StepFailed):
+                return self._report(wanted, ["."], *alone, "--no-build-isolation", python=python)[0][
+                    "metadata"
+                ]
+        return self._report(wanted, ["."], *alone)[0]["metadata"]
 
     def _verified(self, wanted: Request) -> list[str]:
         """The files for requirements that have hashes, or an index of their own. pip cannot mix either with others."""
@@ -119,10 +120,12 @@ class Installer:
         items = self._report(wanted, lines, *options)
         return {canonicalize_name(one["metadata"]["name"]): _pinned(one, logins) for one in items}
 
-    def _report(self, wanted: Request, lines: Sequence[str], *options: str) -> list[dict[str, Any]]:
+    def _report(
+        self, wanted: Request, lines: Sequence[str], *options: str, python: str = ""
+    ) -> list[dict[str, Any]]:
         report = self.scratch.path / "pip-report.json"
         report.unlink(missing_ok=True)
-        self._pip(wanted, lines, "--dry-run", "--report", str(report), *options)
+        self._pip(wanted, lines, "--dry-run", "--report", str(report), *options, python=python)
         # pip writes no report for files that ask for nothing.
         return json.loads(report.read_bytes())["install"] if report.exists() else []
 
@@ -159,16 +162,17 @@ class Installer:
             raise commands.StepFailed("It gave no answer.")
         return json.loads(answer.read_text())
 
-    def _pip(self, wanted: Request, lines: Sequence[str], *arguments: str) -> None:
+    def _pip(self, wanted: Request, lines: Sequence[str], *arguments: str, python: str = "") -> None:
         if not lines:
             return
         file = self.scratch.path / "requirements.txt"
         sources = (line for line in wanted.sources if line != REQUIRE_HASHES)
         file.write_text("\n".join((*sources, *lines)), encoding="utf-8")
-        pip = [self.python, "-m", "pip"]
+        python = python or self.python
+        pip = [python, "-m", "pip"]
         # An interpreter made by uv has no pip, so ours works on its behalf.
-        if self.python != sys.executable and importlib.util.find_spec("pip"):
-            pip = [sys.executable, "-m", "pip", "--python", self.python]
+        if python != sys.executable and importlib.util.find_spec("pip"):
+            pip = [sys.executable, "-m", "pip", "--python", python]
         options = ("--quiet", "--no-input", "--disable-pip-version-check", "--no-color")
         command = [*pip, "install", *options, *arguments, f"--requirement={file}"]
         commands.run(command, wanted.checkout, self.scratch, self.timeout, {"PIP_ROOT_USER_ACTION": "ignore"})

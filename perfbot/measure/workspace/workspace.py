@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -83,7 +84,7 @@ def open_workspace(
     quiet: bool = False,
 ) -> Iterator[Workspace]:
     """Takes commit ids. With no head, head is the working tree. A donor gives both sides its benchmarks."""
-    shared = [repository.root, *(Path.home() / entry.removeprefix("~/") for entry in settings.shared_caches)]
+    shared = [repository.root, *(Path.home() / os.path.expanduser(entry) for entry in settings.shared_caches)]
     with PackageCache(settings.environment_cache_gb * 1e9) as cache, Scratch(shared) as scratch:
         budget = Budget(settings.budget, settings.timeout)
         with budget.attempt(is_charged=False):
