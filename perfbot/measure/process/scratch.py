@@ -1,6 +1,7 @@
 """A run's temporary folder, outside the user's tree, and the promise that nothing outlives the run."""
 
 import contextlib
+import fcntl
 import getpass
 import os
 import shutil
@@ -20,6 +21,8 @@ from perfbot.measure.process.home import Home
 MARKER = "PERFBOT_WORKER"
 # multiprocessing puts sockets in the temporary folder, and a socket's path must fit in 104 bytes.
 LONGEST_TEMPORARY_PATH, SHORT_LINKS = 64, Path("/tmp")
+# Some disks take minutes to remove a large repository's copies. After this, the guardian goes on by itself.
+CLEARING_SECONDS = 3
 
 
 class Scratch:
@@ -30,14 +33,15 @@ class Scratch:
         if home.is_symlink() or home.stat().st_uid != os.getuid():
             raise PerfbotError(f"{home} belongs to another user. Remove it, or set TMPDIR to another folder.")
         self.user_home = Home([home, *shared])
-        self.lock = contextlib.ExitStack()
         with locked(home):
             for folder in home.glob("run-*"):
                 # A folder that nobody holds was abandoned.
                 with contextlib.suppress(OSError), locked(folder, wait=False):
                     clear(folder)
             self.path = Path(tempfile.mkdtemp(prefix="run-", dir=home))
-            self.lock.enter_context(locked(self.path))
+            # The guardian holds it too, for as long as it is still removing the folder.
+            self.lock = os.open(self.path, os.O_RDONLY)
+            fcntl.flock(self.lock, fcntl.LOCK_EX)
         # It outlives a killed controller, which is how stopped workers die on macOS, and their children anywhere.
         self.guardian = subprocess.Popen(
             [sys.executable, "-m", "perfbot.measure.process.guardian", self.path],
@@ -47,6 +51,7 @@ class Scratch:
             cwd="/",
             start_new_session=True,
             bufsize=0,
+            pass_fds=[self.lock],
         )
 
     def __enter__(self) -> "Scratch":
@@ -55,10 +60,13 @@ class Scratch:
     def __exit__(self, *_: object) -> None:
         # The guardian clears up, as no second Ctrl-C can stop it halfway.
         self._tell(0)
-        self.guardian.communicate()
+        try:
+            self.guardian.communicate(timeout=CLEARING_SECONDS)
+        except subprocess.TimeoutExpired:
+            end_marked(lambda marker: marker.startswith(f"{self.path}/"))
         if self.guardian.returncode:
             clear(self.path)
-        self.lock.close()
+        os.close(self.lock)
 
     def own_folders(self, checkout: Path) -> dict[str, str]:
         """The environment that gives a checkout's build and workers a temporary folder and a home of their own."""

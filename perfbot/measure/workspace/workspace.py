@@ -101,8 +101,8 @@ def open_workspace(
                 space.head.warnings.append(
                     f"The benchmarks and settings are those of {donor[:8] if commit else 'the working tree'}."
                 )
-            elif space.base:
-                _take_own_settings(space, space.base)
+            if space.base:
+                _take_own_settings(space, space.base, has_donor=bool(donor))
             # Before the builds, as what those write is each side's own.
             differing = sides.differing_files(space.base, space.head, settings) if space.base else []
             environments.prepare(space.sides, settings, scratch, cache, quiet=quiet)
@@ -141,7 +141,7 @@ def _is_older_than_benchmarks(repository: Repository, settings: Settings, commit
     )
 
 
-def _take_own_settings(space: Workspace, base: Side) -> None:
+def _take_own_settings(space: Workspace, base: Side, *, has_donor: bool) -> None:
     """Where the commits differ in how they are installed, built or searched, each side goes by its own settings."""
     try:
         before, after = (settings_file.load(side.folder) for side in space.sides)
@@ -157,7 +157,7 @@ def _take_own_settings(space: Workspace, base: Side) -> None:
         dropped = [entry for entry in getattr(before, key) if entry not in getattr(after, key)]
         base.own_settings[key] = (*getattr(space.settings, key), *dropped)
     # A base from before perfbot does not say how it is built.
-    if before == Settings() and not (base.folder / "perfbot.toml").exists():
+    if has_donor or (before == Settings() and not (base.folder / "perfbot.toml").exists()):
         return
     for side, own in zip(space.sides, (before, after), strict=True):
         if before.build != after.build:
