@@ -6,6 +6,7 @@ import importlib.machinery
 import importlib.util
 import json
 import os
+import site
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -40,7 +41,12 @@ def isolate(
 ) -> None:
     global checkout, project, user_root
     checkout, project, user_root = Path(checkout_path), Path(checkout_path, prefix), Path(user_path)
-    roots = [*(os.path.normpath(project / root) for root in import_roots), *overlays]
+    # A package's .pth file may name the folder of its code, which must come before the interpreter's release too.
+    usual = len(sys.path)
+    for overlay in overlays:
+        site.addsitedir(overlay)
+    roots = [*(os.path.normpath(project / root) for root in import_roots), *sys.path[usual:]]
+    del sys.path[usual:]
     moved = [twin for entry in sys.path if (twin := _in_checkout(entry))]
     sys.path[:] = [*roots, *(_in_checkout(entry) or entry for entry in sys.path)]
     # Last, as an installed record says more, such as the entry points.

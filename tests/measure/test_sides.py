@@ -2,6 +2,8 @@
 
 import errno
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -123,6 +125,12 @@ def test_a_sides_home_reads_the_real_one_and_writes_only_to_shared_folders(real_
     assert Path(moved["NUMBA_CACHE_DIR"]).is_relative_to(tmp_path / "own")
     assert (tmp_path / "own/.large/many").is_symlink()
     assert moved["HF_HOME"] == str(real_home.root / ".cache/huggingface")
+
+
+def test_a_sides_package_comes_first_even_if_a_pth_file_leads_to_it(tmp_path):
+    Project(tmp_path, init=False).write({"layer/a.pth": "inner", "layer/inner/click.py": "print('own')"})
+    code = "from perfbot.runtime import imports; imports.isolate('/none', '/none', '.', [], ['layer']); import click"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "own\n"
 
 
 def test_edits_in_a_submodule_count_whatever_git_is_told_to_ignore(project, tmp_path):
