@@ -54,11 +54,12 @@ def mask(text: str, *, distinct: bool = False) -> str:
 def mask_all(value: Any, *, distinct: bool = False) -> Any:
     """Masks each string in JSON data or a dataclass, keys too."""
     known = _secret_values(frozenset(os.environ.items()))
-    home = os.path.expanduser("~").rstrip("/")
+    # A worker has a home of its side's, beside the user's.
+    homes = [os.path.expanduser("~").rstrip("/"), os.environ.get("PERFBOT_USER_HOME", "").rstrip("/")]
 
     def walk(value: Any, distinct: bool) -> Any:
         if isinstance(value, str):
-            return _masked(value, known, home, distinct)
+            return _masked(value, known, homes, distinct)
         if isinstance(value, (list, tuple)):
             return [item if type(item) is float else walk(item, distinct) for item in value]
         if isinstance(value, dict):
@@ -92,7 +93,7 @@ def child_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in withheld}
 
 
-def _masked(text: str, known: list[tuple[str, str]], home: str, distinct: bool) -> str:
+def _masked(text: str, known: list[tuple[str, str]], homes: list[str], distinct: bool) -> str:
     def hide(match: re.Match[str]) -> str:
         if match[1].startswith("***"):
             return match[0]
@@ -102,8 +103,9 @@ def _masked(text: str, known: list[tuple[str, str]], home: str, distinct: bool) 
         text = text.replace(value, f"***{name}" if distinct else "***")
     for shape in SHAPES:
         text = shape.sub(hide, text)
-    if home and home in text:
-        return re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w-]|\.\w)", "~", text)
+    for home in homes:
+        if home and home in text:
+            text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w-]|\.\w)", "~", text)
     return text
 
 

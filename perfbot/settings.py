@@ -92,6 +92,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     requirements: tuple[str, ...] = ()
     build: str | None = None
     data: tuple[str, ...] = ()
+    shared_caches: tuple[str, ...] = ()
     environment_cache_gb: Annotated[float, Meta(ge=0, le=10**6)] = 20.0
     explain: bool = True
     affected: bool = False

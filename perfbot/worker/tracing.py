@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from perfbot.runtime import dynamo, imports, missing_data
+from perfbot.runtime import children, dynamo, imports, missing_data
 from perfbot.runtime.patches import Patch
 
 STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
@@ -24,6 +24,7 @@ HARMLESS_STARTERS = (
 GO_BETWEENS = (
     __name__,
     Patch.__module__,
+    children.__name__,
     "subprocess",
     "os",
     "multiprocessing.util",

@@ -56,5 +56,7 @@ def test_base_keeps_the_code_beside_a_suite(tmp_path, entry):
             (tmp_path / name / file).write_text(f"# {name}")
         (tmp_path / name / "pkg/tests/test_speed.py").write_text(f"def test_{name}(benchmark): ...")
         both.append(sides.Side(name, "", False, tmp_path / name, Path(), (".",)))
-    edited = sides.edited_benchmarks(*both, settings.Settings(pytest=(entry,)))
+    chosen = settings.Settings(pytest=(entry,))
+    names = sides.differing_files(*both, chosen)
+    edited = [name for name in names if sides.drives_both_sides(name, ["pkg/tests/test_speed.py"], chosen)]
     assert edited == ["conftest.py", "pkg/tests/test_speed.py"]

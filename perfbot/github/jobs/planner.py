@@ -247,15 +247,15 @@ class Planner:
         measured += placed("glob,exclude", *(self.options.ignore_paths or ()))
         # Whatever the paths say: otherwise deleting a benchmark or moving a pin would need nobody's acceptance.
         own = placed("literal", *self.settings.benchmark_paths, *self.settings.requirements)
-        own += placed(
-            "glob",
+        for name in (
             "perfbot.toml",
             "pyproject.toml",
-            "uv.lock",
-            "/uv.lock",
-            "poetry.lock",
-            "requirements*.txt",
-        )
+            "setup.*",
+            "*.lock",
+            "*requirements*",
+            "*constraints*",
+        ):
+            own += placed("glob", name, f"/{name}")
         diff = ("diff-tree", "-r", "--name-only", pair.base, pair.head, "--")
         return any(self.repository.git(*diff, *paths) for paths in (measured, own))
 

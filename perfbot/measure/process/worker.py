@@ -121,7 +121,7 @@ class WorkerProcess(Worker):
         env = {**NO_TELEMETRY, **secrets.child_environment(), MARKER: self.marker, "PWD": str(project)}
         # CUDA then numbers GPUs as NVML does, which names the machine and the locks.
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-        env.update(scratch.temporary_folder(code.checkout))
+        env.update(scratch.own_folders(code.checkout))
         # The environment's length decides where the stack begins.
         env["PERFBOT_PADDING"] = "." * (hash_seed % 4096)
         env.setdefault("PYTHONHASHSEED", str(hash_seed))
