@@ -7,7 +7,7 @@ import pytest
 import perfbot
 from perfbot.measure.sampling import pace
 from perfbot.protocol import CaseSpec, TakeTurn
-from perfbot.runtime import clock, devices, steps
+from perfbot.runtime import clock, contention, devices, steps
 from perfbot.worker.cases import Case
 from perfbot.worker.session import Session
 
@@ -30,6 +30,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(devices, "in_use", lambda: queue)
     monkeypatch.setattr(clock, "now", lambda: queue.time)
     monkeypatch.setattr(clock, "paused", 0.0)
+    monkeypatch.setattr(contention, "lost_to_others", lambda seconds, used: 0.0)
     # Collecting the test run's whole heap would take most of the time.
     monkeypatch.setattr(gc, "collect", lambda: 0)
     for name in ("_on_step", "_current"):
