@@ -4,7 +4,8 @@ Usage: python bench/affected.py CLONE [--commits N]
 
 CLONE is a clone of huggingface/pytorch-image-models, and this interpreter needs timm's dependencies. Each first-parent
 commit is judged against a trace of its parent, by perfbot's own tracer and rules. To save importing torch each time,
-the trace is taken in a fork of this process and not in a worker, so reads by native code are not looked for.
+the trace is taken in a fork of this process and not in a worker, so reads by native code are not looked for. No
+package is installed, so every edit to a file that declares them counts.
 """
 
 import argparse
@@ -19,14 +20,13 @@ from pathlib import Path
 
 from perfbot.git import Repository
 from perfbot.measure.affected.diff import Diff
-from perfbot.measure.affected.modules import Module
 from perfbot.measure.affected.traces import assemble
-from perfbot.measure.workspace.project import declarations
 from perfbot.records import Trace
 from perfbot.runtime import imports
 from perfbot.worker.tracing import Tracer
 
 LIBRARIES = ("torch", "torch._dynamo", "torchvision", "huggingface_hub.hf_api", "safetensors.torch")
+DECLARATIONS = ("requirements", "pyproject.toml", "setup.")
 
 
 def run_resnet(checkout: Path, file: Path) -> None:
@@ -48,7 +48,8 @@ def trace_of(checkout: Path) -> Trace:
     process.join()
     if process.exitcode:
         return Trace(doubts=frozenset({"it fails on base"}))
-    return assemble(list(map(json.loads, file.read_bytes().splitlines())), checkout, sees_native_reads=True)
+    findings = [tuple(json.loads(line)) for line in file.read_bytes().splitlines()]
+    return assemble(findings, sees_native_reads=True)
 
 
 def main() -> None:
@@ -63,15 +64,6 @@ def main() -> None:
     clone = Repository(options.clone.resolve())
     commits = clone.git("rev-list", "--first-parent", "--reverse", f"-{options.commits}", "HEAD").split()
     tally: Counter[str] = Counter()
-    parsed: dict[str, Module] = {}
-
-    def read(path: str) -> Module:
-        """Most files are the same in the next commit."""
-        source = (base / path).read_bytes() if (base / path).is_file() else b""
-        if path not in parsed or parsed[path].source != source:
-            parsed[path] = Module(base, path)
-        return parsed[path]
-
     with tempfile.TemporaryDirectory() as folder:
         base, head = Path(folder, "base").resolve(), Path(folder, "head").resolve()
         for side in (base, head):
@@ -82,17 +74,16 @@ def main() -> None:
             Repository(base).git("checkout", "--quiet", f"{commit}^")
             Repository(head).git("checkout", "--quiet", commit)
             diff = Diff(base, head)
-            diff.old = read
             loaded = [path for path in diff.paths if path in trace.lines]
-            if declarations(base) != declarations(head):
+            # An older trace is enough to tell that a module which it loads has changed.
+            reason = diff.effect_on(Trace(lines=trace.lines, sees_native_reads=True)) if loaded else None
+            if not reason and any(path.startswith(DECLARATIONS) for path in diff.paths):
                 reason = "the packages may differ"
-            elif not all(map(diff.has_same_top_level, loaded)):
-                # An older trace is enough to tell that.
-                reason = "the top level of a module changed"
-            else:
-                trace, is_stale = trace_of(base) if is_stale else trace, False
+            elif not reason:
+                trace = trace_of(base) if is_stale else trace
+                is_stale = False
                 reason = diff.effect_on(trace)
-            is_stale = is_stale or bool(reason or loaded)
+            is_stale = is_stale or any(path.startswith("timm/") for path in diff.paths)
             tally.update({"skipped": int(not reason), "touch a module that it loads": int(bool(loaded))})
             print(commit[:8], reason or "unaffected", flush=True)
     for name, count in tally.items():

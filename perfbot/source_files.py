@@ -4,7 +4,7 @@ import ast
 import functools
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -14,28 +14,23 @@ UNREADABLE = (SyntaxError, ValueError, RecursionError, OSError)
 
 
 class SourceFile:
-    """Its tree has no docstrings, so that editing one changes no function. Raises one of UNREADABLE."""
+    """Its functions and classes have no docstrings, so that editing one changes none. Raises one of UNREADABLE."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            self.tree = ast.parse(data)
-        self.docstrings: list[str] = []
+        self.tree = parse(data)
         self.functions: dict[FunctionKey, Function] = {}
-        self._take_docstring(self.tree)
         namesakes: Counter[str] = Counter()
-        for owner, node in list(statements(self.tree)):
-            if isinstance(node, Function | ast.ClassDef):
-                self._take_docstring(node)
+        for name, node in list(_definitions(self.tree)):
+            if ast.get_docstring(node, clean=False):
+                del node.body[0]
             if isinstance(node, Function):
-                name = qualified(owner, node.name)
                 self.functions[name, namesakes[name]] = node
                 namesakes[name] += 1
 
     def enclosing(self, line: int) -> FunctionKey | None:
         """Returns the innermost function that holds a line."""
-        return next((key for key, node in reversed(self.functions.items()) if line in lines_of(node)), None)
+        return next((key for key, node in reversed(self.functions.items()) if line in _lines_of(node)), None)
 
     def text(self, line: int) -> bytes:
         return b"".join(self._lines[line - 1 : line]).strip()
@@ -43,6 +38,10 @@ class SourceFile:
     def is_edited(self, key: FunctionKey, earlier: "SourceFile") -> bool:
         """Whether a function was added, removed or changed. Layout and the code of nested ones do not count."""
         return self._own_code(key) != earlier._own_code(key)
+
+    def names_in(self, key: FunctionKey) -> set[str]:
+        """Returns the variables and attributes that a function names."""
+        return {getattr(node, "id", getattr(node, "attr", "")) for node in ast.walk(self.functions[key])}
 
     @functools.cached_property
     def _lines(self) -> list[bytes]:
@@ -55,10 +54,12 @@ class SourceFile:
         body = [part.name if isinstance(part, Function) else part for part in node.body]
         return ast.dump(type(node)(**{**vars(node), "body": body}))
 
-    def _take_docstring(self, node: ast.Module | ast.ClassDef | Function) -> None:
-        if text := ast.get_docstring(node, clean=False):
-            del node.body[0]
-            self.docstrings.append(text)
+
+def parse(data: bytes) -> ast.Module:
+    """Raises one of UNREADABLE. The file's warnings are not perfbot's to show."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(data)
 
 
 def read_or_empty(path: str) -> SourceFile:
@@ -69,23 +70,17 @@ def read_or_empty(path: str) -> SourceFile:
         return SourceFile(b"")
 
 
-def statements(
-    parent: ast.AST, enters: Callable[[ast.AST], bool] = lambda _: True, owner: str = ""
-) -> Iterator[tuple[str, ast.stmt]]:
-    """Yields each statement, outer ones first, with the name of the class or function that holds it."""
+def _definitions(parent: ast.AST, prefix: str = "") -> Iterator[tuple[str, Function | ast.ClassDef]]:
+    """Yields each function and class with its qualified name, outer ones first."""
     for node in ast.iter_child_nodes(parent):
-        if isinstance(node, ast.stmt):
-            yield owner, node
-        if not isinstance(node, ast.expr) and enters(node):
-            inner = qualified(owner, node.name) if isinstance(node, Function | ast.ClassDef) else owner
-            yield from statements(node, enters, inner)
+        if isinstance(node, Function | ast.ClassDef):
+            yield prefix + node.name, node
+            yield from _definitions(node, f"{prefix}{node.name}.")
+        elif not isinstance(node, ast.expr):
+            yield from _definitions(node, prefix)
 
 
-def qualified(owner: str, name: str) -> str:
-    return f"{owner}.{name}".lstrip(".")
-
-
-def lines_of(function: Function) -> range:
+def _lines_of(function: Function) -> range:
     """They start at its first decorator, as its code object does."""
     first = min(part.lineno for part in (function, *function.decorator_list))
     return range(first, (function.end_lineno or first) + 1)

@@ -8,23 +8,17 @@ from dataclasses import dataclass, field
 
 from perfbot import settings as settings_file
 from perfbot.errors import PerfbotError
+from perfbot.measure.affected.coverage import coverage_of
 from perfbot.measure.affected.diff import Diff
 from perfbot.measure.affected.traces import Traces
-from perfbot.measure.sampling.budget import Budget
 from perfbot.measure.sampling.trial import Trial
-from perfbot.measure.workspace.project import declarations
 from perfbot.measure.workspace.sides import Side
 from perfbot.measure.workspace.workspace import Workspace
 from perfbot.protocol import CaseSpec
 from perfbot.records import Coverage, SideName, Source, Trace
-from perfbot.source_files import UNREADABLE
 from perfbot.store import Store
 
 log = logging.getLogger(__name__)
-
-# Tracing may take this part of the budget, and is not charged to it.
-TIME_SHARE = 0.5
-REASONS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -47,65 +41,54 @@ class Surveyor:
         head = self.space.head
         if head.dirty or head.failure:
             return Survey()
-        traces = self._take(Traces(head, self.space, self._budget(), self.context), self._runnable())
-        return Survey(traces={"head": traces})
+        return Survey(traces={"head": Traces(head, self.space, self.context).take(self._runnable())})
 
     def survey(self, store: Store, source: Source) -> Survey:
-        space, specs = self.space, self._runnable()
+        space = self.space
         # As it was committed, without head's benchmarks.
         base = space.own_base or space.sides[0]
         if doubt := _doubt_about_all(base, space.head):
             log.info(f"Every case is measured, as {doubt}.")
             return Survey()
+        trials = self._runnable()
         diff = Diff(base.checkout, space.head.checkout)
+        of_base = Traces(base, space, self.context)
         # Nothing that a pull request's job stored is believed, and the bot believes only pushes.
-        sources = ("push", "local") if source == "local" else ("push",)
-        of_base = Traces(base, space, self._budget(), self.context)
-        traces = of_base.stored(store, specs, sources)
+        traces = of_base.stored(store, ("push", "local") if source == "local" else ("push",))
         taken: dict[str, Trace] = {}
         # By family, as variants are checked against their eager case. That one is the cheapest to trace.
         reasons: dict[str, str] = {}
         for is_first in (True, False):
-            part = [spec for spec in specs if (spec.variant in (None, "eager")) == is_first]
-            part = [spec for spec in part if spec.family not in reasons]
-            known = [spec for spec in part if spec.file == getattr(space.on_base.get(spec.id), "file", None)]
-            taken |= self._take(of_base, [spec for spec in known if spec.id not in traces])
+            part = [trial for trial in trials if (trial.spec.variant in (None, "eager")) == is_first]
+            part = [trial for trial in part if trial.spec.family not in reasons]
+            known = [trial for trial in part if trial.on_base and trial.on_base.file == trial.spec.file]
+            taken |= of_base.take([trial for trial in known if trial.spec.id not in traces])
             traces |= taken
-            for spec in part:
-                if spec.id not in traces:
-                    reasons[spec.family] = "base gave no trace of it"
+            for trial in part:
+                spec = trial.spec
+                if trial.limits:
+                    reasons[spec.family] = "it has a limit, which base may be past already"
+                elif spec.id not in traces:
+                    reasons[spec.family] = of_base.problems.get(spec.id, "base does not have it in that file")
                 elif reason := diff.effect_on(traces[spec.id]):
                     reasons[spec.family] = reason
+        specs = [trial.spec for trial in trials]
+        _tell(specs, reasons)
         coverage = None
         families = {spec.family for spec in specs if spec.id in traces and not traces[spec.id].doubts}
         if families == {spec.family for spec in specs}:
-            benchmarks = [str(base.prefix / entry) for entry in space.settings.benchmark_paths]
-            with contextlib.suppress(*UNREADABLE):
-                coverage = diff.coverage(list(traces.values()), benchmarks)
-        _tell(specs, reasons)
+            benchmarks = [base.prefix / entry for entry in space.settings.benchmark_paths]
+            coverage = coverage_of(diff, traces.values(), benchmarks)
         return Survey([spec for spec in specs if spec.family not in reasons], coverage, {"base": taken})
 
-    def _runnable(self) -> list[CaseSpec]:
-        return [spec for spec in self.space.specs if not spec.broken and not spec.unavailable]
-
-    def _budget(self) -> Budget:
-        return Budget(TIME_SHARE * self.space.budget.seconds, timeout=0)
-
-    def _take(self, traces: Traces, specs: Sequence[CaseSpec]) -> dict[str, Trace]:
-        if specs:
-            log.info(
-                f"Tracing what {len(specs)} case{'s use' if specs[1:] else ' uses'} of {traces.side.commit[:8]}."
-            )
-        return dict(traces.take([self.trial(spec) for spec in specs]))
+    def _runnable(self) -> list[Trial]:
+        return [self.trial(spec) for spec in self.space.specs if not spec.broken and not spec.unavailable]
 
 
 def _doubt_about_all(base: Side, head: Side) -> str | None:
     if base.failure or head.failure:
         return "a side could not be installed or built"
-    is_declared_alike = base.overlays == head.overlays and declarations(base.folder) == declarations(
-        head.folder
-    )
-    if not is_declared_alike or head.moved_packages or head.unmeasured:
+    if base.overlays != head.overlays or head.moved_packages or head.unmeasured:
         return "the packages may differ"
     with contextlib.suppress(PerfbotError):
         if settings_file.load(base.folder) == settings_file.load(head.folder):
@@ -118,5 +101,5 @@ def _tell(specs: Sequence[CaseSpec], reasons: dict[str, str]) -> None:
     for spec in specs:
         if spec.family in reasons:
             by_reason[reasons[spec.family]].append(spec.id)
-    for reason, (first, *others) in list(by_reason.items())[:REASONS_SHOWN]:
+    for reason, (first, *others) in by_reason.items():
         log.info(f"Measuring {first!r}{f' and {len(others):,} more' if others else ''}: {reason}.")
