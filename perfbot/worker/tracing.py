@@ -28,10 +28,18 @@ HARMLESS_STARTERS = (
 # They go through the whole environment, but not to choose what a case runs.
 ENVIRONMENT_LISTERS = (*HARMLESS_STARTERS, "perfbot", "tqdm")
 # They act for their caller.
-GO_BETWEENS = (__name__, Patch.__module__, "subprocess", "os", "multiprocessing.util", "collections.abc")
+GO_BETWEENS = (
+    __name__,
+    Patch.__module__,
+    "subprocess",
+    "os",
+    "pathlib",
+    "multiprocessing.util",
+    "collections.abc",
+)
 IMPORTERS = ("importlib._bootstrap", "_frozen_importlib")
-# They list every import root. What they were looking for is noted instead.
-ROOT_LISTERS = (*IMPORTERS, "importlib.metadata", "importlib_metadata")
+# They list every import root, or a suite's folder. What they load is noted instead.
+ROOT_LISTERS = (*IMPORTERS, "importlib.metadata", "importlib_metadata", "perfbot.worker")
 # They look at every benchmark of a file, to find its cases.
 COLLECTORS = ("perfbot.benchmarks", "perfbot.worker", "_pytest")
 # pytest looks at everything beside a test, and only these steer it.
@@ -40,8 +48,6 @@ PYTEST_FILES = ("conftest.py", "__init__.py", "pytest.toml", "pyproject.toml", "
 PYTEST_SEARCHES = (".py", "METADATA", ".md", ".rst")
 # Packages are known by their versions, and the system's files differ from moment to moment.
 UNNOTED_PLACES = (imports.STANDARD_LIBRARY, f"{Path(__file__).parents[1]}/", "/proc/", "/sys/", "/dev/")
-# How the name of a file outside the checkout begins.
-OUTSIDE = ("/", "$")
 
 
 class Tracer:
@@ -139,7 +145,7 @@ class Tracer:
     def _note_code(self, code: CodeType) -> None:
         if code.co_filename.startswith("<") or not (path := self._name_of_code(code.co_filename)):
             return
-        if path.startswith(OUTSIDE):
+        if path.startswith(("/", "$")):
             self._note("read", path)
         else:
             self._note("lines", path, 0 if code.co_name == "<module>" else code.co_firstlineno)
@@ -147,18 +153,13 @@ class Tracer:
     def _note_open(self, file: Any) -> None:
         if not (path := self._name(file)):
             return
-        if not path.startswith(OUTSIDE) and ("opened", path) not in self.noted:
-            self._note("opened", path)
-            # The controller clears the access time of what Python opens, which would hide an earlier, native read.
-            with contextlib.suppress(OSError):
-                if posix.stat(file).st_atime:
-                    self._note("accessed", path)
-        if _is_pytests_own():
-            if not path.endswith(PYTEST_SEARCHES):
-                self._note("looked_for", path)
-        else:
+        with contextlib.suppress(OSError):
+            self._note("opened", path, posix.stat(file).st_atime > 0)
+        if not _is_pytests_own():
             # Unlike a read, a look lets a module's comments change.
             self._note("looked_for" if _caller_is(IMPORTERS) else "read", path)
+        elif not path.endswith(PYTEST_SEARCHES):
+            self._note("looked_for", path)
 
     def _note_path(self, kind: str, file: Any) -> None:
         path = self._name(file)

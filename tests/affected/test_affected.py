@@ -1,101 +1,71 @@
 """`--affected`, on real traces. One trace of each case is held against many edits."""
 
 import shutil
-import sqlite3
-import textwrap
+from pathlib import Path
 
 import pytest
 
 from perfbot import api
+from perfbot.measure.affected.coverage import coverage_of
 from perfbot.measure.affected.diff import Diff
 from perfbot.measure.affected.traces import Traces
 from tests.support import Project
 
 LIBRARY = '''
-    import importlib, os, pathlib, sqlite3, subprocess, sys, threading
+    import os, pathlib, pydoc, subprocess, threading
     SIZE = 3
-    HANDLERS = {}
-    calls = 0
 
-    def register(function):
-        HANDLERS[function.__name__] = function
-        return function
-
-    @register
-    def registered():
-        return "registered"
-
-    class Model:
-        depth = 2
-        def forward(self, scale=1):
-            """Scales."""
-            return SIZE * self.depth * scale
-        def export(self):
-            return "export"
-
-    def unused(option=1):
+    def unused():
+        """Is never called."""
         return "unused"
 
     def rare():
         import lazy
-        def nested():
-            return "nested"
-        return lazy.deeper(), open("rare.txt").read()
+        return lazy.deeper(), open("data/rare.txt"), open(f"shards/{SIZE}"), pydoc.locate("tools.named")
 
     def plain():
-        global calls
-        calls += 1
-        if calls == 10**9:
-            rare()
-        if calls == 500:
-            next(iter(HANDLERS.values()))()
-        return Model().forward()
+        return SIZE or rare()
 
     def files():
         pathlib.Path("over" + "ride.cfg").exists()
-        sqlite3.connect("native/table" + ".db").execute("select * from t").fetchall()
-        try:
-            importlib.import_module("speed" + "ups")
-        except ImportError:
-            pass
-        return os.listdir("inputs"), open("data/" + "words" + ".txt").read()
-
-    def by_name(name):
-        return sys.modules[__name__].__getattribute__("in_" + name)
-
-    def in_thread():
-        return "thread"
-
-    def in_fork():
-        return "fork"
-
-    def in_compiler():
-        return "compiler"
+        pydoc.locate("speed" + "ups")
+        return os.listdir("in" + "puts"), open("da" + "ta/wor" + "ds.txt").read()
 
     def elsewhere():
-        thread = threading.Thread(target=by_name("thread"))
+        thread = threading.Thread(target=pydoc.locate, args=["in_" + "thread"])
         thread.start()
         thread.join()
         if not (child := os.fork()):
-            by_name("fork")()
+            pydoc.locate("in_" + "fork")
             os._exit(0)
         os.waitpid(child, 0)
-        return by_name("compiler").__code__.co_argcount
 
     def child():
-        subprocess.run(["true"])
+        subprocess.run("MODE=private true --quietly", shell=True)
 '''
 BENCHMARKS = "import perfbot, library\n" + "".join(
-    f"@perfbot.benchmark({options})\ndef {name}():\n    return library.{name}()\n"
-    for name, options in (("plain", ""), *((one, "iterations=2") for one in ("files", "elsewhere", "child")))
+    f"@perfbot.benchmark(iterations=2)\ndef {name}():\n    return library.{name}()\n"
+    for name in ("plain", "files", "elsewhere", "child")
 )
+PLUGINS = """
+    import importlib, perfbot
+    @perfbot.benchmark(iterations=2)
+    def plugins(name=None):
+        return name and importlib.import_module(name)
+"""
+MODULES = ("other.py", "deep/inner.py", "tools/named.py", "in_thread.py", "in_fork.py", "tests/test_a.py")
+TEXTS = ("README.md", "data/rare.txt", "data/words.txt", "data/unread.txt", "inputs/a", "shards/3")
 FILES = {
     "library.py": LIBRARY,
     "benchmarks/cases.py": BENCHMARKS,
-    "lazy.py": "from deep import deeper",
-    "deep.py": "def deeper():\n    return 'deeper'",
-    "other.py": "VALUE = 'other'",
-    **dict.fromkeys(("README.md", "rare.txt", "data/words.txt", "data/unread.txt", "inputs/a"), "text"),
+    "benchmarks/plugins.py": PLUGINS,
+    "lazy.py": "from deep import *",
+    "deep/__init__.py": "__all__ = ['inner']",
+    **dict.fromkeys(MODULES, "VALUE = 'text'"),
+    **dict.fromkeys(TEXTS, "text"),
+    "data/words.txt": "text: [corpus/late.bin, configured.Model]",
+    "corpus/late.bin": "text",
+    "configured.py": "text",
 }
 ALL = "plain files elsewhere"
 
@@ -103,20 +73,18 @@ ALL = "plain files elsewhere"
 @pytest.fixture(scope="module")
 def traced(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("traced"))
-    (project.root / "native").mkdir()
-    sqlite3.connect(project.root / "native/table.db").execute("create table t (a)")
     project.commit(FILES)
     return project.root, traces_of(project)
 
 
 def traces_of(project):
     with api.open_job(project.root, {}) as job, job.set_up(None, "HEAD") as space:
-        traces = Traces(space.head, space, space.budget, None)
-        return dict(traces.take([job.trial(space, spec) for spec in space.specs]))
+        traces = Traces(space.head, space, None)
+        return traces.take([job.trial(space, spec) for spec in space.specs])
 
 
 def edited(root, tmp_path, path, old, new):
-    head = shutil.copytree(root, tmp_path / "head", ignore=shutil.ignore_patterns(".git"))
+    head = shutil.copytree(root, tmp_path / "head", ignore=shutil.ignore_patterns(".git"), symlinks=True)
     file = head / path
     file.parent.mkdir(exist_ok=True)
     before = file.read_bytes() if file.exists() else b""
@@ -130,40 +98,28 @@ def edited(root, tmp_path, path, old, new):
     [
         ("README.md", "text", "more", ""),
         ("docs/new.md", "", "text", ""),
-        ("other.py", "other", "edited", ""),
-        ("new.py", "", "VALUE = 1", ""),
         ("data/unread.txt", "text", "more", ""),
+        ("tests/test_a.py", "text", "more", ""),
         ("library.py", "", "# Every line moves.\n", ""),
-        ("library.py", "Scales.", "Multiplies.", ""),
-        ("library.py", '"unused"', '"edited"', ""),
-        ("library.py", "option=1", "option=2", ""),
-        ("library.py", '"export"', '"edited"', ""),
-        ("library.py", "def unused", "def added():\n    pass\ndef unused", ""),
-        ("library.py", "SIZE = 3", "SIZE = 4", ALL),
-        ("library.py", "depth = 2", "depth = 3", ALL),
-        ("library.py", "def unused", "@register\ndef unused", ALL),
-        ("library.py", "option=1", "option=plain()", ALL),
-        ("library.py", "option=1", "option=MISSING", ALL),
-        ("library.py", "    def export", "    def __call__(self):\n        pass\n    def export", ALL),
-        ("library.py", "return function", "return function or None", ALL),
-        ("library.py", "def unused", "def unused(", ALL),
-        ("library.py", "def unused", "def iter(values):\n    pass\ndef unused", "plain"),
-        ("library.py", "scale=1", "scale=2", "plain"),
-        ("library.py", '"registered"', '"edited"', "plain"),
-        ("library.py", "lazy.deeper()", "lazy.deeper() * 2", "plain"),
-        ("library.py", '"nested"', '"edited"', "plain"),
-        ("deep.py", "'deeper'", "'edited'", "plain"),
-        ("lazy.py", "", None, "plain"),
-        ("rare.txt", "text", "more", "plain"),
+        ("other.py", "text", "more", "plugins"),
+        ("new.py", "", "VALUE = 1", "plugins"),
+        ("library.py", "never called", "a prompt", f"{ALL} plugins"),
+        ("library.py", '"unused"', "await unused", f"{ALL} plugins"),
+        ("library.py", "def unused", "def unused(", f"{ALL} plugins"),
+        ("deep/inner.py", "text", "more", f"{ALL} plugins"),
+        ("tools/named.py", "text", "more", f"{ALL} plugins"),
+        ("lazy.py", "", None, f"{ALL} plugins"),
+        ("data/rare.txt", "text", "more", ALL),
+        ("shards/3", "text", "more", ALL),
         ("data/words.txt", "text", "more", "files"),
-        ("native/table.db", "table", "TABLE", "files"),
+        ("corpus/late.bin", "text", "more", "files"),
+        ("configured.py", "text", "more", "files plugins"),
+        ("inputs/a", "text", "more", "files"),
         ("inputs/b", "", "text", "files"),
         ("override.cfg", "", "text", "files"),
-        ("speedups/__init__.py", "", "", "files"),
-        ("library.py", 'return "thread"', "return 1", "elsewhere"),
-        ("library.py", 'return "fork"', "return 1", "elsewhere"),
-        ("library.py", 'return "compiler"', "return 1", "elsewhere"),
-        ("benchmarks/cases.py", "library.plain()", "library.plain() + 1", "plain"),
+        ("speedups/__init__.py", "", "", "files plugins"),
+        ("in_thread.py", "text", "more", "elsewhere plugins"),
+        ("in_fork.py", "text", "more", "elsewhere plugins"),
     ],
 )
 def test_an_edit_affects_the_cases_that_can_depend_on_it(traced, tmp_path, path, old, new, affected):
@@ -172,49 +128,149 @@ def test_an_edit_affects_the_cases_that_can_depend_on_it(traced, tmp_path, path,
     reasons = {name: reason for name, trace in traces.items() if (reason := diff.effect_on(trace))}
     # Nothing shows what another program does.
     assert reasons.keys() == {"child", *affected.split()}, reasons
+    assert reasons.pop("child") == "it starts `true` at library.py:31"
+    assert all(path.partition("/")[0] in reason for reason in reasons.values()), reasons
 
 
 def test_a_new_function_counts_as_run_if_running_code_now_calls_it(traced, tmp_path):
     root, traces = traced
     new = "    return called()\ndef called():\n    pass\ndef idle():\n    pass\n"
-    diff = edited(root, tmp_path, "library.py", "    return Model().forward()\n", new)
-    coverage = diff.coverage(list(traces.values()), ["benchmarks"])
+    diff = edited(root, tmp_path, "library.py", "    return SIZE or rare()\n", new)
+    coverage = coverage_of(diff, traces.values(), [Path("benchmarks")])
     assert (coverage.changed, coverage.not_run) == (3, ("library.py:idle",))
+
+
+def effects(project, tmp_path, *edit):
+    diff = edited(project.root, tmp_path, *edit)
+    return {name: diff.effect_on(trace) for name, trace in traces_of(project).items()}
 
 
 def test_a_case_that_loads_what_another_case_cached_depends_on_the_code_that_made_it(project, tmp_path):
     benchmark = """
-        import pathlib, tempfile, perfbot, maker
+        import pathlib, pydoc, tempfile, perfbot
         @perfbot.benchmark(iterations=1, n=[1, 2])
         def case(n):
             file = pathlib.Path(tempfile.gettempdir(), "cache")
-            file.exists() or file.write_text(getattr(maker, "ma" + "ke")())
+            file.exists() or file.write_text(pydoc.locate("ma" + "ker").TEXT)
     """
-    project.commit({"benchmarks/case.py": benchmark, "maker.py": "def make(): return 'small'"})
-    diff = edited(project.root, tmp_path, "maker.py", "small", "large")
-    assert [diff.effect_on(trace) for trace in traces_of(project).values()] == [
-        "it runs make of maker.py"
-    ] * 2
+    project.commit({"benchmarks/case.py": benchmark, "maker.py": "TEXT = 'small'"})
+    assert list(effects(project, tmp_path, "maker.py", "small", "large").values()) == ["it uses maker.py"] * 2
+
+
+@pytest.mark.parametrize("later", ["None", "open(PATH).close() or open(PATH).read()"])
+def test_what_native_code_read_counts_even_if_python_reads_it_later(project, tmp_path, later):
+    benchmark = f"""
+        import ctypes, perfbot
+        PATH = "wei" + "ghts/mo" + "del"
+        libc = ctypes.CDLL(None)
+        @perfbot.benchmark(iterations=1)
+        def native(): libc.read(libc.open(PATH.encode(), 0), ctypes.create_string_buffer(4), 4)
+        @perfbot.benchmark(iterations=1)
+        def later(): {later}
+    """
+    project.commit({"benchmarks/case.py": benchmark, "weights/model": "small"})
+    assert effects(project, tmp_path, "weights/model", "small", "large")["native"] == "it reads weights/model"
+
+
+def test_what_pytest_itself_reads_or_starts_is_not_the_cases(project, tmp_path):
+    conftest = """
+        import subprocess, pytest
+        def pytest_report_header(): return subprocess.getoutput("uname")
+        @pytest.fixture
+        def server(): subprocess.run(["true"])
+    """
+    tests = "def test_plain(benchmark): benchmark(int)\ndef test_served(benchmark, server): benchmark(int)"
+    project.commit(
+        {
+            "perfbot.toml": "pytest = ['tests']",
+            "pyproject.toml": "[tool.ruff]\nline-length = 80\n[tool.pytest.ini_options]\naddopts = '-v'",
+            "tests/conftest.py": conftest,
+            "tests/test_speed.py": tests,
+            "tests/test_other.py": "def test_other(): pass",
+            "CHANGES.txt": "None.",
+        }
+    )
+    plain, served = traces_of(project).values()
+    assert served.doubts == {"it starts `true` at tests/conftest.py:5"}
+    for number, (path, old, new, is_affected) in enumerate(
+        [
+            ("CHANGES.txt", "None", "Some", False),
+            ("tests/test_other.py", "pass", "assert 1", False),
+            ("pyproject.toml", "80", "99", False),
+            ("pyproject.toml", "-v", "--runslow", True),
+            ("pytest.ini", "", "[pytest]", True),
+            ("conftest.py", "", "import slow", True),
+        ]
+    ):
+        diff = edited(project.root, tmp_path / str(number), path, old, new)
+        assert bool(diff.effect_on(plain)) == is_affected, (path, diff.effect_on(plain))
+
+
+def test_a_stored_trace_holds_only_while_all_that_it_read_outside_is_the_same(project, tmp_path, monkeypatch):
+    outside = tmp_path / "outside"
+    (outside / "models").mkdir(parents=True)
+    for name in ("config", "helper.py", "table.db"):
+        (outside / name).touch()
+    benchmark = f"""
+        import os, socket, sqlite3, sys, perfbot
+        sys.path.append("{outside}")
+        import helper
+        @perfbot.benchmark(iterations=1)
+        def files():
+            open("{outside}/config").read(), os.listdir("{outside}/models"), os.path.exists("{outside}/absent")
+            sqlite3.connect("{outside}/table.db"), os.path.expandvars("$MODE")
+        @perfbot.benchmark(iterations=1)
+        def served():
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                socket.create_connection(server.getsockname()).close()
+    """
+    project.commit({"benchmarks/case.py": benchmark})
+    with api.open_job(project.root, {}) as job, job.set_up(None, "HEAD") as space:
+        traces = Traces(space.head, space, None).take([job.trial(space, spec) for spec in space.specs])
+
+        def key():
+            return Traces(space.head, space, None)._key(space.specs[0], traces["files"])
+
+        assert not traces["served"].key
+        (outside / "config").touch()
+        (outside / "unread").touch()
+        monkeypatch.setenv("UNREAD", "1")
+        keys = [key()]
+        assert keys == [traces["files"].key]
+        for name in ("config", "helper.py", "table.db", "models/new", "absent"):
+            (outside / name).write_text("new")
+            keys.append(key())
+        monkeypatch.setenv("MODE", "")
+        assert len({*keys, key()}) == 7
+
+
+def test_a_case_that_is_over_its_limit_does_not_pass_as_unaffected(project):
+    benchmark = "import perfbot\n@perfbot.benchmark(iterations=1)\ndef case(): perfbot.record('size', 9)"
+    project.commit({"benchmarks/case.py": benchmark, "perfbot.toml": "[limits]\ncase = { size = 1 }"})
+    project.commit({"README.md": "Hello."})
+    result = project.compare("--affected")
+    assert result.cases["case"]["outcome"] == "over_limit" and "it has a limit" in result.err
 
 
 def test_a_stored_trace_spares_the_load_and_only_what_changed_is_timed(project, tmp_path):
     loads = tmp_path / "loads"
-    library = textwrap.dedent("""
-        import os, time
-        def quick(): return os.environ.get("MODE")
-        def slow(): time.sleep(0.001)
-        def idle(): return 1
-    """)
-    benchmarks = f"""
-        import perfbot, library
+    library = "import time\ndef slow(): time.sleep(0.001)\ndef idle(): return 1"
+    model = f"""
+        import os, perfbot
         class Model(perfbot.Benchmark):
             def setup(self): open({str(loads)!r}, "a").write("x")
-            def run(self): library.quick()
-        @perfbot.benchmark(iterations=3)
-        def wait(): library.slow()
+            def run(self): os.environ.get("MODE")
     """
+    wait = "import perfbot, library\n@perfbot.benchmark(iterations=3)\ndef wait(): library.slow()"
     settings = "affected = true\nexplain = false\nthreshold = 100"
-    project.commit({"library.py": library, "benchmarks/cases.py": benchmarks, "perfbot.toml": settings})
+    project.commit(
+        {
+            "library.py": library,
+            "benchmarks/model.py": model,
+            "benchmarks/wait.py": wait,
+            "perfbot.toml": settings,
+        }
+    )
     project.commit({"README.md": "Hello."})
 
     # What a pull request's job stored is not believed. Nor is a trace from another environment.
@@ -227,9 +283,8 @@ def test_a_stored_trace_spares_the_load_and_only_what_changed_is_timed(project, 
         result = project.compare("--source", source, env=env)
         assert result.status == 0 and len(loads.read_text()) == count
         for case in result.cases.values():
-            assert (case["outcome"], case["rounds"], case["metrics"]) == ("unaffected", 0, {}) and case[
-                "reason"
-            ]
+            assert (case["outcome"], case["rounds"], case["metrics"]) == ("unaffected", 0, {})
+            assert case["reason"]
 
     project.commit({"library.py": library.replace("0.001", "0.02").replace("return 1", "return 2")})
     result = project.perfbot("compare", "HEAD~2", "--format", "markdown")

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from perfbot.measure.affected.modules import References, import_names, references
+from perfbot.measure.affected.modules import References, import_names
 from perfbot.measure.workspace.sides import is_same_file
 from perfbot.records import Trace
 from perfbot.source_files import UNREADABLE, parse
@@ -48,16 +48,17 @@ class Diff:
                 self.modules_by_name[name].append(path)
         root = base.resolve()
         # Most of this is the same for every case.
-        self._references = functools.cache(self._read_references)
+        self._references = functools.cache(functools.partial(References, base))
         self._target = functools.cache(lambda path: os.path.relpath(os.path.realpath(base / path), root))
         self._differs = functools.cache(self._differs_in_meaning)
-        self._effect_through = functools.cache(lambda loaded: next(self._effects_through(loaded), None))
+        self._effect_through = functools.cache(lambda used: next(self._effects_through(used), None))
 
     def effect_on(self, trace: Trace) -> str | None:
         """Return why the case may have changed, or None if it cannot have."""
         if not self.paths:
             return None
-        return next(self._effects(trace), None) or self._effect_through(frozenset(trace.lines))
+        used = frozenset(path for path in (*trace.lines, *trace.read) if not os.path.isabs(path))
+        return next(self._effects(trace), None) or self._effect_through(used)
 
     def _effects(self, trace: Trace) -> Iterator[str]:
         """Yield the changes to what the trace saw."""
@@ -71,22 +72,28 @@ class Diff:
                 yield f"it reads {path}"
             if (path in loaded or path in looked_for) and self._differs(path):
                 yield f"it uses {path}"
-            if (folder or ".") in listed and not name.startswith("README"):
+            if (folder or ".") in listed and "README" not in name:
                 yield f"it lists the folder of {path}"
             is_asked_for = (import_names(path) or [name])[-1] in trace.imported
             if path in self.added_or_removed and (is_asked_for or name.endswith((".dist-info", ".egg-info"))):
                 yield f"it may import {path}"
-            if (self.base / path).is_symlink() or (self.head / path).is_symlink():
-                yield f"the link {path} changed"
-            if not (trace.sees_native_reads or path.endswith(PROSE) or (self.head / path).is_dir()):
+            if not (trace.sees_native_reads or path.endswith(PROSE) or self._is_folder(path)):
                 yield f"a build or native code may read {path}"
 
-    def _effects_through(self, loaded: frozenset[str]) -> Iterator[str]:
-        """Yield the changes to what these modules, and all that they can import, name on any branch."""
+    def _effects_through(self, used: frozenset[str]) -> Iterator[str]:
+        """Yield the changes to links, and to what these files or the modules that they can import name."""
+        for path in self.paths:
+            if (self.base / path).is_symlink() or (self.head / path).is_symlink():
+                yield f"the link {path} changed"
         modules = [path for path in self.paths if import_names(path) and self._differs(path)]
-        files = [path for path in self.paths if not import_names(path) and "/README" not in f"/{path}"]
+        # A folder that comes or goes is judged by its files.
+        files = [
+            path
+            for path in self.paths
+            if not (import_names(path) or "README" in path or self._is_folder(path))
+        ]
         # It grows as it is walked.
-        reached = sorted(loaded) if modules or files else []
+        reached = sorted(used)
         for module in reached:
             try:
                 named = self._references(module)
@@ -94,7 +101,7 @@ class Diff:
                 yield f"{module} cannot be parsed"
                 continue
             for path in files:
-                if not named.file_names.isdisjoint(path.split("/")[-2:]):
+                if not named.names.isdisjoint(path.split("/")[-2:]):
                     yield f"{module} names {path} or its folder"
             for path in modules if named.computed_import else ():
                 if not TESTS.search(path):
@@ -105,13 +112,12 @@ class Diff:
                     yield f"{module} can import {path}"
                 reached.append(path)
 
+    def _is_folder(self, path: str) -> bool:
+        return not (self.base / path).is_file() and not (self.head / path).is_file()
+
     def _with_targets(self, paths: Iterable[str]) -> set[str]:
         """Return the paths, and where those that pass through a link end."""
         return {each for path in paths for each in (path, self._target(path))}
-
-    def _read_references(self, path: str) -> References:
-        file = self.base / path
-        return references(parse(file.read_bytes()), path) if file.suffix == ".py" else References()
 
     def _differs_in_meaning(self, path: str) -> bool:
         try:

@@ -6,7 +6,7 @@ The checkout is walked at the start and at the end, so a case costs no more in a
 import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from perfbot import secrets
 from perfbot.measure.affected.diff import paths_in
 from perfbot.measure.workspace.sides import Side
 
-# A kind, which is mostly a field of `Trace`, and a name. A line follows the path of code that ran.
+# A kind, which is mostly a field of `Trace`, and a name. A line follows the path of code that ran,
+# and whether it had an access time follows that of an opened file.
 Finding = tuple[Any, ...]
 
 
@@ -26,8 +27,6 @@ class Watch:
     file: Path
     # The files before any case ran, with their modification times.
     initial: dict[str, int] = field(default_factory=dict)
-    # Those that Python opened after native code had read them.
-    accessed: set[str] = field(default_factory=set)
 
     def begin(self) -> None:
         """Call it once a worker has started, which makes the side's own folders."""
@@ -49,22 +48,19 @@ class Watch:
             *(("doubts", f"it uses {name}, whose name holds a secret") for name in masked),
         ]
 
-    def end_case(self, findings: Iterable[Finding]) -> None:
-        """Clear the access times that Python's own reads have set."""
-        for kind, path, *_ in findings:
-            if kind == "opened" and path in self.initial:
+    def end_case(self, findings: Sequence[Finding]) -> None:
+        """Clear the access times that Python set. One that was there before Python's first read is native code's."""
+        was_accessed = dict(finding[1:] for finding in reversed(findings) if finding[0] == "opened")
+        for path in was_accessed.keys() & self.initial.keys():
+            if not was_accessed[path]:
                 self._clear_access_time(path)
-            elif kind == "accessed":
-                self.accessed.add(path)
 
     def unnoted_use(self) -> tuple[list[Finding], bool]:
         """Return what native code read, for whichever case, and whether any case left a file behind."""
         files = self._files()
         findings: list[Finding] = []
         for path in files.keys() & self.initial.keys():
-            if not path.startswith("../") and (
-                path in self.accessed or (self.side.checkout / path).stat().st_atime
-            ):
+            if not path.startswith("../") and (self.side.checkout / path).stat().st_atime:
                 # Native code may have listed that folder too, or looked for the file's companions.
                 findings += [("read", path), ("listed", os.path.dirname(path) or ".")]
         return findings, not files.items() <= self.initial.items()
