@@ -1,5 +1,8 @@
 import base64
 import os
+import pprint
+import reprlib
+import textwrap
 from urllib.parse import quote
 
 import pytest
@@ -40,6 +43,59 @@ def test_shapes_addresses_and_home(monkeypatch, text, masked):
     monkeypatch.setenv("HOME", "/home/ann")
     assert secrets.mask(text) == masked
     assert secrets.mask(secrets.mask(text, distinct=True)) == secrets.mask(text, distinct=True)
+
+
+CUTS = {
+    "pytest": lambda text: f"'{text[:12]}...{text[-13:]}'",
+    "reprlib": lambda text: reprlib.repr(f"Key: {text}!"),
+    "short ends": lambda text: f"{text[:7]}…{text[-4:]}",
+    "slice": lambda text: text[5:25],
+    "wrapped": lambda text: textwrap.fill(text, 14, subsequent_indent="E    ", break_on_hyphens=False),
+    "framed": lambda text: "\n".join(f"│ {line} │" for line in textwrap.wrap(text, 5)),
+    "pprint": lambda text: pprint.pformat(text.encode(), width=15),
+    "coloured": lambda text: f"{text[:6]}\x1b[31m{text[6:12]}\x1b[0m{text[12:]}",
+    "escaped line end": lambda text: repr(f"{text[:5]}\n{text[5:]}"),
+}
+
+
+def shown(secret, text):
+    return [part for start in range(len(secret) - 3) if (part := secret[start : start + 4]) in text]
+
+
+@pytest.mark.parametrize("cut", CUTS)
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "Zq8v2LmP0aXr7TtY4uNw9sKd3Hc6Bf1J",
+        "0f3a9c1b77e2d4a6b8c05e19f2d3a4b6",
+        "correct-horse-battery-staple-made",
+    ],
+)
+def test_a_value_that_a_tool_has_cut_or_wrapped(monkeypatch, secret, cut):
+    monkeypatch.setenv("MODEL_API_KEY", secret)
+    masked = secrets.mask(f"before: {CUTS[cut](secret)} after")
+    assert not shown(secret, masked) and masked.startswith("before: ") and masked.endswith(" after")
+
+
+@pytest.mark.parametrize("cut", ["pytest", "wrapped"])
+@pytest.mark.parametrize("prefix", ["hf_", "ghp_", "sk-"])
+def test_a_cut_or_wrapped_token_that_no_variable_holds(prefix, cut):
+    secret = "Zq8v2LmP0aXr7TtY4uNw9sKd3Hc6Bf1J42"
+    masked = secrets.mask(f"{CUTS[cut](prefix + secret)}\nValueError")
+    assert not shown(secret, masked) and masked.endswith("\nValueError")
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_password_within_a_longer_text_in_base64(monkeypatch, user):
+    monkeypatch.setenv("DB_PASSWORD", "Zq8v2LmP0aXr7TtY4uNw")
+    masked = secrets.mask(base64.b64encode(f"{user}:Zq8v2LmP0aXr7TtY4uNw".encode()).decode())
+    assert len(masked.replace("*", "")) <= 8
+
+
+def test_plain_words_of_a_secret_stay_elsewhere(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "my-benchmarks-service_account")
+    text = "benchmarks/service_account.py::test_benchmarks"
+    assert secrets.mask(text) == text
 
 
 def test_ordinary_text_stays(monkeypatch):
