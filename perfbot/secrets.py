@@ -127,7 +127,7 @@ def _without_pieces(text: str, known: Known, distinct: bool) -> str:
     """Replace each run of overlapping pieces, with whatever wrapping has put between their characters."""
     characters = [match for match in CHARACTER.finditer(text) if match[1]]
     bare = "".join(match[1] for match in characters)
-    parts = []
+    parts: list[str] = []
     done = 0
     for index, first in enumerate(characters):
         for piece, name in known.get(bare[index : index + SHORTEST_END], ()):

@@ -29,7 +29,7 @@ LIBRARY = '''
     def files():
         pathlib.Path("over" + "ride.cfg").exists()
         pydoc.locate("speed" + "ups")
-        return os.listdir("in" + "puts"), open("da" + "ta/wor" + "ds.txt").read()
+        return os.listdir("in" + "puts"), open("pa" + "rt" + str(0)), open("da" + "ta/wor" + "ds.txt").read()
 
     def elsewhere():
         thread = threading.Thread(target=pydoc.locate, args=["in_" + "thread"])
@@ -54,7 +54,16 @@ PLUGINS = """
         return name and importlib.import_module(name)
 """
 MODULES = ("other.py", "deep/inner.py", "tools/named.py", "in_thread.py", "in_fork.py", "tests/test_a.py")
-TEXTS = ("README.md", "data/rare.txt", "data/words.txt", "data/unread.txt", "inputs/a", "shards/3")
+TEXTS = (
+    "README.md",
+    "data/rare.txt",
+    "data/words.txt",
+    "data/unread.txt",
+    "inputs/a",
+    "shards/3",
+    "part0",
+    "part12",
+)
 FILES = {
     "library.py": LIBRARY,
     "benchmarks/cases.py": BENCHMARKS,
@@ -114,6 +123,7 @@ def edited(root, tmp_path, path, old, new):
         ("data/words.txt", "text", "more", "files"),
         ("corpus/late.bin", "text", "more", "files"),
         ("configured.py", "text", "more", "files plugins"),
+        ("part12", "text", "more", "files"),
         ("inputs/a", "text", "more", "files"),
         ("inputs/b", "", "text", "files"),
         ("override.cfg", "", "text", "files"),

@@ -20,6 +20,7 @@ else:
     import tomli as tomllib
 
 PROSE = (".md", ".mdx", ".rst")
+NUMBER = re.compile(r"\d+")
 TESTS = re.compile(r"(^|/)(tests?/|test_[^/]*$|conftest\.py$)|_test\.py$")
 
 
@@ -66,10 +67,12 @@ class Diff:
         loaded, read, listed, looked_for = map(
             self._with_targets, (trace.lines, trace.read, trace.listed, trace.looked_for)
         )
+        # A later call may go on to the next file of a numbered series.
+        series = {NUMBER.sub("0", path): path for path in sorted(read)}
         for path in self.paths:
             folder, name = os.path.split(path)
-            if path in read:
-                yield f"it reads {path}"
+            if similar := series.get(NUMBER.sub("0", path)):
+                yield f"it reads {path}" if path in read else f"it reads {similar}, and so may read {path}"
             if (path in loaded or path in looked_for) and self._differs(path):
                 yield f"it uses {path}"
             if (folder or ".") in listed and "README" not in name:

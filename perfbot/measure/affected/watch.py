@@ -50,9 +50,9 @@ class Watch:
 
     def end_case(self, findings: Sequence[Finding]) -> None:
         """Clear the access times that Python set. One that was there before Python's first read is native code's."""
-        was_accessed = dict(finding[1:] for finding in reversed(findings) if finding[0] == "opened")
+        was_accessed = {path: rest for kind, path, *rest in reversed(findings) if kind == "opened"}
         for path in was_accessed.keys() & self.initial.keys():
-            if not was_accessed[path]:
+            if not any(was_accessed[path]):
                 self._clear_access_time(path)
 
     def unnoted_use(self) -> tuple[list[Finding], bool]:
