@@ -189,7 +189,12 @@ def test_what_pytest_itself_reads_or_starts_is_not_the_cases(project, tmp_path):
         @pytest.fixture
         def server(): subprocess.run(["true"])
     """
-    tests = "def test_plain(benchmark): benchmark(int)\ndef test_served(benchmark, server): benchmark(int)"
+    tests = """
+        import pytest
+        def test_skips(benchmark): pytest.skip("Not here.")
+        def test_plain(benchmark): benchmark(int)
+        def test_served(benchmark, server): benchmark(int)
+    """
     project.commit(
         {
             "perfbot.toml": "pytest = ['tests']",
@@ -200,7 +205,7 @@ def test_what_pytest_itself_reads_or_starts_is_not_the_cases(project, tmp_path):
             "CHANGES.txt": "None.",
         }
     )
-    plain, served = traces_of(project).values()
+    skips, plain, served = traces_of(project).values()
     assert served.doubts == {"it starts `true` at tests/conftest.py:5"}
     for number, (path, old, new, is_affected) in enumerate(
         [
@@ -213,7 +218,7 @@ def test_what_pytest_itself_reads_or_starts_is_not_the_cases(project, tmp_path):
         ]
     ):
         diff = edited(project.root, tmp_path / str(number), path, old, new)
-        assert bool(diff.effect_on(plain)) == is_affected, (path, diff.effect_on(plain))
+        assert bool(diff.effect_on(plain)) == bool(diff.effect_on(skips)) == is_affected, path
 
 
 def test_a_stored_trace_holds_only_while_all_that_it_read_outside_is_the_same(project, tmp_path, monkeypatch):

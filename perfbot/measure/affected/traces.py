@@ -116,8 +116,13 @@ class Traces:
                 except OutOfTime:
                     interpreters.kill()
                 except Fault as fault:
-                    self.problems[case] = f"tracing it on base failed. {fault.message.rstrip('.')}"
-                    interpreters.kill()
+                    # A case that skips itself does so again if nothing changes. A variant may be required, though.
+                    if fault.kind == "unavailable" and not trial.spec.variant:
+                        del self.problems[case]
+                        interpreters.workers[self.side.name].close_case()
+                    else:
+                        self.problems[case] = f"tracing it on base failed. {fault.message.rstrip('.')}"
+                        interpreters.kill()
                 self.findings[case] = [*on_import, *self.watch.new_findings()]
                 self.watch.end_case(self.findings[case])
 
