@@ -25,8 +25,6 @@ HARMLESS_STARTERS = (
     *("torch._inductor", "triton", "ctypes.util", "platform", "cpuinfo", "multiprocessing.resource_tracker"),
     *("perfbot.runtime", "perfbot.variants"),
 )
-# They go through the whole environment, but not to choose what a case runs.
-ENVIRONMENT_LISTERS = (*HARMLESS_STARTERS, "perfbot", "tqdm")
 # They act for their caller.
 GO_BETWEENS = (
     __name__,
@@ -98,8 +96,18 @@ class Tracer:
             dynamo.never_compile(*filter(callable, vars(Tracer).values()), *helpers)
 
     def _note_variable(self, frame: FrameType) -> None:
-        if frame.f_code.co_name in ("__getitem__", "__iter__") and not _caller_is(ENVIRONMENT_LISTERS):
-            self._note("variables", str(frame.f_locals.get("key", "*")))
+        """Many libraries go through the whole environment as they are imported, which says nothing of the case."""
+        function = frame.f_code.co_name
+        if function not in ("__getitem__", "__iter__") or _caller_is((*HARMLESS_STARTERS, "perfbot")):
+            return
+        if function == "__iter__":
+            owners = (
+                outer for outer in _stack() if _is_projects(outer) or outer.f_code.co_name == "<module>"
+            )
+            if _is_projects(next(owners, frame)):
+                self._note("variables", "*")
+        elif frame.f_back and frame.f_back.f_code.co_name not in ("__iter__", "copy"):
+            self._note("variables", str(frame.f_locals["key"]))
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "object.__getattr__":

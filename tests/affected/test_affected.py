@@ -229,7 +229,7 @@ def test_a_stored_trace_holds_only_while_all_that_it_read_outside_is_the_same(pr
     benchmark = f"""
         import os, socket, sqlite3, sys, perfbot
         sys.path.append("{outside}")
-        import helper
+        import helper, tqdm
         @perfbot.benchmark(iterations=1)
         def files():
             open("{outside}/config").read(), os.listdir("{outside}/models"), os.path.exists("{outside}/absent")

@@ -174,6 +174,8 @@ def assemble(findings: Iterable[Finding], *, sees_native_reads: bool) -> Trace:
             lines[name] += line
         elif kind in Trace.__struct_fields__:
             names[kind].add(name)
+    # A module that ran counts anyway, and a run's file holds a trace for each case.
+    names["looked_for"].difference_update(lines)
     fields: dict[str, Any] = {kind: frozenset(values) for kind, values in names.items()}
     ran = {path: tuple(numbers) for path, numbers in lines.items()}
     return Trace(lines=ran, sees_native_reads=sees_native_reads, **fields)
