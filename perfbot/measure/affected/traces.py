@@ -140,9 +140,10 @@ class Traces:
         """Return a digest of all that can make one commit run other code on another day."""
         side = self.side
         variables = os.environ if "*" in trace.variables else trace.variables
+        is_timed = spec.is_timed and not self.space.settings.counts_only
         facts = (
             (PERFBOT_VERSION, self.context, side.commit, side.libraries.get("python")),
-            (spec.devices, spec.is_timed, spec.suite, dict(self.space.selection.overrides)),
+            (spec.devices, is_timed, spec.suite, dict(self.space.selection.overrides)),
             [getattr(self.space.settings, name) for name in RUNNING_SETTINGS],
             sorted((name, each.version) for name, each in side.distributions.items() if not each.is_own),
             secrets.mask_all([(name, os.environ.get(name)) for name in sorted(variables)]),
