@@ -164,7 +164,7 @@ class CaseResult(Case, frozen=True, kw_only=True):
 
 
 class Trace(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What one case used of one commit. Paths start at the repository's root."""
+    """What one case used of one commit. Paths start at the repository's root, unless they lie outside it."""
 
     # A digest of the conditions under which it holds.
     key: str = ""
@@ -175,7 +175,7 @@ class Trace(Struct, frozen=True, kw_only=True, omit_defaults=True):
     looked_for: frozenset[str] = frozenset()
     # The last part of each module's name that was asked for, found or not.
     imported: frozenset[str] = frozenset()
-    # Of the environment, by name.
+    # Of the environment, by name. "*" is all of it.
     variables: frozenset[str] = frozenset()
     # Why it may have used more.
     doubts: frozenset[str] = frozenset()
