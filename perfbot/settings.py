@@ -58,6 +58,11 @@ class MachineSettings(Struct, frozen=True, kw_only=True):
     skip_labels: tuple[str, ...] | None = None
     shards: Shards | None = None
     subset: Subsets = Subsets()
+    comment: Literal["always", "changes"] | None = None
+    push: Literal["each", "newest", "nightly"] | None = None
+    merge_queue: Literal["measure", "reuse"] | None = None
+    branches: tuple[Annotated[str, Meta(pattern=r"\A[^\s!][^\s]*\Z")], ...] | None = None
+    issues: bool | None = None
 
 
 class GitHubSettings(MachineSettings, frozen=True, kw_only=True):

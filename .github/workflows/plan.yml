@@ -4,6 +4,10 @@ name: perfbot plan (reusable)
 on:
   workflow_call:
     inputs:
+      runs-on:
+        description: The label of the runner for these jobs. The default is the variable PERFBOT_RUNS_ON, or ubuntu-latest.
+        type: string
+        default: ""
       machine:
         description: The machine's name, as in the file name of its workflow.
         type: string
@@ -27,16 +31,18 @@ on:
       report:
         description: "`true` if the run must report for itself, as one that a workflow dispatched starts no other."
         value: ${{ jobs.plan.outputs.report }}
+      group:
+        description: The measure job's concurrency group, if a newer job is to replace it.
+        value: ${{ jobs.plan.outputs.group }}
+      attempt:
+        description: The attempt that made the plan. A job that is run again with an old plan must stay out of the group.
+        value: ${{ jobs.plan.outputs.attempt }}
 
-permissions: {}
-
+# The jobs take the caller's permissions. Naming them here would stop a caller that grants fewer from starting at all.
 jobs:
   plan:
-    runs-on: ubuntu-latest
+    runs-on: ${{ inputs.runs-on || vars.PERFBOT_RUNS_ON || 'ubuntu-latest' }}
     timeout-minutes: 30
-    permissions:
-      contents: read
-      pull-requests: read # its labels and its head
     outputs:
       measure: ${{ steps.plan.outputs.measure }}
       plan: ${{ steps.plan.outputs.plan }}
@@ -44,11 +50,15 @@ jobs:
       minutes: ${{ steps.plan.outputs.minutes }}
       trusted: ${{ steps.plan.outputs.trusted }}
       report: ${{ steps.plan.outputs.report }}
+      group: ${{ steps.plan.outputs.group }}
+      stop: ${{ steps.plan.outputs.stop }}
+      attempt: ${{ github.run_attempt }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           ref: ${{ github.event.repository.default_branch }}
           persist-credentials: false
+          filter: blob:none # later fetches then bring only the files that are read
       - uses: $/.github/actions/install
       - id: plan
         run: perfbot github plan --machine "$MACHINE"
@@ -67,3 +77,28 @@ jobs:
           path: ${{ runner.temp }}/${{ steps.plan.outputs.note }}
           overwrite: true
           retention-days: 14
+      # No report follows a dispatch that has no plan, and whoever started it has set the status to pending.
+      - if: >-
+          failure() && github.event.inputs.pull_request && github.event.inputs.revision && !github.event.inputs.base
+          && !github.event.inputs.filter && !github.event.inputs.set && !github.event.inputs.variants && !github.event.inputs.model_id
+        uses: $/.github/actions/failed
+        with:
+          commit: ${{ github.event.inputs.revision }}
+          context: perfbot/${{ inputs.machine }}
+
+  # Entering the concurrency group of a measure job cancels that job, whether it waits or runs.
+  stop:
+    needs: plan
+    if: needs.plan.outputs.stop
+    runs-on: ${{ inputs.runs-on || vars.PERFBOT_RUNS_ON || 'ubuntu-latest' }}
+    timeout-minutes: 5
+    permissions: {}
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.shards) }}
+    concurrency:
+      group: perfbot-${{ inputs.machine }}-${{ needs.plan.outputs.stop }}-${{ matrix.shard }}
+      cancel-in-progress: true
+    steps:
+      - run: echo "Ended the job that nobody wants any more, if there was one."

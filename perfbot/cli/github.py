@@ -82,9 +82,11 @@ def dispatch(
     if not names:
         raise PerfbotError("This clone has no measure workflow. Run `perfbot init`, or pass --machine.")
     client = Client(repo)
+    branch = client.call(lambda: client.repository.default_branch, "read the repository", "contents: read")
     for name in dict.fromkeys(names):
-        dispatch.start(client, name, inputs)
-        click.echo(f"Started on {name}: {client.web_url}/actions/workflows/{machines.workflow_file(name)}")
+        click.echo(
+            f"Started on {name}: {dispatch.start(client, machines.workflow_path(name), inputs, branch)}"
+        )
 
 
 @command.command()
@@ -98,6 +100,13 @@ def hook() -> None:
 # The rest are the steps of perfbot's own actions, and change together with them.
 
 
+def _use_token() -> None:
+    """Let git use the job's token until the command ends."""
+    from perfbot.github import actions
+
+    click.get_current_context().with_resource(actions.git_credentials())
+
+
 def _plan(text: str) -> "JobPlan | WatchPlan":
     from perfbot.github.jobs.plan import JobPlan, parse
     from perfbot.github.watch.leads import WatchPlan
@@ -108,26 +117,19 @@ def _plan(text: str) -> "JobPlan | WatchPlan":
 @command.command("plan", hidden=True)
 @click.option("--machine", required=True)
 def plan_step(machine: str) -> None:
-    from perfbot.github import actions
-    from perfbot.github.jobs import planner
-    from perfbot.github.watch import leads
+    from perfbot.github.jobs.plan_job import PlanJob
 
-    if actions.variable("GITHUB_EVENT_NAME") == "schedule":
-        leads.plan(machine)
-    else:
-        planner.run(machine)
+    _use_token()
+    PlanJob(machine).run()
 
 
 @command.command("fetch", hidden=True)
 @click.option("--plan", "text", required=True)
 def fetch_step(text: str) -> None:
     from perfbot.github.jobs import measure
-    from perfbot.github.jobs.plan import JobPlan
 
-    plan = _plan(text)
-    measure.fetch(plan.pairs, between=not isinstance(plan, JobPlan) or plan.bisect)
-    if isinstance(plan, JobPlan):
-        measure.fetch_base_run(plan)
+    _use_token()
+    measure.fetch(_plan(text))
 
 
 @command.command("measure", hidden=True)
@@ -156,18 +158,28 @@ def report_step(text: str | None, result: str | None, folder: Path) -> None:
     from perfbot.github.jobs import report
     from perfbot.github.watch import leads, tell
 
+    _use_token()
     plan = _plan(text) if text else None
     if isinstance(plan, leads.WatchPlan):
         tell.TellJob(plan, folder).run()
     else:
-        report.ReportJob(folder, plan.machine if plan else None).run(plan, result)
+        report.ReportJob(plan.machine if plan else report.machine_of_event(), folder).run(plan, result)
 
 
 @command.command("obey", hidden=True)
 def obey_step() -> None:
     from perfbot.github.jobs import commands
 
+    _use_token()
     commands.run()
+
+
+@command.command("nightly", hidden=True)
+def nightly_step() -> None:
+    from perfbot.github.jobs import nightly
+
+    _use_token()
+    nightly.run()
 
 
 @command.command("pages", hidden=True)

@@ -1,7 +1,6 @@
 """What a job of GitHub Actions gives a step, and takes from it."""
 
 import base64
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from perfbot.errors import PerfbotError
+from perfbot.git import Repository
 
 # GitHub drops a step's summary of more than 1 MiB.
 MAX_SUMMARY_BYTES = 1_000_000
@@ -46,7 +46,8 @@ def run_url() -> str | None:
 def set_outputs(**values: object) -> None:
     with open(variable("GITHUB_OUTPUT"), "a", encoding="utf-8") as file:
         for name, value in values.items():
-            file.write(f"{name}={one_line(value) if isinstance(value, str) else json.dumps(value)}\n")
+            text = one_line(value) if isinstance(value, str) else msgspec.json.encode(value).decode()
+            file.write(f"{name}={text}\n")
 
 
 def add_summary(markdown: str) -> None:
@@ -57,6 +58,12 @@ def add_summary(markdown: str) -> None:
 
 def one_line(text: str) -> str:
     return " ".join(text.split())
+
+
+def fetch_whole(repository: Repository, tags: str, *wanted: str) -> None:
+    """Fetch with all history, of which a workflow's checkout has none. `tags` is `--tags` or `--no-tags`."""
+    is_shallow = repository.git("rev-parse", "--is-shallow-repository") == "true"
+    repository.git("fetch", "--quiet", "--force", tags, *["--unshallow"] * is_shallow, "origin", *wanted)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import github
@@ -15,18 +15,25 @@ import requests
 
 from perfbot.errors import PerfbotError
 from perfbot.github import actions
-from perfbot.github.events import Pull
+from perfbot.github.events import Pull, Status, WorkflowRun
 
 log = logging.getLogger(__name__)
 
 RETRIES = 5
 FIRST_BACKOFF = 0.5
-MAX_RATE_LIMIT_WAIT = 120
+# In a workflow nobody is waiting, and nothing would try again.
+MAX_RATE_LIMIT_WAIT = 1200 if os.environ.get("GITHUB_WORKFLOW") else 120
 # GitHub asks for at least a minute where it names no time.
 UNSTATED_RATE_LIMIT_WAIT = 60
 MAX_DESCRIPTION = 140
+PAGE_SIZE = 100
 
 Result = TypeVar("Result")
+
+
+class _Listing(msgspec.Struct):
+    workflow_runs: tuple[WorkflowRun, ...] = ()
+    statuses: tuple[Status, ...] = ()
 
 
 class Client:
@@ -52,7 +59,7 @@ class Client:
             retry=None,
             seconds_between_requests=None,
             seconds_between_writes=None,
-            per_page=100,
+            per_page=PAGE_SIZE,
             timeout=30,
             lazy=True,
         )
@@ -75,7 +82,7 @@ class Client:
                     remedy = f"The rate limit is reached. Try again in {limited / 60 + 0.5:.0f} minutes."
                 elif error.status < 500:
                     wait, remedy = None, self._remedy(error.status, permission)
-            except (requests.RequestException, ValueError) as error:
+            except (requests.RequestException, ValueError, msgspec.ValidationError) as error:
                 cause = f"no usable answer from {self.url} ({type(error).__name__})"
                 remedy = "Check the network and GITHUB_API_URL."
             if wait is None or attempt == RETRIES:
@@ -84,30 +91,40 @@ class Client:
             time.sleep(wait)
         raise PerfbotError(f"Cannot {doing}: {cause}. {remedy}")
 
+    def read(self, path: str, kind: type[Result], permission: str, **query: object) -> Result:
+        """Return one page of a reply. A path without a leading slash starts at the repository."""
+        url = path if path.startswith("/") else f"/repos/{self.name}/{path}"
+
+        def get() -> Result:
+            _, reply = self.github.requester.requestJsonAndCheck("GET", url, {"per_page": PAGE_SIZE, **query})
+            return msgspec.convert(reply, kind)
+
+        return self.call(get, f"read {path}", permission)
+
     def pull(self, number: int) -> Pull:
-        return self.call(
-            lambda: _pull(self.repository.get_pull(number).raw_data),
-            f"read pull request #{number}",
-            "pull-requests: read",
-        )
+        return self.read(f"pulls/{number}", Pull, "pull-requests: read")
 
     def pulls_from(self, repository: str, branch: str) -> list[Pull]:
         """The pull requests, open or not, whose head is that branch of that repository."""
-
-        def find() -> list[Pull]:
-            head = f"{repository.split('/')[0]}:{branch}"
-            found = self.repository.get_pulls(state="all", head=head)
-            return [_pull(pull.raw_data) for pull in itertools.islice(found, 20)]
-
-        pulls = self.call(find, "list the pull requests", "pull-requests: read")
+        head = f"{repository.split('/')[0]}:{branch}"
+        pulls = self.read("pulls", list[Pull], "pull-requests: read", state="all", head=head)
         return [pull for pull in pulls if pull.head.is_in(repository) and pull.head.ref == branch]
 
-    def pulls_of(self, commit: str) -> list[int]:
-        """The numbers of the pull requests that brought a commit."""
-        pulls = self.repository.get_commit(commit).get_pulls
-        return self.call(
-            lambda: [one.number for one in pulls()], "list the pull requests", "pull-requests: read"
-        )
+    def pulls_of(self, commit: str) -> list[Pull]:
+        """The pull requests that brought a commit."""
+        return self.read(f"commits/{commit}/pulls", list[Pull], "pull-requests: read")
+
+    def runs(self, **query: object) -> Iterator[WorkflowRun]:
+        """Yield the workflow runs that match, newest first."""
+        for page in itertools.count(1):
+            runs = self.read("actions/runs", _Listing, "actions: read", page=page, **query).workflow_runs
+            yield from runs
+            if len(runs) < PAGE_SIZE:
+                return
+
+    def status(self, commit: str, context: str) -> Status | None:
+        statuses = self.read(f"commits/{commit}/status", _Listing, "statuses: read").statuses
+        return next((status for status in statuses if status.context == context), None)
 
     def set_status(self, commit: str, context: str, state: str, description: str, url: str | None) -> None:
         # GitHub refuses a description that holds a character of four bytes.
@@ -144,14 +161,6 @@ class Client:
 
         return self.call(find, f"list the events of #{number}", "pull-requests: read")
 
-    def has_private_pages(self) -> bool:
-        _, site = self.call(
-            lambda: self.github.requester.requestJsonAndCheck("GET", f"/repos/{self.name}/pages"),
-            "find the Pages site, which is turned on under Settings > Pages",
-            "pages: write",
-        )
-        return isinstance(site, dict) and site.get("public") is False
-
     def own_login(self) -> str | None:
         """Whose token this is. Only a personal token may ask."""
         try:
@@ -172,13 +181,6 @@ class Client:
         if status == 404:
             return f"Check that it is in {self.name}, and that the token has the permission `{permission}`."
         return "Correct the request."
-
-
-def _pull(data: dict[str, Any]) -> Pull:
-    try:
-        return msgspec.convert(data, Pull)
-    except msgspec.ValidationError as error:
-        raise PerfbotError(f"The reply is not a pull request: {error}. Check GITHUB_API_URL.") from None
 
 
 def _rate_limit_wait(error: github.GithubException, message: str) -> float | None:

@@ -40,6 +40,7 @@ class Pull(Struct, frozen=True):
     state: str = "open"
     draft: bool = False
     labels: tuple[Label, ...] = ()
+    user: User | None = None
 
     @property
     def is_fork(self) -> bool:
@@ -53,15 +54,27 @@ class MergeGroup(Struct, frozen=True):
 
 
 class WorkflowRun(Struct, frozen=True):
-    id: int
-    event: str
-    path: str
     head_sha: CommitId
-    run_started_at: str
-    html_url: str
+    event: str = ""
+    path: str = ""
+    html_url: str = ""
+    created_at: str = ""
+    # A re-run starts again.
+    run_started_at: str = ""
+    updated_at: str = ""
     head_branch: str | None = None
     head_repository: Repo | None = None
+    # Whose action caused the event. A re-run leaves it as it is.
+    actor: User | None = None
+    # None until the run has ended.
     conclusion: str | None = None
+
+
+class Status(Struct, frozen=True):
+    context: str
+    state: str
+    description: str | None = None
+    target_url: str | None = None
 
 
 class Issue(Struct, frozen=True):

@@ -5,32 +5,56 @@ from pathlib import Path
 
 from perfbot.errors import PerfbotError, suggest
 from perfbot.git import Repository
+from perfbot.settings import MachineSettings
 
 WORKFLOWS = ".github/workflows"
+SHARED = f"{WORKFLOWS}/perfbot.yml"
+NIGHTLY = f"{WORKFLOWS}/perfbot-nightly.yml"
 # It becomes part of a file name and a status's context.
 NAME = r"[a-z0-9][a-z0-9-]{0,39}"
 
 
-def workflow_file(machine: str) -> str:
-    return f"perfbot-measure-{machine}.yml"
-
-
 def workflow_path(machine: str) -> str:
-    return f"{WORKFLOWS}/{workflow_file(machine)}"
+    return f"{WORKFLOWS}/perfbot-measure-{machine}.yml"
+
+
+def labels(root: Path, machine: str) -> list[str]:
+    """Return each `runs-on` of its workflow as it is written, without brackets and quotes."""
+    values = re.findall(
+        r"^ *runs-on:([^#\n]*(?:\n *- .*)*)", workflow_text(root, workflow_path(machine)), re.MULTILINE
+    )
+    return [", ".join(re.findall(r"[^\s'\",\[\]-][^\s'\",\[\]]*", value)) for value in values]
 
 
 def is_hosted(root: Path, machine: str) -> bool:
     """Whether its jobs run only on GitHub's standard runners. Any doubt means that they do not."""
-    labels = re.findall(r"^ *runs-on:([^#\n]*)", _text(root, machine), re.MULTILINE)
     standard = r"(ubuntu|macos|windows)-(latest|slim|[\d.]+)(-arm|-intel|-x?large)?"
-    return bool(labels) and all(re.fullmatch(standard, label.strip(" \r'\"[]")) for label in labels)
+    return all(re.fullmatch(standard, label) for label in labels(root, machine) or [""])
+
+
+def needs_schedule(options: MachineSettings) -> bool:
+    return options.push in ("newest", "nightly") or bool(options.issues)
+
+
+def missing_triggers(root: Path, machine: str, options: MachineSettings) -> list[str]:
+    """Return a sentence for each setting that has no effect until a workflow starts for it."""
+    missing = [
+        f"pushes to `{glob}`"
+        for glob in options.branches or ()
+        if glob not in workflow_text(root, workflow_path(machine))
+    ]
+    if needs_schedule(options) and not (root / NIGHTLY).exists():
+        missing.append("a schedule")
+    return [
+        f"The settings need {what}, for which no workflow starts. Run `perfbot init`." for what in missing
+    ]
 
 
 def project_of(machine: str, start: Path | None = None) -> Repository:
     """The repository, with the project that a machine measures: the one that its workflow's steps run in."""
     root = Repository.find(start).root
     setting = r"""^ *defaults:[\s{]*run:[^}]*?working-directory: *(?:"([^"\n]*)"|'([^'\n]*)'|([^\n#,}]*))"""
-    found = re.search(setting, _text(root, machine), re.MULTILINE)
+    found = re.search(setting, workflow_text(root, workflow_path(machine)), re.MULTILINE)
     return Repository(root).with_project(root / "".join(found.groups("") if found else ()).strip())
 
 
@@ -38,9 +62,8 @@ def of_project(repository: Repository) -> list[str]:
     return [name for name in installed(repository.root) if project_of(name, repository.root) == repository]
 
 
-def _text(root: Path, machine: str) -> str:
-    path = root / workflow_path(machine)
-    return path.read_text("utf-8", errors="replace") if path.is_file() else ""
+def workflow_text(root: Path, path: str) -> str:
+    return (root / path).read_text("utf-8", errors="replace") if (root / path).is_file() else ""
 
 
 def of_workflow(path: str) -> str | None:

@@ -43,11 +43,6 @@ FIRST_FILES = {
 }
 
 
-class Blob(msgspec.Struct, frozen=True):
-    id: str
-    size: int
-
-
 def run_path(run: Run) -> str:
     return f"{_run_folder(run.commit, run.machine.name)}{run.id}.json"
 
@@ -62,7 +57,8 @@ class DataBranch:
         self.repository = repository
         self.name = name
         self.tip: str | None = None
-        self.files: dict[str, Blob] = {}
+        # By path, the id of each file's blob.
+        self.files: dict[str, str] = {}
         # The names of files that someone took off the branch. They never go back.
         self.deleted: set[str] = set()
 
@@ -85,16 +81,12 @@ class DataBranch:
         self.files = {}
         if not self.tip:
             return
-        self._fetch_what_a_partial_clone_lacks(self.tip)
+        self._download(self._missing("--filter=blob:none"))
         deletions = ("--diff-filter=D", "--no-renames", "--no-show-signature", "--name-only", "--format=")
         gone = self.repository.git("log", *deletions, self.tip, "--", "results")
         self.deleted = {path.rpartition("/")[2] for path in gone.split()}
-        listing = self.repository.git("ls-tree", "-r", "-l", "-z", self.tip)
-        for entry in filter(None, listing.split("\0")):
-            details, path = entry.split("\t", 1)
-            _, kind, blob, size = details.split()
-            if kind == "blob":
-                self.files[path] = Blob(blob, int(size))
+        listing = self.repository.git("ls-tree", "-r", "-z", self.tip)
+        self.files = {path: blob for blob, path in re.findall(r"blob (\w+)\t([^\0]+)", listing)}
         if MARKER not in self.files:
             raise PerfbotError(
                 f"The branch {self.name} of origin is not perfbot's: it has no {MARKER} file. "
@@ -102,7 +94,21 @@ class DataBranch:
             )
 
     def read(self, path: str) -> bytes | None:
-        return next(self._contents([path]))[1] if path in self.files else None
+        return self.repository.read_file(self.tip, path) if self.tip else None
+
+    def sizes(self, paths: Sequence[str]) -> dict[str, int]:
+        """Return each file's size. A partial clone downloads these files, and no others."""
+        blobs = [self.files[path] for path in paths]
+        self._download(self._missing().intersection(blobs) if blobs else set())
+        listing = self.repository.git(
+            "cat-file", "--batch-check=%(objectsize)", stdin="\n".join(blobs).encode()
+        )
+        return dict(zip(paths, map(int, listing.split()), strict=True))
+
+    def history(self, machine: str) -> dict[str, str]:
+        """Return the commits that a push or a backfill has measured on a machine, each with the path of a run."""
+        pattern = re.compile(rf"results/\w+/(\w+)/{machine}/(push|backfill)-.*")
+        return {match[1]: match[0] for match in map(pattern.fullmatch, self.files) if match}
 
     def receive(self, store: Store, commits: Container[str] | None = None) -> int:
         """Stores the fetched runs that the store lacks or holds damaged, and returns how many."""
@@ -112,13 +118,7 @@ class DataBranch:
             if commits is None or path.split("/")[2] in commits
         }
         self._set_aside_damaged(store, runs)
-        stored, wanted = store.files.ids(), []
-        for name, path in runs.items():
-            if self.files[path].size > MAX_FILE_BYTES:
-                log.warning("Left out %r of the data branch: it is over %d MB.", path, MAX_FILE_BYTES >> 20)
-            elif name not in stored:
-                wanted.append(path)
-        return len(store.add(self._decode(wanted)))
+        return len(store.add(self._decode([runs[name] for name in runs.keys() - store.files.ids()])))
 
     def send(self, store: Store) -> int:
         """Publishes the stored runs that may be shared and that the branch never had. Returns how many."""
@@ -222,14 +222,16 @@ class DataBranch:
         found = (re.fullmatch(r"results/[^/]+/[^/]+/[^/]+/([^/]+)\.json", path) for path in self.files)
         return {one[1]: one[0] for one in found if one}
 
-    def _fetch_what_a_partial_clone_lacks(self, tip: str) -> None:
-        """All at once: left to itself, git makes one fetch for each file."""
-        if self.repository.call("config", "--type=bool", "remote.origin.promisor").stdout.strip() != b"true":
-            return
-        listing = self.repository.git("rev-list", "--objects", "--missing=print", tip).splitlines()
-        if missing := [line[1:] for line in listing if line.startswith("?")]:
+    def _missing(self, *options: str) -> set[str]:
+        """Return the branch's objects that a partial clone lacks."""
+        listing = self.repository.git("rev-list", "--objects", "--missing=print", *options, str(self.tip))
+        return set(re.findall(r"^\?(\w+)", listing, re.MULTILINE))
+
+    def _download(self, objects: set[str]) -> None:
+        """Fetch them all at once: left to itself, git makes one fetch for each."""
+        if objects:
             fetch = ("-c", "fetch.negotiationAlgorithm=noop", *FETCH, "--no-filter", "--stdin", "origin")
-            self.repository.git(*fetch, stdin="\n".join(missing).encode())
+            self.repository.git(*fetch, stdin="\n".join(objects).encode())
 
     def _set_aside_damaged(self, store: Store, runs: Mapping[str, str]) -> None:
         names = sorted(store.files.ids() & runs.keys())
@@ -237,12 +239,12 @@ class DataBranch:
         for name, blob in zip(names, blobs, strict=True):
             try:
                 # A sound file can differ too, if another release wrote it.
-                if blob != self.files[runs[name]].id:
+                if blob != self.files[runs[name]]:
                     store.files.read(name)
             except PerfbotError:
                 store.files.path(name).replace(store.files.path(name).with_suffix(".damaged"))
 
-    def _decode(self, paths: Iterable[str]) -> Iterator[Run]:
+    def _decode(self, paths: Sequence[str]) -> Iterator[Run]:
         for path, data in self._contents(paths):
             try:
                 run = records.from_json(data, Run, repr(path))
@@ -252,21 +254,28 @@ class DataBranch:
             except PerfbotError as error:
                 log.warning("Left out a file of the data branch. %s", error)
 
-    def _contents(self, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-        waiting = list(paths)
+    def _contents(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        sizes = self.sizes(paths)
+        waiting = sorted(paths)
         while waiting:
             batch, size = [], 0
             while waiting and size < BATCH_BYTES:
-                batch.append(waiting.pop())
-                size += self.files[batch[-1]].size
-            request = "".join(f"{self.files[path].id}\n" for path in batch).encode()
+                path = waiting.pop()
+                if sizes[path] > MAX_FILE_BYTES:
+                    log.warning(
+                        "Left out %r of the data branch: it is over %d MB.", path, MAX_FILE_BYTES >> 20
+                    )
+                else:
+                    batch.append(path)
+                    size += sizes[path]
+            request = "".join(f"{self.files[path]}\n" for path in batch).encode()
             done = self.repository.call("cat-file", "--batch", stdin=request)
             if done.returncode:
                 raise PerfbotError(f"Cannot read {self.name}: {_cause(done.stderr)} Run `git fsck`.")
             end = -1
             for path in batch:
                 start = done.stdout.index(b"\n", end + 1) + 1
-                end = start + self.files[path].size
+                end = start + sizes[path]
                 yield path, done.stdout[start:end]
 
     def _write_blobs(self, files: Mapping[str, bytes | Path]) -> dict[str, str]:
@@ -286,7 +295,8 @@ class DataBranch:
         ).split()
 
     def _commit(self, blobs: Mapping[str, str]) -> str:
-        message = f"Add {len(blobs)} file{'' if len(blobs) == 1 else 's'} of results"
+        # Other CI services would build each commit of this branch.
+        message = "Add results [skip ci]"
         if not self.tip:
             blobs = {**self._write_blobs(FIRST_FILES), **blobs}
         entries = "".join(f"100644 blob {blob}\t{path}\0" for path, blob in blobs.items()).encode()
@@ -295,7 +305,7 @@ class DataBranch:
             env = {"GIT_INDEX_FILE": f"{folder}/index"}
             git("read-tree", self.tip or "--empty", env=env)
             git("update-index", "--add", "-z", "--index-info", stdin=entries, env=env)
-            tree = git("write-tree", env=env)
+            tree = git("write-tree", "--missing-ok", env=env)
         identity: dict[str, str] = {}
         for role in ("AUTHOR", "COMMITTER"):
             if self.repository.call("-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT").returncode:

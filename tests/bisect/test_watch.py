@@ -25,7 +25,14 @@ METRIC = {"unit": "s", "change": 0.1, "interval": [0.09, 0.11], "verdict": "regr
 
 
 def plan(world, machine="cuda"):
-    done = world.job("schedule", {}, "plan", "--machine", machine, token="read-token")
+    done = world.job(
+        "workflow_dispatch",
+        {"inputs": {"nightly": "watch"}},
+        "plan",
+        "--machine",
+        machine,
+        token="read-token",
+    )
     assert done.status == 0, done.err
     world.planned = world.outputs["plan"]
     found = parse(world.planned, leads.WatchPlan).leads
@@ -132,6 +139,15 @@ def test_a_second_case_with_the_same_culprit_adds_no_comment(world, github, lead
     (second,) = plan(world)
     assert tell(world, result(second), token="personal-token").status == 0
     assert told(github) == [2] and not plan(world)
+
+
+def test_the_machines_issue_hears_of_a_missing_runner_and_of_a_culprit(world, github, lead):
+    world.configure("issues = true")
+    for results in ((), (), (result(lead),)):
+        assert tell(world, *results).status == 0
+    (issue,) = github.issues
+    assert "got no result" in issue["body"] and told(github) == [issue["number"], 2]
+    assert "#2 made" in github.comments[0]["body"]
 
 
 def test_a_range_is_told_to_its_pull_requests_without_blame(world, github, lead):

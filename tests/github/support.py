@@ -15,9 +15,11 @@ from perfbot import records
 from perfbot.cli import main
 from perfbot.github.jobs import artifact, plan
 from tests.github.standin import NAME
-from tests.support import Project, Result
+from tests.support import ROOT, Project, Result
 
 SOURCE = "acme/perfbot@" + "5" * 40
+# The workflows that release 0.2.0 wrote, for the source "4" * 40.
+RELEASED = ROOT / "tests/github/released"
 _ids = count(1)
 
 
@@ -78,12 +80,15 @@ class World:
 
     # Slower, but then git needs the job's token.
     over_http = False
+    # Slower, but then hosted jobs lack the files that they have not asked for, as in the workflows.
+    partial = False
 
     def __init__(self, folder, github, runners=("cuda", "mac")):
         self.folder, self.github = folder, github
         github.git_root = folder / "server"
         self.origin = Project(github.git_root / NAME, init=False)
         self.origin.git("init", "--quiet", "--bare", "--initial-branch=main")
+        self.origin.git("config", "uploadpack.allowFilter", "true")
         self.clone = Project(folder / "maintainer")
         self.clone.git("remote", "add", "origin", str(self.origin.root))
         options = [word for runner in runners for word in ("--runner", runner)]
@@ -120,7 +125,8 @@ class World:
     def job(self, name, event, *arguments, token="write-token"):
         """Runs a step in a checkout of depth 1 that keeps no credentials. Sets `outputs` and `summary`."""
         checkout = self.checkout = Project(self.folder / f"job-{next(_ids)}" / "workspace", init=False)
-        checkout.git("clone", "--quiet", "--depth=1", self.origin.root.as_uri(), ".")
+        partial = ["--filter=blob:none"] * (self.partial and arguments[0] != "fetch")
+        checkout.git("clone", "--quiet", "--depth=1", *partial, self.origin.root.as_uri(), ".")
         if self.over_http:
             checkout.git("remote", "set-url", "origin", f"{self.github.url}/{NAME}")
         return self.step(name, event, *arguments, token=token)
@@ -148,10 +154,36 @@ class World:
         self.summary = (temp / "summary").read_text()
         return result
 
-    def plan(self, name, event, machine="cuda"):
-        done = self.job(name, event, "plan", "--machine", machine, token="read-token")
+    def plan(self, name, event, machine="cuda", token="read-token"):
+        """The plan, or None if the event changes nothing. By default the token is a fork's, and sets no status."""
+        done = self.job(name, event, "plan", "--machine", machine, token=token)
         assert done.status == 0, done.err
-        return plan.parse(self.outputs["plan"], plan.JobPlan)
+        return plan.parse(self.outputs["plan"], plan.JobPlan) if "plan" in self.outputs else None
+
+    def configure(self, settings, *options):
+        """Pushes these settings under [github], with the triggers that `init` writes for them."""
+        self.clone.git("switch", "--quiet", "main")
+        self.clone.write({"perfbot.toml": f"[github]\n{settings}"})
+        assert invoke(self.clone.root, "init", *options).status == 0
+        return self.push()
+
+    def enqueue(self, pull, files=None):
+        """Puts a pull request in the merge queue. Returns the event, and the branch."""
+        base = self.clone.git("rev-parse", "main")
+        self.clone.git("switch", "--quiet", "--detach", base)
+        head, branch = self.clone.commit(files, "Merge"), f"gh-readonly-queue/main/pr-{pull['number']}-{base}"
+        self.clone.git("push", "--quiet", "--force", "origin", f"HEAD:refs/heads/{branch}")
+        return {
+            "merge_group": {"head_sha": head, "base_sha": base, "head_ref": f"refs/heads/{branch}"}
+        }, branch
+
+    def pushed(self, before, after, cases=None, branch="main", **fields):
+        """A push's plan. With results, its whole run."""
+        planned = self.plan("push", {"ref": f"refs/heads/{branch}", "before": before, "after": after})
+        if cases or fields:
+            event = self.workflow_run("push", after, branch, **fields)
+            self.done = self.job("workflow_run", event, "report", "--folder", self.artifacts(planned, cases))
+        return planned
 
     def artifacts(self, planned, /, *shards, **fields):
         """What measure jobs would upload: a list of cases for each shard, or None for one that crashed."""
@@ -181,7 +213,7 @@ class World:
             "head_branch": branch,
             "head_repository": {"full_name": repository},
             "conclusion": "success",
-            "run_started_at": f"2025-01-01T00:00:00.{next(_ids):06}Z",
+            "run_started_at": f"{records.timestamp()[:-1]}.{next(_ids):06}Z",
             "html_url": f"{self.github.url}/{NAME}/actions/runs/7",
         }
         return {"workflow_run": {**run, **fields}}
@@ -199,17 +231,16 @@ class World:
         return self.github.status(pull["head"]["sha"], f"perfbot/{machine}")
 
     def dispatch(self, cases, **inputs):
-        """A whole run on request, with these results."""
+        """A whole run on request, with these results. Returns its plan."""
         planned = self.plan("workflow_dispatch", {"inputs": inputs})
-        options = (
-            "--plan",
-            self.outputs["plan"],
-            "--result",
-            "success",
-            "--folder",
-            self.artifacts(planned, cases),
+        self.report_dispatch(planned, cases)
+        return planned
+
+    def report_dispatch(self, planned, cases, result="success"):
+        options = ("--plan", msgspec.json.encode(planned).decode(), "--result", result)
+        done = self.job(
+            "workflow_dispatch", {}, "report", *options, "--folder", self.artifacts(planned, cases)
         )
-        done = self.job("workflow_dispatch", {}, "report", *options)
         assert done.status == 0, done.err
 
     def say(self, text, login="maintainer", at="2999-01-01T00:00:00Z"):

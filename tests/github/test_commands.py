@@ -72,6 +72,16 @@ def test_run_dispatches_the_head_on_every_machine(world):
     assert world.github.reactions == [(1, "+1")]
 
 
+def test_run_takes_machines_and_is_pending_at_once(world):
+    pull = world.propose(labels=["skip-perfbot"])
+    pull["head"]["repo"]["pushed_at"] = "2025-01-01T00:00:00Z"
+    assert "Did you mean 'cuda'?" in world.say("/perfbot run --machine mac --machine cude").err
+    assert not world.github.dispatches
+    assert world.say("/perfbot run --machine mac").status == 0
+    assert [one["workflow"] for one in world.github.dispatches] == ["perfbot-measure-mac.yml"]
+    assert [(one["context"], one["state"]) for one in world.github.statuses] == [("perfbot/mac", "pending")]
+
+
 def test_run_never_measures_a_commit_that_was_pushed_after_asking(world):
     seen, sneaked = (world.propose(repository="fork/models")["head"] for _ in range(2))
     sneaked["repo"]["pushed_at"] = "2025-01-01T12:00:01Z"
@@ -99,8 +109,11 @@ def test_a_mistyped_command_gets_an_answer(world):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("/perfbot run\r\nplease", ("run", {"filter": "", "set": ""})),
-        ("/PerfBot  Run -k “a b” —set n=2", ("run", {"filter": "a b", "set": "n=2"})),
+        ("/perfbot run\r\nplease", ("run", {"filter": "", "set": "", "machine": ""})),
+        (
+            "/PerfBot  Run -k “a b” —set n=2 —machine mac",
+            ("run", {"filter": "a b", "set": "n=2", "machine": "mac"}),
+        ),
         ("/perfbot accept: it's fine", ("accept", {})),
         ("> /perfbot accept", None),
         ("/perfbots run", None),

@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from perfbot.github import client
 from perfbot.github.comment import document, writer
@@ -207,6 +205,24 @@ def test_2000_changes_on_five_machines_fit_worst_first(github, save, send, tmp_p
         assert section.count("<details") == section.count("</details")
 
 
+def test_more_sections_than_fit_shrink_to_their_verdict_and_those_that_pass_go_first():
+    def section(name, state):
+        fields = {
+            "head": HEAD,
+            "started": "",
+            "description": f"Verdict of {name}",
+            "url": "https://example.com/1",
+        }
+        return document.MachineSection(machine=name, state=state, report=f"{name} " + "é" * 5000, **fields)
+
+    sections = [section(f"pass{n}", "success") for n in range(4)] + [
+        section(f"fail{n}", "failure") for n in range(5)
+    ]
+    body = document.render(document.CommentState(head=HEAD, sections=tuple(sections)))
+    assert len(body.encode()) <= document.MAX_BYTES and document.render(document.parse(body)) == body
+    assert all(f"Verdict of pass{n}" in body and f"fail{n} é" in body for n in range(4))
+
+
 def test_hostile_names_stay_text_and_cannot_forge_a_section(github, save, send):
     nasty = f"a|b `c` <img src=x> @octocat\n{document.SECTION}\n{document.REPORT}\n```"
     send(save([case(nasty, 0.1), case("Broken", outcome="failed", reason=nasty)], machine=nasty))
@@ -250,16 +266,3 @@ def test_a_bad_file_or_pull_request_posts_nothing(github, save, send, tmp_path):
     github.pulls.clear()
     assert "404" in send(save([case("A")])).err
     assert not github.comments
-
-
-LINES = st.sampled_from(
-    ["", "row", "é" * 30, "```text\ncode\n\n<details>\n```", "<details>\n\nx\n\n</details>"]
-)
-
-
-@given(st.lists(LINES, max_size=30).map("\n\n".join), st.integers(0, 600))
-def test_a_shortened_report_fits_and_leaves_nothing_open(report, limit):
-    short = document.shorten(report, limit, "https://example.com/run")
-    assert len(short.encode()) <= limit
-    page = html(f"{short}\n\n# Next")
-    assert "<h1>Next</h1>" in page and page.count("<details>") == page.count("</details>")

@@ -160,6 +160,11 @@ def test_a_private_repository_gets_no_public_site_unasked(world, private, site_i
     assert done.status == status and ("public_pages" in done.err) == bool(status)
 
 
+def test_a_site_that_a_branch_publishes_is_not_replaced(world):
+    world.repository["private"], world.github.site = False, {"public": True, "build_type": "legacy"}
+    assert "would replace the Pages site" in world.job("workflow_run", {}, "pages").err
+
+
 def head_in(name):
     return {"pull_request": {"head": {"repo": name and {"full_name": name}}}}
 

@@ -13,8 +13,8 @@ from perfbot import settings
 from perfbot.github import machines
 from perfbot.github.init import source
 from perfbot.github.jobs.dispatch import DispatchInputs
-from tests.github.support import SOURCE, invoke
-from tests.support import ROOT
+from tests.github.support import RELEASED, SOURCE, invoke
+from tests.support import ROOT, Project
 
 COMMIT = "5" * 40
 
@@ -66,9 +66,10 @@ def test_the_settings_examples_are_valid(project):
     assert settings.load(project.root).github.ignore_paths == ("docs/**", "**/*.md")
 
 
-def test_two_machines_take_three_workflows_and_150_lines_in_all(project, everything):
-    assert len(everything) == 3
-    assert sum(text.count("\n") for text in files(project).values()) <= 150
+def test_two_machines_and_a_schedule_take_four_workflows_and_170_lines_in_all(project, everything):
+    assert len(everything) == 4
+    assert [name for name, workflow in everything.items() if "schedule" in workflow["on"]] == ["nightly"]
+    assert sum(text.count("\n") for text in files(project).values()) <= 170
 
 
 def test_each_machine_has_its_own_workflow_labels_and_device(project):
@@ -90,16 +91,18 @@ def test_each_machine_has_its_own_workflow_labels_and_device(project):
     assert [name for name in names if machines.is_hosted(project.root, name)] == ["hosted"]
     labels = [set(job["runs-on"]) for job in jobs if job["runs-on"] != "ubuntu-latest"]
     assert not any(one <= other for one, other in permutations(labels, 2)) and "$" not in str(labels)
-    assert "pages" not in found["perfbot"]["jobs"] and "schedule" not in measures[0]["on"]
+    assert "pages" not in found["perfbot"]["jobs"] and "nightly" not in found
 
 
 def test_each_caller_grants_just_what_its_nested_jobs_ask_for(everything):
     callers = [job for workflow in everything.values() for job in workflow["jobs"].values() if "uses" in job]
-    assert len(callers) == 7
+    assert len(callers) == 8
     for caller in callers:
         workflow = called(caller)
-        (nested,) = workflow["jobs"].values()
-        assert caller["permissions"] == nested["permissions"] and "secrets" not in caller
+        nested, *_ = workflow["jobs"].values()
+        # A job that names none takes the caller's, unless its workflow names some.
+        assert nested.get("permissions", workflow.get("permissions")) in (caller["permissions"], None)
+        assert "secrets" not in caller
         assert set(caller.get("with", ())) <= set((workflow["on"]["workflow_call"] or {}).get("inputs", ()))
     outputs = called(everything["measure-cuda"]["jobs"]["plan"])["on"]["workflow_call"]["outputs"]
     assert set(re.findall(r"needs\.plan\.outputs\.(\w+)", str(everything))) == set(outputs)
@@ -109,7 +112,7 @@ def test_a_pull_requests_code_gets_no_writing_token_no_cache_and_from_a_fork_no_
     for workflow in everything.values():
         assert workflow["permissions"] == {} and "pull_request_target" not in workflow["on"]
         for name, given in workflow["jobs"].items():
-            (job,) = called(given)["jobs"].values() if "uses" in given else [given]
+            job, *_ = called(given)["jobs"].values() if "uses" in given else [given]
             uses = [step["uses"] for step in job["steps"] if "uses" in step]
             assert all(re.search(r"@[0-9a-f]{40}\Z|\A\$/", one) for one in uses)
             assert not any("${{" in step.get("run", "") for step in job["steps"])
@@ -122,7 +125,7 @@ def test_a_pull_requests_code_gets_no_writing_token_no_cache_and_from_a_fork_no_
                 ]
             else:
                 assert checkout["ref"] == "${{ github.event.repository.default_branch }}"
-                assert job["runs-on"] == "ubuntu-latest" and "secrets." not in str(job)
+                assert "inputs.runs-on" in job["runs-on"] and "secrets." not in str(job)
 
 
 def test_the_lock_holds_every_dependency_by_hash():
@@ -165,7 +168,7 @@ def test_running_it_again_adds_what_is_asked_for_and_keeps_edits(project, layout
         "perfbot measure cuda-2",
     }
     assert set(found["perfbot"]["jobs"]) == {"report", "command", "pages"}
-    assert all("schedule" in found[f"measure-{name}"]["on"] for name in ("cuda", "cuda-2"))
+    assert "schedule" in found["nightly"]["on"]
     assert found["perfbot"]["run-name"] == found["measure-cuda"]["run-name"] == "mine"
     assert str(files(project)).count("# mine") == 2 and COMMIT not in str(found)
 
@@ -207,6 +210,55 @@ def test_the_source_is_where_perfbot_was_installed_from(project, monkeypatch):
     assert source.from_record(folder) == f"acme/perfbot@{commit}"
     monkeypatch.setattr(source, "installed_from", lambda: None)
     assert "--source OWNER/REPO@SHA" in init(project).err
+    assert set(files(project)) == {"perfbot.toml", "benchmarks/first.py"}
+
+
+def test_the_released_workflows_are_left_alone_or_upgraded_to_todays(project, tmp_path):
+    released = {f".github/workflows/{path.name}": path.read_text() for path in RELEASED.iterdir()}
+    # As Dependabot leaves them.
+    project.write({name: text.replace("report.yml@444", "report.yml@333") for name, text in released.items()})
+    before = files(project)
+    assert "To upgrade them" in init(project, "--runner", "mac").err
+    assert {name: text for name, text in files(project).items() if name.startswith(".github")} == before
+    done = init(project, "--source", SOURCE)
+    assert (done.status, done.err) == (0, "")
+    fresh = Project(tmp_path / "fresh")
+    init(fresh, "--runner", "cuda", "--pages", "--watch", "--source", SOURCE)
+    assert files(project) == files(fresh)
+
+
+def test_every_pin_moves_and_a_reformatted_workflow_is_named(project):
+    text = yaml.dump(load(RELEASED / "perfbot-measure-cuda.yml"), sort_keys=False)
+    project.write({".github/workflows/perfbot-measure-cuda.yml": text})
+    assert "perfbot-measure-cuda.yml was reformatted" in init(project, "--source", SOURCE).err
+    assert "4" * 40 not in str(files(project))
+
+
+def test_the_triggers_that_the_settings_need_are_written_once(project):
+    init(project, "--runner", "cuda", "--runner", "mac", "--source", SOURCE)
+    project.write(
+        {"perfbot.toml": '[github.machines.cuda]\nbranches = ["release/*", "v1"]\npush = "nightly"'}
+    )
+    options = settings.load(project.root).github.for_machine("cuda")
+    assert len(machines.missing_triggers(project.root, "cuda", options)) == 3
+    init(project)
+    assert "updated" not in init(project).out and not machines.missing_triggers(project.root, "cuda", options)
+    found = workflows(project.root)
+    assert set(found["measure-cuda"]["on"]["push"]["branches"]) == {"main", "release/*", "v1"}
+    assert found["measure-mac"]["on"]["push"]["branches"] == ["main"] and "nightly" in found
+
+
+@pytest.mark.parametrize("site", ["gh-pages", "docs.yaml"])
+def test_pages_never_replace_the_projects_own_site(project, site):
+    deploys = (
+        "      - uses: actions/deploy-pages@v4"
+        if site == "docs.yaml"
+        else "# - uses: actions/deploy-pages@v4"
+    )
+    project.commit({".github/workflows/docs.yaml": deploys})
+    project.git("branch", site)
+    done = init(project, "--pages", "--source", SOURCE)
+    assert done.status == 2 and site in done.err and "perfbot site" in done.err and len(files(project)) == 1
 
 
 def test_this_repository_uses_the_workflows_that_init_writes(project):

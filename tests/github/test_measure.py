@@ -129,6 +129,24 @@ def test_each_sides_submodules_are_fetched(world, tmp_path, monkeypatch):
     assert world.checkout.git("-C", "vendored", "show", f"{pinned}:kernel.py") == "FAST = True"
 
 
+def test_the_fetch_brings_tags_and_checks_out_only_the_approved_commits_environment(world, monkeypatch):
+    monkeypatch.setenv("PERFBOT_SET_UP", "true")
+    world.clone.git("push", "--quiet", "origin", f"{world.first}:refs/tags/v1")
+    head = world.propose(repository="stranger/models")["head"]["sha"]
+    world.push({"later.py": ""})
+    world.plan("workflow_dispatch", {"inputs": {"pull_request": "1"}})
+    fetch = ("fetch", "--plan", world.outputs["plan"])
+    unapproved = world.clone.git("commit-tree", "-p", head, "-m", "Later", f"{head}^{{tree}}")
+    for merged in (head, unapproved):
+        merge = world.clone.git(
+            "commit-tree", "-p", "main", "-p", merged, "-m", "Merge", f"{merged}^{{tree}}"
+        )
+        world.clone.git("push", "--quiet", "--force", "origin", f"{merge}:refs/pull/1/merge")
+        assert world.job("workflow_dispatch", {}, *fetch).status == 0
+        assert world.checkout.git("rev-parse", "HEAD") == (merge if merged == head else head)
+    assert world.checkout.git("describe", "--tags", head).startswith("v1-1-g")
+
+
 def test_a_forks_code_never_sees_a_token(world, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "the-runners-own")
     seen = tmp_path / "seen"

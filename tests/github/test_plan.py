@@ -69,7 +69,7 @@ def test_each_machine_and_event_has_its_own_subset(world):
     """
     tip, event = world.push({"perfbot.toml": settings}), {"pull_request": world.propose()}
     assert world.plan("pull_request", event).subset == "quick"
-    assert (world.plan("pull_request", event, "mac").subset, world.outputs["shards"]) == ("mlx", "[1, 2]")
+    assert (world.plan("pull_request", event, "mac").subset, world.outputs["shards"]) == ("mlx", "[1,2]")
     assert pushed(world, world.first, tip).subset == "wide"
     assert world.plan("workflow_dispatch", {"inputs": {"pull_request": "#1"}}).subset == "quick"
     assert world.plan("workflow_dispatch", {"inputs": {"pull_request": "1", "filter": "x"}}).subset is None

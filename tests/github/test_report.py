@@ -14,7 +14,7 @@ SLOW, STEADY = [case("Sort", 0.12)], [case("Sort")]
 
 
 def test_a_forks_pull_request_gets_a_comment_a_status_and_stored_runs(world):
-    world.over_http = True
+    world.over_http = world.partial = True
     for name in ("cuda", "mac"):
         path = f".github/workflows/perfbot-measure-{name}.yml"
         hosted = re.sub("runs-on: .*", "runs-on: ubuntu-latest", (world.clone.root / path).read_text())
@@ -216,9 +216,8 @@ def test_settings_can_keep_pull_requests_off_the_data_branch_and_a_broken_templa
 
 
 def report_push(world, before, after, cases, **fields):
-    planned = world.plan("push", {"ref": "refs/heads/main", "before": before, "after": after})
-    event = world.workflow_run("push", after, "main", **fields)
-    return world.job("workflow_run", event, "report", "--folder", world.artifacts(planned, cases))
+    world.pushed(before, after, cases, **fields)
+    return world.done
 
 
 def test_a_push_stores_each_commit_and_feeds_the_next_comments_history(world):

@@ -179,3 +179,17 @@ def test_a_partial_clone_makes_few_fetches(origin, clone, tmp_path, omitted):
     partial.git("clone", "--quiet", f"--filter={omitted}", origin.root.as_uri(), ".")
     assert "Received 20" in invoke(partial.root, "sync", GIT_TRACE=tmp_path / "trace").out
     assert (tmp_path / "trace").read_text().count("built-in: git upload-pack") <= 3
+
+
+def test_a_partial_clone_adds_a_file_without_downloading_the_others(origin, clone, tmp_path):
+    invoke(clone("mine", runs=3).root, "sync")
+    origin.git("config", "uploadpack.allowFilter", "true")
+    partial = Project(tmp_path / "partial", init=False)
+    partial.git("clone", "--quiet", "--filter=blob:none", origin.root.as_uri(), ".")
+    branch = DataBranch(Repository(partial.root), "perfbot-data")
+    branch.fetch()
+    assert branch.publish({"note": b"New."}) == 1
+    assert (
+        partial.git("rev-list", "--objects", "--missing=print", branch.tip, "--", "results").count("?") == 3
+    )
+    assert "[skip ci]" in origin.git("log", "-1", "perfbot-data")

@@ -6,6 +6,16 @@ set -euo pipefail
 source=$(cd "$(dirname "$0")/../../.." && pwd)
 parts=(pyproject.toml README.md perfbot models templates .github/actions/install/requirements.txt)
 
+# Of the runner's pip settings, only those that say how to reach an index are meant for perfbot's environment.
+for name in "${!PIP_@}"; do
+  case $name in
+    *INDEX* | *PROXY | *CERT | *TIMEOUT | PIP_FIND_LINKS | PIP_TRUSTED_HOST | PIP_RETRIES | PIP_CONFIG_FILE | *CACHE_DIR) ;;
+    *) unset "$name" ;;
+  esac
+done
+# These override the same settings in a pip.conf.
+export PIP_CONSTRAINT=/dev/null PIP_USER=false
+
 for python in python3 python3.{14,13,12,11,10} python ""; do
   if [ -z "$python" ]; then
     echo "::error::perfbot needs Python 3.10 or newer with venv. Install it on the runner, or add actions/setup-python."

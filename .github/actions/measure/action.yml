@@ -8,6 +8,9 @@ inputs:
   shard:
     description: This job's shard, counted from 1.
     default: "1"
+  set-up:
+    description: A bash command that prepares the benchmarks' environment. It runs after the fetch, and gets no token.
+    default: ""
   python:
     description: The interpreter for the benchmarks. The default is the `python` setting, or else the one on the PATH.
     default: ""
@@ -28,17 +31,37 @@ runs:
       shell: bash
       run: bash "$GITHUB_ACTION_PATH/../install/install.sh"
     # A step of its own, since a benchmark can read the environment of the process that started it.
-    - name: Fetch the commits
+    - id: fetch
+      name: Fetch the commits
       # The next step then records what is missing, for the comment.
       continue-on-error: true
       shell: bash
       env:
         PERFBOT: ${{ steps.install.outputs.perfbot }}
         PLAN: ${{ inputs.plan }}
+        PERFBOT_SET_UP: ${{ inputs.set-up }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: |
         "$PERFBOT" github fetch --plan "$PLAN"
-    - shell: bash
+    # This note tells the report job that nothing is missing.
+    - if: steps.fetch.outputs.overtaken
+      shell: bash
+      env:
+        FOLDER: ${{ steps.install.outputs.folder }}
+      run: mkdir "$FOLDER/results" && echo "A newer commit has overtaken this job." >"$FOLDER/results/idle"
+    - name: Set up
+      if: inputs.set-up && !steps.fetch.outputs.overtaken
+      shell: bash
+      env:
+        SET_UP: ${{ inputs.set-up }}
+        PROJECT: ${{ steps.fetch.outputs.project }}
+        PLAN: ${{ inputs.plan }}
+      run: |
+        # The script may be a fork's, and the runner's own environment may hold a token.
+        if [[ $PLAN == *'"trusted":false'* ]]; then unset HF_TOKEN HUGGING_FACE_HUB_TOKEN; fi
+        cd "${PROJECT:-.}" && bash -ec "$SET_UP"
+    - if: ${{ !steps.fetch.outputs.overtaken }}
+      shell: bash
       env:
         PERFBOT: ${{ steps.install.outputs.perfbot }}
         FOLDER: ${{ steps.install.outputs.folder }}

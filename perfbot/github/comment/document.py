@@ -5,7 +5,6 @@ sections of machines whose results it never saw.
 """
 
 import base64
-import re
 import time
 from collections.abc import Iterable
 from typing import Literal
@@ -21,8 +20,8 @@ SECTION = "<!-- perfbot:section -->"
 REPORT = "<!-- perfbot:report -->"
 # GitHub's limit is 65,536 characters.
 MAX_BYTES = 60_000
-# Three machines fit whole. With more, the longest sections are cut.
-SECTION_BYTES = 18_000
+# Five full sections fit. With more, some shrink to their verdict.
+SECTION_BYTES = 11_000
 MAX_ACCEPTANCES = 40
 # In place of a digest of findings: the outputs of that commit may differ from base's.
 OUTPUT = "output"
@@ -110,9 +109,16 @@ class CommentState(Struct, frozen=True, kw_only=True):
     head: str = ""
     sections: tuple[MachineSection, ...] = ()
     acceptances: tuple[Acceptance, ...] = ()
+    # How often it has moved to a new comment, so that people would be notified.
+    moves: int = 0
 
     def find(self, machine: str, kind: Kind = "check", job: str = "") -> MachineSection | None:
         return next((one for one in self.sections if one.place == (machine, kind, job)), None)
+
+    @property
+    def alarms(self) -> set[tuple[object, str]]:
+        """The places and states of the sections that are red."""
+        return {(one.place, one.status[0]) for one in self.sections if one.status[0] in ("failure", "error")}
 
     def output_accepted_by(self, machine: str, head: str) -> list[str]:
         wanted = (machine, head, OUTPUT)
@@ -147,7 +153,7 @@ class CommentState(Struct, frozen=True, kw_only=True):
         return replace(self, sections=sections, acceptances=acceptances)
 
     def joined(self, other: "CommentState") -> "CommentState":
-        document = self
+        document = replace(self, moves=max(self.moves, other.moves))
         for section in other.sections:
             document = document.with_section(section)
         return document.with_acceptances(other.acceptances)
@@ -169,45 +175,24 @@ def parse(body: str) -> CommentState:
 def render(document: CommentState) -> str:
     bare = replace(document, sections=tuple(replace(one, report="") for one in document.sections))
     state = base64.b64encode(msgspec.json.encode(bare)).decode()
-    reports = [one.report.replace("<!-- perfbot:", "<!-- perfbot ").strip() for one in document.sections]
-
-    def assemble(texts: list[str]) -> str:
-        parts = [
-            f"{SECTION}\n{_heading(section, document)}\n\n{REPORT}\n{text}"
-            for section, text in zip(document.sections, texts, strict=True)
-        ]
-        return f"{MARKER}{state} -->\n" + "\n\n---\n\n".join(parts)
-
-    room = MAX_BYTES - len(assemble([""] * len(reports)).encode())
-    shortest_first = sorted(range(len(reports)), key=lambda index: len(reports[index].encode()))
-    for done, index in enumerate(shortest_first):
-        reports[index] = shorten(reports[index], room // (len(reports) - done), document.sections[index].url)
-        room -= len(reports[index].encode())
-    return assemble(reports)
+    parts = [
+        f"{SECTION}\n{_heading(section, document)}\n\n{REPORT}\n"
+        + section.report.replace("<!-- perfbot:", "<!-- perfbot ").strip()
+        for section in document.sections
+    ]
+    body = f"{MARKER}{state} -->\n" + "\n\n---\n\n".join(parts)
+    whole = [section for section in document.sections if section.report != _verdict(section)]
+    if len(body.encode()) <= MAX_BYTES or not whole:
+        return body
+    # Those that pass give way first, and among equals the longest.
+    chosen = max(whole, key=lambda section: (section.status[0] == "success", len(section.report)))
+    sections = (replace(one, report=_verdict(one)) if one is chosen else one for one in document.sections)
+    return render(replace(document, sections=tuple(sections)))
 
 
-def shorten(report: str, limit: int, url: str | None) -> str:
-    """Cuts a report between lines, outside any fence. Its worst entries come first, and so they stay."""
-    if len(report.encode()) <= limit:
-        return report
-    rest = f"[the full report]({url})" if url else "`perfbot report --format text`"
-    note = f"\n\nCut to fit the comment. The rest is in {rest}."
-    lines, best = report.split("\n"), ""
-    size, fence, folded = len(note.encode()), "", 0
-    for count, line in enumerate(lines, 1):
-        size += len(line.encode()) + 1
-        if fence:
-            fence = "" if line.strip() == fence else fence
-        elif opening := re.match(r"(`{3,})[^`]*\Z", line.strip()):
-            fence = opening[1]
-        else:
-            folded += line.startswith("<details") - line.startswith("</details")
-        closing = "\n\n</details>" * folded
-        if size + len(closing) > limit:
-            break
-        if not fence:
-            best = "\n".join(lines[:count]).rstrip() + closing + note
-    return best
+def _verdict(section: MachineSection) -> str:
+    rest = f"[the full report]({section.url})" if section.url else "`perfbot report --format text`"
+    return f"### {escape.prose(section.description, 200)}\n\nThe rest is in {rest}."
 
 
 def _heading(section: MachineSection, document: CommentState) -> str:

@@ -27,6 +27,8 @@ from perfbot.store.branch import DataBranch
 
 log = logging.getLogger(__name__)
 
+# The outcomes that are no news in a pull request that passes.
+QUIET = ("unchanged", "unaffected", "skipped", "inconclusive")
 STATES = {Exit.OK: "success", Exit.REGRESSION: "failure", Exit.FAILURE: "failure", Exit.CANNOT_RUN: "error"}
 
 
@@ -67,6 +69,12 @@ class MachineResults:
     @property
     def findings(self) -> list[CaseFinding]:
         return findings.of(one.comparison for one in merge(self.comparisons))
+
+    @property
+    def has_news(self) -> bool:
+        """Whether it tells more than that nothing changed."""
+        cases = (case for comparison in self.comparisons for case in comparison.cases)
+        return bool(self.notices) or any(case.outcome not in QUIET or case.output_change for case in cases)
 
     def section(self, started: str) -> MachineSection:
         merged, found = merge(self.comparisons), self.findings

@@ -1,7 +1,8 @@
 """A pull request's commit status.
 
 A status belongs to a commit, and two pull requests can share one. So the data branch notes which have asked
-for a verdict on it, and the worst of theirs is the status.
+for a verdict on it, and the worst of theirs is the status. The note is `NUMBER` while one waits for approval,
+and `NUMBER-BASE` once it has been reported.
 """
 
 from perfbot.github import machines
@@ -17,18 +18,24 @@ def path(commit: str, machine: str, number: int | str) -> str:
     return f"pulls/{commit[:2]}/{commit}/{machine}/{number}"
 
 
+def reported(branch: DataBranch, commit: str, machine: str, number: int, base: str = "") -> bool:
+    """Whether a check of that pull request has been reported for the commit, against `base` if it is given."""
+    return any(name.startswith(path(commit, machine, f"{number}-{base}")) for name in branch.files)
+
+
 def post(client: Client, branch: DataBranch, number: int, section: MachineSection) -> None:
     commit, statuses = section.head, [(*section.status, section.url)]
     folder = path(commit, section.machine, "")
-    others = {name.removeprefix(folder) for name in branch.files if name.startswith(folder)} - {str(number)}
-    for pull in (client.pull(int(other)) for other in sorted(others) if other.isdecimal()):
+    others = {name.removeprefix(folder).partition("-")[0] for name in branch.files if name.startswith(folder)}
+    for pull in (client.pull(int(other)) for other in sorted(others - {str(number)}) if other.isdecimal()):
         if pull.state != "open" or pull.head.sha != commit:
             continue
         theirs = PullComment(client, pull.number).read().find(section.machine)
         twin = f"#{pull.number} has the same commit"
         if theirs and theirs.head == commit:
             statuses.append((theirs.status[0], f"{twin}. {theirs.status[1]}", theirs.url))
-        else:
+        elif not reported(branch, commit, section.machine, pull.number):
+            # A result that the comment lacks has passed.
             statuses.append(("pending", f"{twin}, and no result yet. Comment /perfbot run there.", None))
     worst = min(statuses, key=lambda status: WORST_FIRST.index(status[0]))
     client.set_status(commit, machines.status_context(section.machine), *worst)

@@ -33,9 +33,11 @@ MAX_ROUNDS = 12
 
 
 class PullComment:
-    def __init__(self, client: Client, number: int) -> None:
+    def __init__(self, client: Client, number: int, *, notifies: bool = False) -> None:
+        """GitHub tells nobody of an edit. So with `notifies`, a section that turns red moves to a new comment."""
         self.client = client
         self.number = number
+        self.notifies = notifies
         self.url: str | None = None
         self._issue = client.repository.get_issue(number)
         self._authors = {ACTIONS_LOGIN}
@@ -50,7 +52,8 @@ class PullComment:
         found = self.client.call(
             self._own_comments, f"list the comments of #{self.number}", "pull-requests: read"
         )
-        return document.parse(found[0].body) if found else CommentState()
+        survivor = _survivor(found)
+        return document.parse(survivor.body) if survivor else CommentState()
 
     def update(self, change: Callable[[CommentState], CommentState]) -> CommentState:
         """Applies a change, which must be harmless to repeat. A document with no sections is not posted."""
@@ -80,18 +83,22 @@ class PullComment:
             for duplicate in found[1:]:
                 joined = joined.joined(document.parse(duplicate.body))
             result = change(joined)
-            body = document.render(result)
-            if found:
-                self.url = f"{self.client.web_url}/pull/{self.number}#issuecomment-{found[0].id}"
+            moves = self.notifies and bool(found) and not result.alarms <= joined.alarms
+            body = document.render(replace(result, moves=result.moves + moves))
+            survivor = _survivor(found)
+            if survivor:
+                self.url = f"{self.client.web_url}/pull/{self.number}#issuecomment-{survivor.id}"
             if not result.sections or (len(found) == 1 and body == document.render(standing)):
                 return result, None
-            if found:
-                self._edit(found[0], body)
+            if survivor and not moves:
+                found.remove(survivor)
+                self._edit(survivor, body)
+                for duplicate in found:
+                    self._remove(duplicate)
             else:
+                # The next round merges any older comment into this one, with what rivals have added to it.
                 self._posted.add(body)
                 self._authors.add(self._issue.create_comment(body).user.login)
-            for duplicate in found[1:]:
-                self._remove(duplicate)
             return result, seconds
 
     def _own_comments(self) -> list[IssueComment]:
@@ -131,7 +138,7 @@ class PullComment:
         try:
             duplicate.delete()
         except github.GithubException:
-            self._edit(duplicate, "This report has moved into perfbot's comment above.")
+            self._edit(duplicate, "This report has moved into perfbot's other comment.")
         self._removed.add(duplicate.id)
 
     def _local_turn(self) -> AbstractContextManager[None]:
@@ -142,3 +149,8 @@ class PullComment:
         path = folder / f"perfbot-comment-{name.hexdigest()[:16]}.lock"
         path.touch()
         return locked(path)
+
+
+def _survivor(comments: list[IssueComment]) -> IssueComment | None:
+    """Return the duplicate that every writer keeps: the one that moved last, and among equals the oldest."""
+    return max(comments, key=lambda comment: document.parse(comment.body).moves, default=None)

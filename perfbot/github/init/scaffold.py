@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +15,9 @@ from perfbot import settings
 from perfbot.errors import PerfbotError, suggest
 from perfbot.git import SETTINGS_TABLE, Repository
 from perfbot.github import machines
+from perfbot.github.init import edits
 from perfbot.github.init import source as sources
+from perfbot.github.jobs.pages import OTHER_SITE
 from perfbot.history.branch import default_tip
 from perfbot.measure.workspace import other_suites
 
@@ -31,10 +32,7 @@ KINDS = {
 # A machine's own label must not be one that GitHub gives to other runners.
 DEFAULT_LABELS = ("self-hosted", "linux", "macos", "windows", "x64", "arm", "arm64")
 SET_UP = ".github/perfbot-setup.sh"
-SHARED = f"{machines.WORKFLOWS}/perfbot.yml"
-SCHEDULE = '  schedule: [{ cron: "23 2 * * *" }] # the nightly watch'
 PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", "benchmarks")
-PINNED = ("actions/measure", *(f"workflows/{name}.yml" for name in ("plan", "report", "command", "pages")))
 
 
 @dataclass(frozen=True)
@@ -87,77 +85,96 @@ def write(
     counts_only: bool = False,
 ) -> Iterator[str]:
     """Writes the files that are missing and adds to those that are there. Yields what was done, in lines."""
-    root, installed = repository.root, machines.installed(repository.root)
-    prefix, own = repository.prefix, machines.of_project(repository)
+    root, prefix = repository.root, repository.prefix
+    asked = _runners(repository, runners, counts_only)
+    source = sources.choose(root, source)
+    template = partial(
+        templates(source, default_tip(repository)[0] or "main", prefix), counts_only=counts_only
+    )
+    suites = other_suites.as_settings(other_suites.detect(repository.project))
+    starting = _starting_files(
+        repository.project, template, _current_settings(repository.project), bool(suites)
+    )
+    home = str(prefix / ("perfbot.toml" if "perfbot.toml" in starting else "pyproject.toml"))
+    texts = {}
+
+    def text_of(name: str, fresh: str = "") -> str:
+        blocking = next((one for one in (root / name).parents if one.is_file()), None)
+        if blocking:
+            raise PerfbotError(f"Cannot write {name}: {blocking.name} is a file. Move it out of the way.")
+        return (
+            (root / name).read_bytes().decode(errors="surrogateescape") if (root / name).exists() else fresh
+        )
+
+    for name, fresh in starting.items():
+        texts[str(prefix / name)] = text_of(str(prefix / name), fresh)
+    if suites:
+        texts[home] = _with_suites(home, texts.get(home) or text_of(home), suites)
+    if source:
+        names = sorted({*machines.installed(root), *asked})
+        for name in names:
+            path = machines.workflow_path(name)
+            text = text_of(path, template("measure.yml", runner=asked[name]) if name in asked else "")
+            options = _current_settings(
+                machines.project_of(name, root).project if name not in asked else repository.project
+            ).github.for_machine(name)
+            # Release 0.2 kept the schedule in each machine's workflow.
+            watch = watch or machines.needs_schedule(options) or edits.OLD_SCHEDULE in text
+            text = edits.with_items(path, text, r"push:[\s{]*branches", options.branches or ())
+            texts[path] = edits.counting_only(text) if counts_only and name in asked else text
+        titles = [f"perfbot measure {name}" for name in names]
+        shared = text_of(machines.SHARED, template("perfbot.yml", workflows=titles))
+        shared = edits.with_items(machines.SHARED, shared, "workflows", titles)
+        if pages and "/pages.yml" not in shared:
+            _refuse_other_site(repository)
+            shared = edits.below(shared, "jobs", template("pages.yml"))
+            shared = edits.below(shared, "on", "workflow_dispatch: # publishes the dashboard\n")
+        texts[machines.SHARED] = shared
+        if watch or (root / machines.NIGHTLY).exists():
+            texts[machines.NIGHTLY] = text_of(machines.NIGHTLY, template("nightly.yml"))
+        for name in filter(lambda name: name.startswith(machines.WORKFLOWS), texts):
+            text = edits.upgraded(name, texts[name]) if sources.is_outdated(root) else texts[name]
+            texts[name] = edits.with_source(text, sources.in_use(root) or source, source)
+        texts[SET_UP] = text_of(SET_UP, template("setup.sh"))
+    is_new = not all((root / name).exists() for name in texts)
+    for name, text in sorted(texts.items()):
+        verb = "kept " if text == text_of(name) else "updated" if (root / name).exists() else "wrote"
+        if verb != "kept ":
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(text.encode(errors="surrogateescape"))
+        yield f"{verb} {name}"
+        if name == home and verb != "kept ":
+            yield from (f"      {line}" for line in suites if line in text)
+    if source and is_new:
+        yield f"\nNext: try `perfbot run`, install your project's libraries in {SET_UP}, then commit and push."
+
+
+def _runners(repository: Repository, options: Sequence[str], counts_only: bool) -> dict[str, Runner]:
+    """Return the machines that were asked for, by name."""
+    installed, own = machines.installed(repository.root), machines.of_project(repository)
     suffix = "-".join(re.findall(r"[a-z0-9]+", repository.project.name.lower()))[:30] or "2"
     usual = f"hosted:hosted-{suffix}" if "hosted" in installed else "hosted"
-    asked = set(map(Runner.parse, runners or ([] if own else [usual])))
-    if taken := {runner.name for runner in asked}.intersection(installed).difference(own):
-        name = min(taken)
-        raise PerfbotError(
-            f"The machine {name!r} measures another project, in {machines.project_of(name, root).project}. "
-            f"Give this project's a name of its own, as in --runner KIND:{name[:9]}-{suffix}."
-        )
+    asked: dict[str, Runner] = {}
+    for runner in map(Runner.parse, options or ([] if own else [usual])):
+        name = runner.name
+        if name in installed and name not in own:
+            raise PerfbotError(
+                f"The machine {name!r} measures another project, in "
+                f"{machines.project_of(name, repository.root).project}. "
+                f"Give this project's a name of its own, as in --runner KIND:{name[:9]}-{suffix}."
+            )
+        if asked.setdefault(name, runner) != runner:
+            raise PerfbotError(
+                "Two machines have the same name. Give each its own, as in --runner cuda:h100."
+            )
     if counts_only and not asked:
         raise PerfbotError(
             f"Say which machine is to count only, as in --runner hosted:counts. There is {', '.join(own)}."
         )
-    if len({runner.name for runner in asked}) < len(asked):
-        raise PerfbotError("Two machines have the same name. Give each its own, as in --runner cuda:h100.")
-    pinned = sources.in_use(root)
-    found = (sources.check(source) if source else pinned or sources.installed_from()) or sources.UNKNOWN
-    names = sorted({*installed, *(runner.name for runner in asked)})
-    template = templates(found, default_tip(repository)[0] or "main", prefix)
-    template = partial(template, counts_only=counts_only)
-    current = _current_settings(repository.project)
-    suites = other_suites.as_settings(other_suites.detect(repository.project))
-    starting = _starting_files(repository.project, template, current, bool(suites))
-    home = str(prefix / ("perfbot.toml" if "perfbot.toml" in starting else "pyproject.toml"))
-    wanted = {
-        SET_UP: template("setup.sh"),
-        **{str(prefix / name): text for name, text in starting.items()},
-        **{machines.workflow_path(one.name): template("measure.yml", runner=one) for one in asked},
-        SHARED: template("perfbot.yml", workflows=map(_title, names)),
-    }
-    workflows = [*map(machines.workflow_path, names), SHARED]
-    changes = {}
-    for name in dict.fromkeys((*sorted(wanted), *[home] * bool(suites), *workflows)):
-        blocking = next((one for one in (root / name).parents if one.exists() and not one.is_dir()), None)
-        if blocking:
-            raise PerfbotError(f"Cannot write {name}: {blocking.name} is a file. Move it out of the way.")
-        old = (root / name).read_bytes() if (root / name).exists() else None
-        text = wanted[name] if old is None else old.decode(errors="surrogateescape")
-        if name == home and suites:
-            text = _with_suites(name, text, suites)
-        if name in workflows:
-            text = _with_source(text, pinned or found, found)
-            if name == SHARED:
-                text = _with_machines(text, names)
-                if pages and "/pages.yml" not in text:
-                    text = _below(text, "jobs", template("pages.yml"))
-                    text = _below(text, "on", "workflow_dispatch: # publishes the dashboard\n")
-            elif counts_only and name in wanted:
-                text = _counting_only(text)
-            if name != SHARED and watch and not re.search(r"^ +schedule:", text, re.MULTILINE):
-                text = _below(text, "on", f"{SCHEDULE}\n")
-        changes[name] = (old, text.encode(errors="surrogateescape"))
-    for name, (old, new) in changes.items():
-        if new != old:
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_bytes(new)
-        yield f"{'kept ' if new == old else 'wrote' if old is None else 'updated'} {name}"
-        if name == home and new != old:
-            yield from (f"      {line}" for line in suites if line.encode(errors="surrogateescape") in new)
-    if found == sources.UNKNOWN:
-        log.warning(
-            "This perfbot was not installed from GitHub, so the workflows cannot find its own yet. Push it to "
-            "a repository, and run this again with --source OWNER/REPO@SHA."
-        )
-    if any(old is None for old, _ in changes.values()):
-        yield f"\nNext: try `perfbot run`, install your project's libraries in {SET_UP}, then commit and push."
+    return asked
 
 
-def templates(source: str, branch: str, prefix: Path = Path()) -> Callable[..., str]:
+def templates(source: str | None, branch: str, prefix: Path = Path()) -> Callable[..., str]:
     """A function from a template's name and values to its text."""
     # Jinja's own braces would clash with the workflows' ${{ }}.
     environment = jinja2.Environment(
@@ -172,7 +189,7 @@ def templates(source: str, branch: str, prefix: Path = Path()) -> Callable[..., 
         keep_trailing_newline=True,
     )
     environment.globals.update(
-        uses=partial(sources.uses, source),
+        uses=partial(edits.uses, source or ""),
         # In `branches:` these characters are patterns.
         branch=json.dumps(re.sub(r"([*?+!\[\]])", r"\\\1", branch), ensure_ascii=False),
         set_up=SET_UP,
@@ -232,53 +249,12 @@ def _has_benchmarks(root: Path, paths: Sequence[str]) -> bool:
     return any(b"perfbot" in file.read_bytes() for file in found)
 
 
-def _title(machine: str) -> str:
-    return f"perfbot measure {machine}"
-
-
-# The rest edit a workflow as text, so that its comments and layout stay the user's.
-
-
-def _with_source(text: str, old: str, new: str) -> str:
-    for path in PINNED:
-        text = text.replace(sources.uses(old, path), sources.uses(new, path))
-    return text
-
-
-def _counting_only(text: str) -> str:
-    if re.search(r"^[^#\n]*\bcounts-only: *[\"']?true", text, re.MULTILINE):
-        return text
-    edited, count = re.subn(r"(/actions/measure\b.*\n +with: *\{)", r"\1 counts-only: true,", text, count=1)
-    if not count or "counts-only:" in text:
-        raise PerfbotError(
-            "The machine's workflow has been edited. Give its measure action `counts-only: true` yourself."
-        )
-    return edited
-
-
-def _with_machines(text: str, names: Sequence[str]) -> str:
-    for title in map(_title, names):
-        if re.search(rf"{title}(?![\w-])", text):
-            continue
-        # A list in brackets, or one with an item on each line.
-        text, count = re.subn(r"(\bworkflows:\s*\[)", rf"\1{title}, ", text, count=1)
-        if not count:
-            text, count = re.subn(r"(\bworkflows:[^\r\n]*)(\r?\n *- )", rf"\1\2{title}\2", text, count=1)
-        if not count:
-            raise PerfbotError(
-                f"{SHARED} has no list of `workflows:`. Add {title!r} to it, or delete the file."
-            )
-    return text
-
-
-def _below(text: str, key: str, lines: str) -> str:
-    """Puts lines first under a top-level key, indented as what is there."""
-    found = re.search(
-        rf"""^["']?{key}["']?: *(?:#.*?)?(\r?\n)(?=(?:\s*#.*\n|\s*\n)*( +))""", text, re.MULTILINE
-    )
-    if not found:
-        raise PerfbotError(
-            f"A workflow has no `{key}:` on a line of its own. Add this under it yourself:\n{lines}"
-        )
-    block = textwrap.indent(textwrap.dedent(lines), found[2]).replace("\n", found[1])
-    return text[: found.end()] + block + text[found.end() :]
+def _refuse_other_site(repository: Repository) -> None:
+    """A repository has one Pages site, and each deployment replaces all of it."""
+    if repository.git("for-each-ref", "refs/heads/gh-pages", "refs/remotes/origin/gh-pages"):
+        raise PerfbotError(OTHER_SITE.format("the branch gh-pages") + " If that branch is unused, delete it.")
+    for path in (repository.root / machines.WORKFLOWS).glob("*.y*ml"):
+        if re.search(
+            rb"(?m)^[^#\n]*(deploy-pages|gh-pages|gh-deploy|pages-deploy|ghp-import)", path.read_bytes()
+        ):
+            raise PerfbotError(OTHER_SITE.format(path.name))

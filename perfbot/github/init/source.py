@@ -1,6 +1,7 @@
 """Where the workflows take perfbot's own workflows and actions from."""
 
 import json
+import logging
 import re
 from importlib import metadata
 from pathlib import Path
@@ -9,12 +10,34 @@ from urllib.parse import unquote, urlparse
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github import machines
+from perfbot.github.init.edits import HERE, is_current
 
-# The value of --source for a repository that holds perfbot itself.
-HERE = "."
-# GitHub allows no underscore at the start of a name, so this can never be a stranger's repository.
-UNKNOWN = "_OWNER/perfbot@" + "0" * 40
+log = logging.getLogger(__name__)
+
 _SOURCE = r"[\w-]+/[\w.-]+@[0-9a-f]{40}"
+
+
+def choose(root: Path, given: str | None) -> str | None:
+    """Return the source to write, or warn that there is none. Workflows must come from the perfbot that they call."""
+    if given:
+        return check(given)
+    if is_outdated(root):
+        cause = "Your workflows call an earlier perfbot, so they were left as they are. To upgrade them,"
+    elif source := in_use(root) or installed_from():
+        return source
+    else:
+        cause = (
+            "No workflows were written, as this perfbot was not installed from GitHub. Push a copy there, and"
+        )
+    log.warning("%s run this again with --source OWNER/REPO@SHA. See docs/github.md#the-source.", cause)
+    return None
+
+
+def is_outdated(root: Path) -> bool:
+    return not all(
+        is_current(machines.workflow_text(root, machines.workflow_path(name)))
+        for name in machines.installed(root)
+    )
 
 
 def check(text: str) -> str:
@@ -28,18 +51,10 @@ def check(text: str) -> str:
     return HERE if text == HERE else source
 
 
-def uses(source: str, path: str) -> str:
-    """The value of `uses:` for one of perfbot's actions or reusable workflows."""
-    if source == HERE:
-        return f"$/.github/{path}"
-    repository, commit = source.split("@")
-    return f"{repository}/.github/{path}@{commit}"
-
-
 def in_use(root: Path) -> str | None:
     """The source of the workflows that are there already: a plan is read by the perfbot that wrote it."""
     for machine in machines.installed(root):
-        text = (root / machines.workflow_path(machine)).read_text(errors="replace")
+        text = machines.workflow_text(root, machines.workflow_path(machine))
         if found := re.search(r"""uses: *["']?(\S+)/\.github/workflows/plan\.yml(@[0-9a-f]{40}|)""", text):
             return HERE if found[1] == "$" else found[1] + found[2]
     return None

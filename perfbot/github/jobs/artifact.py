@@ -25,7 +25,7 @@ from perfbot.records import CommitId, Comparison, Run, timestamp
 from perfbot.settings import Shards
 
 MANIFEST = "manifest.json"
-# Notes that the plan job leaves as files: the event changes nothing, or the machine was spared.
+# Notes that a job leaves as files: it had nothing to do, or the machine was spared.
 IDLE = "idle"
 SKIPPED = "skipped"
 MAX_FILE_BYTES = 64 * 2**20
@@ -85,10 +85,6 @@ class PairResult:
 
 def id_prefix(plan: JobPlan) -> str:
     return f"pull-{plan.pull_request}-" if plan.pull_request else f"{plan.source}-"
-
-
-def has_only_note(folder: Path, note: str) -> bool:
-    return any(folder.rglob(note)) and not any(folder.rglob(MANIFEST))
 
 
 def manifests(folder: Path) -> dict[Path, Manifest]:

@@ -1,16 +1,13 @@
 """`/perfbot run`, `accept` and `accept-output`, in a comment on a pull request."""
 
 import getopt
-import itertools
 import logging
 import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, cast
 
-from perfbot import settings
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github import actions, events, machines
@@ -18,16 +15,15 @@ from perfbot.github.client import Client
 from perfbot.github.comment import status
 from perfbot.github.comment.document import OUTPUT, Acceptance, CommentState, MachineSection
 from perfbot.github.comment.writer import PullComment
-from perfbot.github.jobs import dispatch
-from perfbot.records import timestamp
-from perfbot.store.branch import DataBranch
+from perfbot.github.jobs import dispatch, forks
+from perfbot.github.jobs.hosted import HostedJob
 from perfbot.text import escape
 
 log = logging.getLogger(__name__)
 
 USAGE = (
-    "The commands are `/perfbot run`, with `-k TEXT` or `--set KEY=VALUE` if you like, `/perfbot accept` "
-    "and `/perfbot accept-output`."
+    "The commands are `/perfbot run`, with `--machine NAME`, `-k TEXT` or `--set KEY=VALUE` if you like, "
+    "`/perfbot accept` and `/perfbot accept-output`."
 )
 
 
@@ -42,11 +38,13 @@ def parse(body: str) -> tuple[str, dict[str, str]] | None:
         return name, {}
     with suppress(ValueError, getopt.GetoptError):
         # Phones turn quotes into curly ones, and two hyphens into a dash.
-        typed = re.sub(r"(?<!\S)—(?=set)", "--", rest.translate(str.maketrans("“”‘’", "\"\"''")))
-        options, others = getopt.getopt(shlex.split(typed), "k:", ["set="])
-        filters, sets = ([value for key, value in options if key == flag] for flag in ("-k", "--set"))
-        if name == "run" and not others and len(filters) < 2 and all(map(str.strip, filters)):
-            return name, {"filter": "".join(filters), "set": shlex.join(sets)}
+        typed = re.sub(r"(?<!\S)—(?=\w)", "--", rest.translate(str.maketrans("“”‘’", "\"\"''")))
+        options, others = getopt.getopt(shlex.split(typed), "k:", ["set=", "machine="])
+        filters, sets, names = (
+            [value for key, value in options if key == flag] for flag in ("-k", "--set", "--machine")
+        )
+        if name == "run" and not others and len(filters) < 2 and all(map(str.strip, filters + names)):
+            return name, {"filter": "".join(filters), "set": shlex.join(sets), "machine": " ".join(names)}
     raise PerfbotError(f"That is not a command. {USAGE}")
 
 
@@ -69,17 +67,17 @@ def run() -> None:
             _accept(client, issue.number, asked)
         elif command[0] == "accept-output":
             for one in _record(client, issue.number, asked, _changed_output, "no change of output")[1]:
-                inputs = dispatch.DispatchInputs(revision=one.head, pull_request=issue.number)
-                dispatch.start(client, one.machine, inputs, event.repository.default_branch)
+                HostedJob(one.machine).start(
+                    dispatch.DispatchInputs(revision=one.head, pull_request=issue.number)
+                )
         else:
-            pull = client.pull(issue.number)
-            form = {
-                "revision": _head_when(client, pull, asked),
-                "pull_request": pull.number,
-                **command[1],
-            }
-            for machine in machines.installed(Repository.find().root):
-                dispatch.start(client, machine, dispatch.parse_inputs(form), event.repository.default_branch)
+            head = forks.head_at(client, client.pull(issue.number), asked.created_at)
+            inputs = dispatch.parse_inputs({**command[1], "revision": head, "pull_request": issue.number})
+            root, names = Repository.find().root, command[1]["machine"].replace(",", " ").split()
+            for machine in names:
+                machines.require(root, machine)
+            for machine in dict.fromkeys(names or machines.installed(root)):
+                HostedJob(machine).start(inputs)
     except PerfbotError as error:
         reply = escape.sentence(str(error))
         client.call(lambda: thread.create_comment(reply), "reply", "pull-requests: write", once=True)
@@ -130,32 +128,6 @@ def _accept(client: Client, number: int, asked: events.NewComment) -> None:
     )
     for section in document.sections:
         if section.place[1:] == ("check", "") and section.head == document.head and section.accepted_by:
-            repository = machines.project_of(section.machine)
-            branch = DataBranch(repository, settings.load(repository.project).github.data_branch)
-            with actions.git_credentials():
-                branch.fetch()
+            branch = HostedJob(section.machine).data
+            branch.fetch()
             status.post(client, branch, number, section)
-
-
-def _head_when(client: Client, pull: events.Pull, asked: events.NewComment) -> str:
-    """The commit that was head when they asked, by GitHub's clock: a commit's own dates can be forged."""
-    pushed_at = pull.head.repo.pushed_at if pull.head.repo else None
-    if isinstance(pushed_at, str) and pushed_at < asked.created_at:
-        return pull.head.sha
-
-    def earlier_heads() -> list[tuple[str, str]]:
-        # PyGithub takes a branch's name too, though its annotation does not say so.
-        runs = client.repository.get_workflow_runs(event="pull_request", branch=cast(Any, pull.head.ref))
-        return [
-            (timestamp(run.created_at), run.head_sha)
-            for run in itertools.islice(runs, 300)
-            if run.head_repository and pull.head.is_in(run.head_repository.full_name)
-            if timestamp(run.created_at) < asked.created_at
-        ]
-
-    # Each push starts a run, or leaves one waiting for approval, and so is on record.
-    if heads := client.call(earlier_heads, "list the workflow runs", "actions: read"):
-        return max(heads)[1]
-    raise PerfbotError(
-        "The branch may have changed since you asked. Look at its new commits, then ask again."
-    )

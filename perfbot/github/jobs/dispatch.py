@@ -3,7 +3,8 @@
 import os
 import shlex
 from collections.abc import Mapping
-from typing import Annotated, Any
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -11,7 +12,7 @@ from msgspec import Meta, Struct
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github.client import Client
-from perfbot.github.machines import repository_in, workflow_file
+from perfbot.github.machines import repository_in
 from perfbot.history.backfill import ends
 from perfbot.settings import Seconds, parse_overrides
 
@@ -30,6 +31,8 @@ class DispatchInputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     budget: Seconds | None = None
     backfill: Line | None = None
     bisect: Line | None = None
+    # One of the night's tasks: the history of the branch in `revision`, or the watch.
+    nightly: Literal["push", "watch"] | None = None
 
     @property
     def narrows(self) -> bool:
@@ -70,21 +73,19 @@ def parse_inputs(form: Mapping[str, Any]) -> DispatchInputs:
     return inputs
 
 
-def start(client: Client, machine: str, inputs: DispatchInputs, ref: str | None = None) -> None:
-    """Starts a machine's workflow, as `ref` or the default branch defines it."""
+def start(client: Client, workflow: str, inputs: DispatchInputs, branch: str) -> str:
+    """Start the workflow at that path, as the branch defines it, and return the address of its runs."""
     form = {key: str(value) for key, value in msgspec.to_builtins(inputs).items()}
     if inputs.variants:
         form["variants"] = " ".join(inputs.variants)
-    branch = ref or client.call(
-        lambda: client.repository.default_branch, "read the repository", "contents: read"
-    )
-    workflow = client.repository.get_workflow(workflow_file(machine))
+    name = PurePosixPath(workflow).name
     client.call(
-        lambda: workflow.create_dispatch(branch, form, throw=True),
-        f"start {workflow_file(machine)} on {branch}",
+        lambda: client.repository.get_workflow(name).create_dispatch(branch, form, throw=True),
+        f"start {name} on {branch}",
         "actions: write",
         once=True,
     )
+    return f"{client.web_url}/actions/workflows/{name}"
 
 
 def repository_name(repository: Repository) -> str:

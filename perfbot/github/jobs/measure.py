@@ -3,6 +3,7 @@
 Only `fetch` has a token. A benchmark can read its parent's environment, so the steps that measure get none.
 """
 
+import contextlib
 import logging
 import os
 import shutil
@@ -17,6 +18,7 @@ from perfbot.git import Repository
 from perfbot.github import actions, machines
 from perfbot.github.jobs.artifact import ArtifactWriter
 from perfbot.github.jobs.plan import CommitPair, JobPlan
+from perfbot.github.watch.leads import WatchPlan
 from perfbot.history import backfill
 from perfbot.records import Comparison
 from perfbot.report.bisect import render
@@ -31,39 +33,58 @@ log = logging.getLogger(__name__)
 Results = Iterator[tuple[str, Comparison | str]]
 
 
-def fetch(pairs: Sequence[CommitPair], *, between: bool) -> None:
-    """Brings the commits and their submodules into the checkout. A bisection needs those `between` too."""
-    repository = Repository.find()
-    with actions.git_credentials():
-        commits = [repository.resolve(commit) for pair in pairs for commit in (pair.base, pair.head)]
-        if between and repository.git("rev-parse", "--is-shallow-repository") == "true":
-            repository.git("fetch", "--quiet", "--no-tags", "--unshallow", "origin", *commits)
-        _fetch_submodules(repository, commits)
-
-
-def fetch_base_run(plan: JobPlan) -> None:
-    """Brings what the push of a pull request's base stored. Without it the result is as right, and slower."""
+def fetch(plan: JobPlan | WatchPlan) -> None:
+    """Bring all that measuring needs a token for, unless the job has been overtaken while it waited."""
     repository = machines.project_of(plan.machine)
-    try:
-        chosen = settings.load(repository.project)
-        if plan.pull_request:
-            with actions.git_credentials():
-                receive_push(repository, chosen.github.data_branch, plan.pairs[0].base, plan.machine)
-    except PerfbotError as error:
-        log.info("No stored run of the base: %s", error)
+    actions.set_outputs(project=str(repository.project))
+    start = repository.resolve("HEAD")
+    if isinstance(plan, JobPlan):
+        if plan.is_overtaken(repository):
+            log.info("%s has moved on, so nothing is measured.", plan.ref)
+            return actions.set_outputs(overtaken=True)
+        start = _environment(plan, repository) or start
+    commits = [repository.resolve(commit) for pair in plan.pairs for commit in (pair.base, pair.head)]
+    # Builds take their version from tags, and a bisection needs the commits in between.
+    actions.fetch_whole(repository, "--tags", *commits)
+    # It fails where Git LFS is not installed, and then nothing would read its files.
+    repository.call("lfs", "fetch", "origin", *commits)
+    if isinstance(plan, JobPlan) and plan.pull_request:
+        try:
+            name = settings.load(repository.project).github.data_branch
+            receive_push(repository, name, plan.pairs[0].base, plan.machine)
+        except PerfbotError as error:
+            # Without it the result is as right, and slower.
+            log.info("No stored run of the base: %s", error)
+    _check_out(repository, commits, start)
 
 
-def _fetch_submodules(repository: Repository, commits: Sequence[str]) -> None:
+def _environment(plan: JobPlan, repository: Repository) -> str | None:
+    """Return the commit that an automatic run would have checked out, for a dispatch that stands in for one.
+
+    That is a pull request's merge commit, but only if it merges the head that was approved.
+    """
+    is_stand_in = plan.nightly or (plan.source == "dispatch" and plan.pull_request)
+    # A workflow that runs its set-up before this step has set up the default branch.
+    if not is_stand_in or not os.environ.get("PERFBOT_SET_UP"):
+        return None
+    head = repository.resolve(plan.pairs[0].head)
+    with contextlib.suppress(PerfbotError):
+        merge = repository.resolve(f"refs/pull/{plan.pull_request}/merge")
+        if repository.resolve(f"{merge}^2") == head:
+            return merge
+    # A commit from before perfbot has no set-up.
+    return head if repository.read_file(head, machines.workflow_path(plan.machine)) else None
+
+
+def _check_out(repository: Repository, commits: Sequence[str], start: str) -> None:
+    """Fetch the submodules of all the commits, and leave `start` checked out."""
+
     def pinned(commit: str) -> tuple[str, ...]:
         return tuple(
             one for one in repository.git("ls-tree", "-r", commit).splitlines() if one.startswith("160000")
         )
 
-    start = repository.resolve("HEAD")
-    own = pinned(start)
-    others = {pins: commit for commit in commits if (pins := pinned(commit)) and pins != own}
-    if not others and not own:
-        return
+    others = {pins: commit for commit in commits if (pins := pinned(commit))}
     # Git takes a submodule's address and commit only from what is checked out.
     for commit in (*others.values(), start):
         repository.git("checkout", "--quiet", "--detach", commit)
@@ -173,17 +194,9 @@ def _common_options(machine: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _benchmarks_from(repository: Repository, pair: CommitPair) -> str | None:
     """Commits from before the first benchmark are measured with those of the job's checkout."""
-    paths = settings.load(repository.project).benchmark_paths
-
-    def has_benchmarks(commit: str) -> bool:
-        return bool(
-            repository.git(
-                "ls-tree",
-                repository.resolve(commit),
-                "--",
-                *(str(repository.prefix / path) for path in paths),
-            )
-        )
-
-    is_earlier = paths and not has_benchmarks(pair.base) and not has_benchmarks(pair.head)
-    return "HEAD" if is_earlier and has_benchmarks("HEAD") else None
+    paths = [str(repository.prefix / path) for path in settings.load(repository.project).benchmark_paths]
+    base, head, own = (
+        repository.git("ls-tree", repository.resolve(commit), "--", *paths)
+        for commit in (pair.base, pair.head, "HEAD")
+    )
+    return "HEAD" if own and not base and not head else None

@@ -1,4 +1,6 @@
-"""The step that keeps a private repository's results off a public Pages site."""
+"""The step that keeps the dashboard from replacing another site, and a private one from being public."""
+
+from typing import Any
 
 from perfbot import settings
 from perfbot.errors import PerfbotError
@@ -7,13 +9,21 @@ from perfbot.github import actions
 from perfbot.github.client import Client
 from perfbot.github.events import Event
 
+OTHER_SITE = (
+    "The dashboard would replace the Pages site that {} publishes. To add it to that site, run "
+    "`perfbot sync && perfbot site _site/perf` where the site is built."
+)
+
 
 def check() -> None:
     repository = actions.event(Event).repository
-    if not repository.private or settings.load(Repository.find().project).github.public_pages:
-        return
-    if not Client(repository.full_name).has_private_pages():
+    options = settings.load(Repository.find().project).github
+    site = Client(repository.full_name).read("pages", dict[str, Any], "pages: write")
+    if site.get("build_type") == "legacy":
+        raise PerfbotError(OTHER_SITE.format("a branch"))
+    if repository.private and site.get("public") is not False and not options.public_pages:
         raise PerfbotError(
             "This repository is private, and its Pages site is open to everyone, so nothing was published. "
             "Make the site private under Settings > Pages, or set `public_pages = true` under [github]."
         )
+    actions.set_outputs(data_branch=options.data_branch)

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from perfbot.errors import PerfbotError
-from perfbot.github import actions
+from perfbot.git import Repository
 from perfbot.records import CommitId, timestamp
 from perfbot.settings import Event
 
@@ -19,14 +19,11 @@ class CommitPair(Struct, frozen=True):
 
 
 class SkipReason(Struct, frozen=True):
-    kind: Literal["paths", "label", "no label", "draft", "approval", "over"]
+    kind: Literal["paths", "label", "no label", "draft", "approval", "over", "moved", "reuse"]
     reason: str
+    # A commit that will be measured later must not be mergeable until then.
+    state: str = "pending"
     label: str = ""
-
-    @property
-    def state(self) -> str:
-        # The others will be measured later at the same commit, which must not be mergeable until then.
-        return "success" if self.kind in ("paths", "label", "no label") else "pending"
 
 
 class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
@@ -37,6 +34,12 @@ class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
     branch: str | None = None
     pull_request: int | None = None
     skip: SkipReason | None = None
+    # The job is wanted only while this ref of `origin` is at its head.
+    ref: str | None = None
+    # Its concurrency group, in which a newer job replaces an older one.
+    group: str = ""
+    # The schedule started it.
+    nightly: bool = False
     # Not the pull request's usual check, so it cannot stand in for that.
     narrowed: bool = False
     # Its one pair is a range to bisect.
@@ -63,6 +66,9 @@ class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
     def is_history(self) -> bool:
         return self.source in ("push", "backfill")
 
+    def is_overtaken(self, repository: Repository) -> bool:
+        return bool(self.ref and self.pairs[0].head not in repository.git("ls-remote", "origin", self.ref))
+
 
 def parse(text: str, kind: Any = JobPlan) -> Any:
     try:
@@ -71,17 +77,3 @@ def parse(text: str, kind: Any = JobPlan) -> Any:
         raise PerfbotError(
             f"The plan is not valid: {error}. Pass the `plan` output of the plan job."
         ) from None
-
-
-def hand_over(
-    plan: Struct, *, measure: bool, minutes: int, shards: int = 1, trusted: bool = True, report: bool
-) -> None:
-    """Sets the plan job's outputs. `report` says that no `workflow_run` will, so the run reports for itself."""
-    actions.set_outputs(
-        plan=msgspec.to_builtins(plan),
-        measure=measure,
-        minutes=minutes,
-        shards=list(range(1, shards + 1)),
-        trusted=trusted,
-        report=report,
-    )

@@ -17,18 +17,14 @@ from datetime import datetime, timedelta, timezone
 import msgspec
 from msgspec import Struct
 
-from perfbot import settings
-from perfbot.github import actions, machines
-from perfbot.github.events import Event
-from perfbot.github.jobs.plan import BISECT_MINUTES, CommitPair, hand_over
-from perfbot.github.jobs.planner import Planner
+from perfbot.github.jobs.hosted import HostedJob
+from perfbot.github.jobs.plan import CommitPair
 from perfbot.history import trend
 from perfbot.history.records import Series
 from perfbot.metrics import BUILT_IN, percentile_of
 from perfbot.records import CommitId
 from perfbot.settings import Settings
 from perfbot.store import Store
-from perfbot.store.branch import DataBranch
 
 log = logging.getLogger(__name__)
 
@@ -129,21 +125,16 @@ def _digest(case: str, metric: str) -> str:
     return hashlib.sha256(msgspec.json.encode((case, metric))).hexdigest()[:16]
 
 
-def plan(machine: str) -> None:
-    """The watch's first job: decides on a hosted runner whether the measuring machine is needed at all."""
-    repository, name = machines.project_of(machine), actions.event(Event).repository.default_branch
-    machines.require(repository.root, machine)
-    chosen = settings.load(repository.project)
-    branch = DataBranch(repository, chosen.github.data_branch)
-    with actions.git_credentials():
-        chain = Planner(repository, chosen, machine, name).chain_from(repository.resolve("HEAD"))[::-1]
-        branch.fetch()
-    branch.receive(Store(repository.project), commits=set(chain))
+def plan(job: HostedJob) -> WatchPlan:
+    """Decide on a hosted runner whether the measuring machine is needed at all."""
+    chain = job.chain(job.default_branch)[::-1]
+    job.data.fetch()
+    job.data.receive(Store(job.repository.project), commits=set(chain))
     since = datetime.now(timezone.utc).date() - timedelta(days=RECENT_DAYS)
-    series = trend(repository.project, branch=chain[-1], since=since).series
-    found = choose(machine, series, chain, branch.files, chosen)
-    hand_over(found, measure=bool(found.leads), minutes=BISECT_MINUTES, report=bool(found.leads))
-    for lead in found.leads:
+    series = trend(job.repository.project, branch=chain[-1], since=since).series
+    watch = choose(job.machine, series, chain, job.data.files, job.settings)
+    for lead in watch.leads:
         log.info("To confirm: %s..%s for %s.", lead.good[:8], lead.bad[:8], lead.cases[0])
-    if not found.leads:
-        log.info("The history of %s has no new change point.", machine)
+    if not watch.leads:
+        log.info("The history of %s has no new change point.", job.machine)
+    return watch

@@ -1,0 +1,79 @@
+"""What the jobs on hosted runners share. They check out the default branch, and take its settings."""
+
+import fnmatch
+from collections.abc import Iterator
+
+from perfbot import settings
+from perfbot.errors import PerfbotError
+from perfbot.github import actions, machines
+from perfbot.github.client import Client
+from perfbot.github.comment import issue
+from perfbot.github.events import Event, Pull
+from perfbot.github.jobs import dispatch
+from perfbot.github.jobs.dispatch import DispatchInputs
+from perfbot.github.jobs.plan import CommitPair
+from perfbot.store.branch import DataBranch
+
+# Each costs a request.
+MOST_MERGED_COMMITS = 100
+
+
+class HostedJob:
+    """One machine's view of the repository. Use it inside `actions.git_credentials`."""
+
+    def __init__(self, machine: str) -> None:
+        self.machine = machine
+        self.event = actions.event(Event)
+        self.default_branch = self.event.repository.default_branch
+        self.repository = machines.project_of(machine)
+        self.settings = settings.load(self.repository.project)
+        self.options = self.settings.github.for_machine(machine)
+        self.client = Client(self.event.repository.full_name)
+        self.data = DataBranch(self.repository, self.options.data_branch)
+        self.context = machines.status_context(machine)
+        self.labels = "; ".join(machines.labels(self.repository.root, machine))
+
+    def chain(self, branch: str) -> list[str]:
+        """Fetch a branch, and return its first-parent commits, newest first."""
+        tracking = f"refs/remotes/origin/{branch}"
+        actions.fetch_whole(self.repository, "--no-tags", f"+refs/heads/{branch}:{tracking}")
+        return self.repository.git("rev-list", "--first-parent", tracking).split()
+
+    def chain_from(self, commit: str, branch: str) -> list[str]:
+        chain = self.chain(branch)
+        if commit not in chain:
+            raise PerfbotError(
+                f"{commit[:8]} is not on the first-parent chain of {branch}, so it has no "
+                f"place in its history. `git log --first-parent {branch}` lists those that have."
+            )
+        return chain[chain.index(commit) :]
+
+    def branches(self) -> list[str]:
+        """Return the branches that have a history, the default one first."""
+        names = [
+            ref.removeprefix("refs/heads/")
+            for ref in self.repository.git("ls-remote", "--heads", "origin").split()[1::2]
+        ]
+        matching = [name for glob in self.options.branches or () for name in fnmatch.filter(names, glob)]
+        return [self.default_branch, *sorted(set(matching) - {self.default_branch, self.data.name})]
+
+    def merged_pulls(self, pair: CommitPair) -> Iterator[Pull]:
+        """Yield the pull requests that lie between two commits of a branch."""
+        listing = ("rev-list", "--first-parent", f"-{MOST_MERGED_COMMITS}", pair.head, f"^{pair.base}")
+        for commit in self.repository.git(*listing).split():
+            yield from self.client.pulls_of(commit)
+
+    def start(self, inputs: DispatchInputs) -> None:
+        """Start the machine's workflow. A pull request's check is pending from now on."""
+        url = dispatch.start(self.client, machines.workflow_path(self.machine), inputs, self.default_branch)
+        if inputs.pull_request and inputs.revision and not inputs.narrows:
+            self.set_pending(inputs.revision, url)
+
+    def set_pending(self, commit: str, url: str | None) -> None:
+        description = f"Waiting for a result from a runner with the labels {self.labels}."
+        self.client.set_status(commit, self.context, "pending", description, url)
+
+    def raise_issue(self, key: object, text: str) -> None:
+        """Tell the machine's issue, if the settings ask for one. News with the same key is told once."""
+        if self.options.issues:
+            issue.tell(self.client, self.machine, key, text)

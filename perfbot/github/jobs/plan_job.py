@@ -1,0 +1,158 @@
+"""The plan job: says what the machine is to measure, for how long at most, and which older job is to end."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from perfbot import records
+from perfbot.errors import PerfbotError
+from perfbot.github import actions, machines
+from perfbot.github.comment.writer import PullComment
+from perfbot.github.events import Pull
+from perfbot.github.jobs import artifact
+from perfbot.github.jobs.dispatch import parse_inputs
+from perfbot.github.jobs.plan import BISECT_MINUTES, CommitPair, JobPlan
+from perfbot.github.jobs.planner import Planner
+from perfbot.github.watch import leads
+
+log = logging.getLogger(__name__)
+
+# Beside the budget: the team's set-up, and each comparison's checkouts, builds and last round.
+SET_UP_MINUTES = 60
+MINUTES_BESIDE_BUDGET = 15
+# Both sides compile, and a compile may take half as long again as the stored one.
+COMPILES = 3
+
+
+class PlanJob(Planner):
+    def run(self) -> None:
+        name = actions.variable("GITHUB_EVENT_NAME")
+        # Before its workflow is merged, a machine has none on the default branch.
+        for machine in self.settings.github.machines.keys() - {self.machine}:
+            machines.require(self.repository.root, machine)
+        for sentence in machines.missing_triggers(self.repository.root, self.machine, self.options):
+            log.warning("%s", sentence)
+            actions.add_summary(sentence)
+        shards = list(range(1, (self.options.shards or 1) + 1))
+        self.outputs: dict[str, object] = {
+            "measure": False,
+            "note": artifact.IDLE,
+            "shards": shards,
+            "minutes": 1,
+        }
+        if name == "schedule" or parse_inputs(self.event.inputs or {}).nightly == "watch":
+            watch = leads.plan(self)
+            due = bool(watch.leads)
+            self.outputs.update(plan=watch, measure=due, report=due, note="", trusted=True, group="watch")
+            self.outputs.update(shards=[1], minutes=BISECT_MINUTES)
+        elif plan := self._plan_of_event(name):
+            self._hand_over(plan, name == "workflow_dispatch")
+        else:
+            log.info("This event changes nothing for %s, or a newer one has overtaken it.", self.machine)
+        actions.set_outputs(**self.outputs)
+
+    def _plan_of_event(self, name: str) -> JobPlan | None:
+        event = self.event
+        if name == "pull_request" and event.pull_request:
+            return self._plan_of_pull(event.pull_request)
+        if name == "merge_group" and (group := event.merge_group):
+            plan = self.merge_group(group.head_ref, CommitPair(group.base_sha, group.head_sha))
+            return None if plan.is_overtaken(self.repository) else plan
+        if name == "push" and event.before and event.after and event.ref:
+            # A deleted branch has a head of zeros.
+            if self.options.push == "nightly" or not event.after.strip("0"):
+                return None
+            plan = self.push(event.ref.removeprefix("refs/heads/"), event.before, event.after)
+            return None if plan.is_overtaken(self.repository) else plan
+        if name == "workflow_dispatch":
+            return self.dispatch(parse_inputs(event.inputs or {}))
+        raise PerfbotError(
+            f"perfbot does not measure on this {name} event. Under `on:`, keep to pull_request, merge_group, "
+            "push and workflow_dispatch."
+        )
+
+    def _plan_of_pull(self, seen: Pull) -> JobPlan | None:
+        """Plan for the pull request as it is now: measuring an overtaken commit would end the newer one's job."""
+        action, label = self.event.action, self.event.label
+        watched = (*(self.options.labels or ()), *(self.options.skip_labels or ()))
+        if label and label.name.lower() not in map(str.lower, watched):
+            return None
+        if action == "dequeued":
+            # It may be back in the queue by now.
+            if not self.repository.git(
+                "ls-remote", "origin", f"refs/heads/gh-readonly-queue/*/pr-{seen.number}-*"
+            ):
+                self.outputs.update(stop=f"queue-{seen.number}")
+            return None
+        pull = self.client.pull(seen.number)
+        if pull.state != "open":
+            self.outputs.update(stop=pull.number)
+        if pull.state != "open" or pull.head.sha != seen.head.sha:
+            return None
+        plan = self.pull_request(pull, pull.head.sha)
+        # A commit that has been approved stays so, until the next push.
+        if plan.skip and action != "opened" and (plan.skip.kind != "approval" or action == "synchronize"):
+            self.outputs.update(stop=pull.number)
+        return plan
+
+    def _hand_over(self, plan: JobPlan, is_dispatch: bool) -> None:
+        due = bool(plan.pairs) and not plan.skip
+        minutes = (plan.budget or self.settings.budget) / 60 + MINUTES_BESIDE_BUDGET
+        if due:
+            if plan.is_check or plan.source == "merge_group":
+                # A fork's run cannot write. The report job then does this.
+                with _optional("The status is not yet pending."):
+                    self.set_pending(plan.pairs[0].head, actions.run_url())
+            with _optional("Measuring as if no change of output had been accepted."):
+                plan = replace(plan, accepted_outputs=tuple(self._accepted_outputs(plan)))
+            with _optional("The time limit does not allow for compiling."):
+                minutes += COMPILES * self._compile_seconds() / 60
+        self.outputs.update(
+            plan=plan,
+            measure=due,
+            note=artifact.SKIPPED if plan.skip else "",
+            minutes=BISECT_MINUTES if plan.bisect else SET_UP_MINUTES + math.ceil(minutes * len(plan.pairs)),
+            shards=list(range(1, plan.shards + 1)),
+            trusted=plan.trusted,
+            group=plan.group,
+            # No `workflow_run` follows a run that a workflow dispatched.
+            report=is_dispatch and due and not plan.bisect,
+        )
+        pairs = ", ".join(f"{pair.head[:8]} against {pair.base[:8]}" for pair in plan.pairs) or "nothing"
+        for line in (
+            plan.skip.reason if plan.skip else f"To measure on {self.machine}: {pairs}.",
+            *plan.notices,
+        ):
+            log.info("%s", line)
+
+    def _accepted_outputs(self, plan: JobPlan) -> Iterator[str]:
+        """`/perfbot accept-output` holds for one commit, and for what merging that commit makes of it."""
+        for pair in plan.pairs if plan.pull_request or plan.source == "push" else ():
+            for pull in (
+                [self.client.pull(plan.pull_request)] if plan.pull_request else self.merged_pulls(pair)
+            ):
+                seen = pull.head.sha if plan.source in ("push", "merge_group") else pair.head
+                if PullComment(self.client, pull.number).read().output_accepted_by(self.machine, seen):
+                    yield pair.head
+
+    def _compile_seconds(self) -> float:
+        """Return how long one side compiled for in the default branch's newest stored run."""
+        self.data.fetch()
+        stored = self.data.history(self.machine)
+        for commit in filter(stored.get, self.chain(self.default_branch) if stored else ()):
+            run = records.from_json(self.data.read(stored[commit]) or b"", records.Run, stored[commit])
+            return sum(
+                case.metrics["compile_time"].value for case in run.cases if "compile_time" in case.metrics
+            )
+        return 0
+
+
+@contextlib.contextmanager
+def _optional(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except PerfbotError as error:
+        log.warning("%s %s", consequence, error)

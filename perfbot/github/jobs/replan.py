@@ -1,0 +1,60 @@
+"""The plan of a run that has ended, from GitHub's word and never from the run's own.
+
+The event leaves three things open: which of a branch's pull requests it was, what a push's history lacked, and a
+merge group's base. The artifact's claim may choose only among answers that GitHub and git allow.
+"""
+
+from msgspec.structs import replace
+
+from perfbot.errors import PerfbotError
+from perfbot.github.events import WorkflowRun
+from perfbot.github.jobs.artifact import Refused
+from perfbot.github.jobs.plan import CommitPair, JobPlan, SkipReason
+from perfbot.github.jobs.planner import Planner
+
+MOVED = SkipReason(
+    "moved", "The base moved while this commit was measured. Comment /perfbot run to measure again."
+)
+
+
+def plan_again(run: WorkflowRun, planner: Planner, claim: JobPlan | None) -> JobPlan:
+    origin = run.head_repository.full_name if run.head_repository else ""
+    branch, head = run.head_branch or "", planner.repository.resolve(run.head_sha)
+    claimed = claim.pairs if claim else ()
+
+    def is_ancestor(base: str) -> bool:
+        return base != head and planner.repository.merge_base(planner.repository.resolve(base), head) == base
+
+    if run.event == "pull_request":
+        # A closed pull request with another head is an earlier use of the same branch.
+        pulls = planner.client.pulls_from(origin, branch) if origin else []
+        pulls = [pull for pull in pulls if pull.state == "open" or pull.head.sha == head]
+        if not pulls:
+            raise PerfbotError(f"No pull request has {head[:8]} of {branch!r} any more: nothing to report.")
+        number = claim.pull_request if claim else None
+        pull = min(pulls, key=lambda pull: (pull.number != number, pull.state != "open", -pull.number))
+        plan = planner.pull_request(pull, head)
+        if claimed and claimed != plan.pairs and claimed[0].head == head and is_ancestor(claimed[0].base):
+            plan = replace(plan, skip=plan.skip or MOVED)
+    elif origin.lower() != planner.client.name.lower():
+        raise PerfbotError(f"A {run.event} event of another repository started this run: nothing to report.")
+    elif run.event == "merge_group":
+        base = claimed[0].base if claimed else planner.repository.resolve(f"{head}^")
+        if not is_ancestor(base):
+            raise Refused("it claims another commit")
+        plan = planner.merge_group(branch, CommitPair(base, head))
+    elif run.event == "push":
+        plan = planner.push(branch, f"{head}^", head)
+        chain = planner.chain_from(head, branch)
+        if (
+            claim
+            and claimed
+            and all(
+                pair.head == commit and pair.base in chain
+                for pair, commit in zip(claimed, chain, strict=False)
+            )
+        ):
+            plan = replace(plan, pairs=claimed[: len(chain)], notices=claim.notices[:5])
+    else:
+        raise PerfbotError(f"perfbot does not report on a {run.event} event. Take it out of `on:`.")
+    return replace(plan, started=run.run_started_at)
