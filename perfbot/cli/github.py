@@ -1,12 +1,7 @@
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
-
-if TYPE_CHECKING:
-    from perfbot.github.jobs.plan import JobPlan
-    from perfbot.github.watch.leads import WatchPlan
 
 folder = click.option(
     "--folder", required=True, type=click.Path(path_type=Path), help="The folder of the artifacts."
@@ -107,13 +102,6 @@ def _use_token() -> None:
     click.get_current_context().with_resource(actions.git_credentials())
 
 
-def _plan(text: str) -> "JobPlan | WatchPlan":
-    from perfbot.github.jobs.plan import JobPlan, parse
-    from perfbot.github.watch.leads import WatchPlan
-
-    return parse(text, JobPlan | WatchPlan)
-
-
 @command.command("plan", hidden=True)
 @click.option("--machine", required=True)
 def plan_step(machine: str) -> None:
@@ -126,10 +114,10 @@ def plan_step(machine: str) -> None:
 @command.command("fetch", hidden=True)
 @click.option("--plan", "text", required=True)
 def fetch_step(text: str) -> None:
-    from perfbot.github.jobs import measure
+    from perfbot.github.jobs import measure, plan
 
     _use_token()
-    measure.fetch(_plan(text))
+    measure.fetch(plan.parse(text))
 
 
 @command.command("measure", hidden=True)
@@ -141,10 +129,11 @@ def fetch_step(text: str) -> None:
 @folder
 def measure_step(text: str, shard: int, folder: Path, **given: str | bool | None) -> None:
     from perfbot.github.jobs import measure
-    from perfbot.github.watch import bisect, leads
+    from perfbot.github.jobs.plan import parse
+    from perfbot.github.watch import bisect
 
-    plan = _plan(text)
-    if isinstance(plan, leads.WatchPlan):
+    plan = parse(text)
+    if plan.leads:
         bisect.run(plan, folder, given)
     else:
         measure.run(plan, shard, folder, given)
@@ -156,12 +145,13 @@ def measure_step(text: str, shard: int, folder: Path, **given: str | bool | None
 @folder
 def report_step(text: str | None, result: str | None, folder: Path) -> None:
     from perfbot.github.jobs import report
-    from perfbot.github.watch import leads, tell
+    from perfbot.github.jobs.plan import parse
+    from perfbot.github.watch import tell
 
     _use_token()
-    plan = _plan(text) if text else None
-    if isinstance(plan, leads.WatchPlan):
-        tell.TellJob(plan, folder).run()
+    plan = parse(text) if text else None
+    if plan and plan.leads:
+        tell.TellJob(plan.machine).run(plan, folder)
     else:
         report.ReportJob(plan.machine if plan else report.machine_of_event(), folder).run(plan, result)
 

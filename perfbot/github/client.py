@@ -21,8 +21,9 @@ log = logging.getLogger(__name__)
 
 RETRIES = 5
 FIRST_BACKOFF = 0.5
+MAX_RATE_LIMIT_WAIT = 120
 # In a workflow nobody is waiting, and nothing would try again.
-MAX_RATE_LIMIT_WAIT = 1200 if os.environ.get("GITHUB_WORKFLOW") else 120
+MAX_WAIT_IN_WORKFLOW = 1200
 # GitHub asks for at least a minute where it names no time.
 UNSTATED_RATE_LIMIT_WAIT = 60
 MAX_DESCRIPTION = 140
@@ -78,7 +79,10 @@ class Client:
                 cause = actions.one_line(f"GitHub answered {error.status} ({message or 'no message'})")[:300]
                 remedy = "Try again later."
                 if (limited := _rate_limit_wait(error, str(message))) is not None:
-                    wait = limited if limited <= MAX_RATE_LIMIT_WAIT else None
+                    patience = (
+                        MAX_WAIT_IN_WORKFLOW if os.environ.get("GITHUB_ACTIONS") else MAX_RATE_LIMIT_WAIT
+                    )
+                    wait = limited if limited <= patience else None
                     remedy = f"The rate limit is reached. Try again in {limited / 60 + 0.5:.0f} minutes."
                 elif error.status < 500:
                     wait, remedy = None, self._remedy(error.status, permission)

@@ -32,17 +32,19 @@ def is_hosted(root: Path, machine: str) -> bool:
     return all(re.fullmatch(standard, label) for label in labels(root, machine) or [""])
 
 
+def has_item(text: str, item: str) -> bool:
+    """Whether a list in a workflow holds the item."""
+    return bool(re.search(rf"""(?m)(^|[\[,]|- ) *["']?{re.escape(item)}["']? *[],\r\n#]""", text))
+
+
 def needs_schedule(options: MachineSettings) -> bool:
     return options.push in ("newest", "nightly") or bool(options.issues)
 
 
 def missing_triggers(root: Path, machine: str, options: MachineSettings) -> list[str]:
     """Return a sentence for each setting that has no effect until a workflow starts for it."""
-    missing = [
-        f"pushes to `{glob}`"
-        for glob in options.branches or ()
-        if glob not in workflow_text(root, workflow_path(machine))
-    ]
+    text = workflow_text(root, workflow_path(machine))
+    missing = [f"pushes to `{glob}`" for glob in options.branches or () if not has_item(text, glob)]
     if needs_schedule(options) and not (root / NIGHTLY).exists():
         missing.append("a schedule")
     return [

@@ -10,7 +10,7 @@ from perfbot.bisect.records import Bisection
 from perfbot.git import Repository
 from perfbot.github import actions
 from perfbot.github.jobs.artifact import Refused
-from perfbot.github.jobs.plan import parse
+from perfbot.github.jobs.plan import Lead, parse
 from perfbot.github.watch import bisect, leads
 from perfbot.github.watch.tell import body
 from perfbot.history.records import ChangePoint, Series
@@ -35,7 +35,7 @@ def plan(world, machine="cuda"):
     )
     assert done.status == 0, done.err
     world.planned = world.outputs["plan"]
-    found = parse(world.planned, leads.WatchPlan).leads
+    found = parse(world.planned).leads
     assert world.outputs["measure"] == json.dumps(bool(found))
     return found
 
@@ -43,12 +43,12 @@ def plan(world, machine="cuda"):
 def result(lead, **fields):
     found = {
         "outcome": "found",
-        "commit": lead.bad,
-        "candidates": [lead.bad],
+        "commit": lead.head,
+        "candidates": [lead.head],
         "reason": "",
         "machine": "cuda",
     }
-    about = {"good": lead.good, "bad": lead.bad, "case": lead.cases[0], "metric": "latency", "total": METRIC}
+    about = {"good": lead.base, "bad": lead.head, "case": lead.cases[0], "metric": "latency", "total": METRIC}
     return msgspec.convert({**found, **about, **fields}, Bisection)
 
 
@@ -83,7 +83,7 @@ def test_a_real_step_is_confirmed_bisected_and_told_and_a_false_one_raises_nothi
     step(world, bad, later)
     for number, commit in enumerate((culprit, bad, later), 1):
         merged(world, number, commit)
-    assert {(one.good, one.bad) for one in plan(world)} == {(good, bad), (bad, later)}
+    assert {(one.base, one.head) for one in plan(world)} == {(good, bad), (bad, later)}
     folder = world.folder / "handed"
     world.job("schedule", {}, "fetch", "--plan", world.planned, token="read-token")
     done = world.step(
@@ -128,14 +128,14 @@ def test_it_is_told_once_despite_a_lost_reply_a_failed_push_and_a_rerun(world, g
     world.over_http = True
     assert tell(world, result(lead), token="no-contents-token").status == 2
     assert tell(world).status == 0
-    assert lead.bad in github.comment and told(github) == [2, 2]
+    assert lead.head in github.comment and told(github) == [2, 2]
     github.comments.clear()
     assert tell(world).status == 0 and not github.comments
 
 
 def test_a_second_case_with_the_same_culprit_adds_no_comment(world, github, lead):
     tell(world, result(lead), token="personal-token")
-    step(world, lead.good, lead.bad, name="other")
+    step(world, lead.base, lead.head, name="other")
     (second,) = plan(world)
     assert tell(world, result(second), token="personal-token").status == 0
     assert told(github) == [2] and not plan(world)
@@ -158,7 +158,7 @@ def test_a_range_is_told_to_its_pull_requests_without_blame(world, github, lead)
 def test_a_commit_with_no_pull_request_gets_a_status(world, github, lead):
     github.merged.clear()
     tell(world, result(lead))
-    state, description = github.status(lead.bad, "perfbot/cuda (watch)")
+    state, description = github.status(lead.head, "perfbot/cuda (watch)")
     assert state == "failure" and "10% slower" in description and not github.comments
 
 
@@ -217,9 +217,9 @@ def test_a_forged_result_is_refused(world, github, lead):
 
 def test_users_text_stays_text():
     text = "`@everyone` #1 <img src=x> | <!-- perfbot:watch"
-    lead = leads.Lead("a" * 40, "b" * 40, ((text, "latency"),))
-    shift = {"base": lead.good, "head": lead.bad, "commits": 1, "subject": text, "metric": METRIC}
-    steps = [{"purpose": "search", "base": lead.good, "head": lead.bad, "reason": text}]
+    lead = Lead("a" * 40, "b" * 40, ((text, "latency"),))
+    shift = {"base": lead.base, "head": lead.head, "commits": 1, "subject": text, "metric": METRIC}
+    steps = [{"purpose": "search", "base": lead.base, "head": lead.head, "reason": text}]
     found = result(lead, reason=f"{text} Forged.", shifts=[shift], steps=steps, warnings=[text])
     for markdown in (body(found), render(found, "markdown")):
         assert "everyone" in markdown
@@ -255,27 +255,27 @@ def choose(*history, files=()):
 
 def test_only_this_machines_regressions_in_deciding_metrics_are_leads():
     others = [{"machine": "mac"}, {"change": -0.1}, {"metric": "energy"}, {"change": 0.006}]
-    assert not choose(*(series(5, **fields) for fields in others)).leads
+    assert not choose(*(series(5, **fields) for fields in others))
 
 
 def test_a_recorded_metric_is_a_lead_and_an_imported_one_is_not():
     recorded = [
         series(5, metric=name, evidence="paired") for name in ("request", "request.p50", "request.p99")
     ]
-    (lead,) = choose(*recorded, series(5, metric="mfu")).leads
+    (lead,) = choose(*recorded, series(5, metric="mfu"))
     assert lead.series == (("a", "request"), ("a", "request.p99"))
 
 
 def test_one_commit_is_one_lead_and_the_worst_come_first():
     history = [series(5, name="a"), series(5, name="b", change=0.5), series(9, 6, "a", change=0.3)]
     history += [series(9, 6, "b", change=0.2), series(15, change=0.03)]
-    found = [(CHAIN.index(lead.bad), lead.cases) for lead in choose(*history).leads]
+    found = [(CHAIN.index(lead.head), lead.cases) for lead in choose(*history)]
     assert found == [(5, ("b", "a")), (9, ("a",)), (9, ("b",))]
 
 
 def test_a_change_point_that_moves_within_its_examined_range_is_not_new():
-    planned = choose(series(8, likely=(5, 10)))
-    files = planned.paths(planned.leads[0])
-    assert (planned.leads[0].good, planned.leads[0].bad) == (CHAIN[5], CHAIN[10])
-    assert not choose(series(6), series(10), files=files).leads
-    assert len(choose(series(5), series(11), series(8, name="b"), files=files).leads) == 3
+    (lead,) = choose(series(8, likely=(5, 10)))
+    files = leads.paths("cuda", lead)
+    assert (lead.base, lead.head) == (CHAIN[5], CHAIN[10])
+    assert not choose(series(6), series(10), files=files)
+    assert len(choose(series(5), series(11), series(8, name="b"), files=files)) == 3

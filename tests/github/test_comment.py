@@ -143,6 +143,14 @@ def test_a_rate_limit_is_waited_out(github, save, send, monkeypatch, method, sta
     assert waits == [wait]
 
 
+def test_a_workflow_waits_longer_for_a_rate_limit(github, save, send, monkeypatch):
+    waits = []
+    monkeypatch.setattr(client, "time", type("Clock", (), {"sleep": waits.append}))
+    github.faults.append(Fault("GET", "/pulls", 429, "Too Many Requests", {"Retry-After": "600"}, times=2))
+    assert [send(save([case("A")]), GITHUB_ACTIONS=value).status for value in ("", "true")] == [2, 0]
+    assert waits == [600]
+
+
 def test_a_long_rate_limit_or_outage_ends_with_a_message(github, save, send):
     spent = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(int(time.time()) + 1790)}
     github.faults.append(Fault("GET", "/pulls", 403, "API rate limit exceeded", spent))

@@ -280,7 +280,7 @@ def test_the_released_workflows_work_with_only_their_pins_moved(tmp_path, github
 
 def test_a_machine_that_only_counts(tmp_path, github, runner):
     torch = importlib.util.find_spec("torch") or pytest.skip("needs torch")
-    world = Actions(tmp_path, github, runner)
+    world = Actions(tmp_path, github, runner, 'deciding_metrics = ["flops"]')
     world.variables["PYTHONPATH"] = Path(torch.origin).parents[1]
     world.clone.write(
         {".github/perfbot-setup.sh": None, "benchmarks/first.py": COUNTED, "library.py": "STEPS = 1"}
@@ -288,7 +288,7 @@ def test_a_machine_that_only_counts(tmp_path, github, runner):
     assert invoke(world.clone.root, "init", "--runner", "hosted", "--counts-only").status == 0
     world.push()
     state, _ = world.pull_request(world.propose({"library.py": "STEPS = 2"}), "hosted")
-    assert state == "failure" and "FLOPs" in github.comment and "latency" not in github.comment, (
+    assert state == "failure" and "2,048" in github.comment and "latency" not in github.comment, (
         github.comment
     )
 

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable
 
 from perfbot.errors import PerfbotError
+from perfbot.github.machines import has_item
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,7 @@ def counting_only(text: str) -> str:
 def with_items(name: str, text: str, key: str, items: Iterable[str]) -> str:
     """Put the items that it lacks first in the list under `key`, which is a pattern."""
     for item in items:
-        if re.search(rf"""[\[, "']{re.escape(item)}["']? *[],\r\n#]""", text):
+        if has_item(text, item):
             continue
         # A list in brackets, or one with an item on each line.
         start = re.search(rf"\b{key}:(?:\s*\[|[^\r\n]*(\r?\n *- ))", text)

@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from perfbot import settings
 from perfbot.errors import PerfbotError
@@ -32,6 +33,19 @@ class HostedJob:
         self.data = DataBranch(self.repository, self.options.data_branch)
         self.context = machines.status_context(machine)
         self.labels = "; ".join(machines.labels(self.repository.root, machine))
+        self.errors: list[str] = []
+
+    @contextmanager
+    def carrying_on(self) -> Iterator[None]:
+        """One missing permission does not cost the other outputs. The job fails when it finishes."""
+        try:
+            yield
+        except PerfbotError as error:
+            self.errors.append(str(error))
+
+    def finish(self) -> None:
+        if self.errors:
+            raise PerfbotError("\nerror: ".join(self.errors))
 
     def chain(self, branch: str) -> list[str]:
         """Fetch a branch, and return its first-parent commits, newest first."""
@@ -76,4 +90,5 @@ class HostedJob:
     def raise_issue(self, key: object, text: str) -> None:
         """Tell the machine's issue, if the settings ask for one. News with the same key is told once."""
         if self.options.issues:
-            issue.tell(self.client, self.machine, key, text)
+            with self.carrying_on():
+                issue.tell(self.client, self.machine, key, text)

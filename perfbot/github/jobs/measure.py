@@ -18,7 +18,6 @@ from perfbot.git import Repository
 from perfbot.github import actions, machines
 from perfbot.github.jobs.artifact import ArtifactWriter
 from perfbot.github.jobs.plan import CommitPair, JobPlan
-from perfbot.github.watch.leads import WatchPlan
 from perfbot.history import backfill
 from perfbot.records import Comparison
 from perfbot.report.bisect import render
@@ -33,29 +32,26 @@ log = logging.getLogger(__name__)
 Results = Iterator[tuple[str, Comparison | str]]
 
 
-def fetch(plan: JobPlan | WatchPlan) -> None:
+def fetch(plan: JobPlan) -> None:
     """Bring all that measuring needs a token for, unless the job has been overtaken while it waited."""
     repository = machines.project_of(plan.machine)
     actions.set_outputs(project=str(repository.project))
-    start = repository.resolve("HEAD")
-    if isinstance(plan, JobPlan):
-        if plan.is_overtaken(repository):
-            log.info("%s has moved on, so nothing is measured.", plan.ref)
-            return actions.set_outputs(overtaken=True)
-        start = _environment(plan, repository) or start
+    if plan.is_overtaken(repository):
+        log.info("%s has moved on, so nothing is measured.", plan.ref)
+        return actions.set_outputs(overtaken=True)
     commits = [repository.resolve(commit) for pair in plan.pairs for commit in (pair.base, pair.head)]
     # Builds take their version from tags, and a bisection needs the commits in between.
     actions.fetch_whole(repository, "--tags", *commits)
     # It fails where Git LFS is not installed, and then nothing would read its files.
     repository.call("lfs", "fetch", "origin", *commits)
-    if isinstance(plan, JobPlan) and plan.pull_request:
+    if plan.pull_request:
         try:
             name = settings.load(repository.project).github.data_branch
             receive_push(repository, name, plan.pairs[0].base, plan.machine)
         except PerfbotError as error:
             # Without it the result is as right, and slower.
             log.info("No stored run of the base: %s", error)
-    _check_out(repository, commits, start)
+    _check_out(repository, commits, _environment(plan, repository) or repository.resolve("HEAD"))
 
 
 def _environment(plan: JobPlan, repository: Repository) -> str | None:

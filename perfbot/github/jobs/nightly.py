@@ -7,8 +7,11 @@ from perfbot.github.jobs.hosted import HostedJob
 
 
 def run() -> None:
-    for machine in machines.installed(Repository.find().root):
-        job = HostedJob(machine)
-        for branch in job.branches() if job.options.push == "nightly" else ():
-            job.start(DispatchInputs(nightly="push", revision=branch))
-        job.start(DispatchInputs(nightly="watch"))
+    jobs = [HostedJob(machine) for machine in machines.installed(Repository.find().root)]
+    for job in jobs:
+        with job.carrying_on():
+            for branch in job.branches() if job.options.push == "nightly" else ():
+                job.start(DispatchInputs(nightly="push", revision=branch))
+            job.start(DispatchInputs(nightly="watch"))
+    for job in jobs:
+        job.finish()

@@ -18,6 +18,16 @@ class CommitPair(Struct, frozen=True):
     head: CommitId
 
 
+class Lead(CommitPair, frozen=True):
+    """A range that the watch bisects. `series` holds pairs of a case's id and a metric."""
+
+    series: tuple[tuple[str, str], ...]
+
+    @property
+    def cases(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(case for case, _ in self.series))
+
+
 class SkipReason(Struct, frozen=True):
     kind: Literal["paths", "label", "no label", "draft", "approval", "over", "moved", "reuse"]
     reason: str
@@ -26,7 +36,7 @@ class SkipReason(Struct, frozen=True):
     label: str = ""
 
 
-class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
+class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     machine: str
     source: Event
     # Newest first, so that a job that runs out of time has measured what matters most.
@@ -38,12 +48,13 @@ class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
     ref: str | None = None
     # Its concurrency group, in which a newer job replaces an older one.
     group: str = ""
-    # The schedule started it.
+    # It is the night's run of a branch's history.
     nightly: bool = False
     # Not the pull request's usual check, so it cannot stand in for that.
     narrowed: bool = False
-    # Its one pair is a range to bisect.
+    # Its pairs are ranges to bisect: one on request, or the watch's leads.
     bisect: bool = False
+    leads: tuple[Lead, ...] = ()
     # All the code is the repository's own, and none a fork's.
     trusted: bool = True
     shards: int = 1
@@ -70,9 +81,9 @@ class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
         return bool(self.ref and self.pairs[0].head not in repository.git("ls-remote", "origin", self.ref))
 
 
-def parse(text: str, kind: Any = JobPlan) -> Any:
+def parse(text: str) -> JobPlan:
     try:
-        return msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(text, type=JobPlan)
     except msgspec.MsgspecError as error:
         raise PerfbotError(
             f"The plan is not valid: {error}. Pass the `plan` output of the plan job."

@@ -43,13 +43,8 @@ class PlanJob(Planner):
             "shards": shards,
             "minutes": 1,
         }
-        if name == "schedule" or parse_inputs(self.event.inputs or {}).nightly == "watch":
-            watch = leads.plan(self)
-            due = bool(watch.leads)
-            self.outputs.update(plan=watch, measure=due, report=due, note="", trusted=True, group="watch")
-            self.outputs.update(shards=[1], minutes=BISECT_MINUTES)
-        elif plan := self._plan_of_event(name):
-            self._hand_over(plan, name == "workflow_dispatch")
+        if plan := self._plan_of_event(name):
+            self._hand_over(plan, name in ("workflow_dispatch", "schedule"))
         else:
             log.info("This event changes nothing for %s, or a newer one has overtaken it.", self.machine)
         actions.set_outputs(**self.outputs)
@@ -60,6 +55,7 @@ class PlanJob(Planner):
             return self._plan_of_pull(event.pull_request)
         if name == "merge_group" and (group := event.merge_group):
             plan = self.merge_group(group.head_ref, CommitPair(group.base_sha, group.head_sha))
+            # A group that has been rebuilt must not cancel its successor's job.
             return None if plan.is_overtaken(self.repository) else plan
         if name == "push" and event.before and event.after and event.ref:
             # A deleted branch has a head of zeros.
@@ -67,8 +63,13 @@ class PlanJob(Planner):
                 return None
             plan = self.push(event.ref.removeprefix("refs/heads/"), event.before, event.after)
             return None if plan.is_overtaken(self.repository) else plan
+        inputs = parse_inputs(event.inputs or {})
+        if name == "schedule" or inputs.nightly == "watch":
+            return leads.plan(self)
+        if inputs.nightly == "push":
+            return self.nightly(inputs.revision or self.default_branch)
         if name == "workflow_dispatch":
-            return self.dispatch(parse_inputs(event.inputs or {}))
+            return self.dispatch(inputs)
         raise PerfbotError(
             f"perfbot does not measure on this {name} event. Under `on:`, keep to pull_request, merge_group, "
             "push and workflow_dispatch."
@@ -119,7 +120,7 @@ class PlanJob(Planner):
             trusted=plan.trusted,
             group=plan.group,
             # No `workflow_run` follows a run that a workflow dispatched.
-            report=is_dispatch and due and not plan.bisect,
+            report=is_dispatch and due and (bool(plan.leads) or not plan.bisect),
         )
         pairs = ", ".join(f"{pair.head[:8]} against {pair.base[:8]}" for pair in plan.pairs) or "nothing"
         for line in (

@@ -6,7 +6,6 @@ import itertools
 import posixpath
 import re
 
-import msgspec
 from msgspec.structs import replace
 
 from perfbot import api, settings
@@ -61,11 +60,9 @@ class Planner(HostedJob):
         if self.options.push in ("newest", "nightly"):
             base = next((commit for commit in chain[1:] if commit in stored), None)
             plan = replace(plan, pairs=(CommitPair(base, after) if base else self._with_parent(after),))
-            return (
-                replace(plan, ref=f"refs/heads/{branch}", group=branch)
-                if self.options.push == "newest"
-                else plan
-            )
+            if self.options.push == "newest":
+                plan = replace(plan, ref=f"refs/heads/{branch}", group=f"push-{branch}")
+            return plan
         covered = stored.keys() | self._other_pushes(branch, before)
         # A push that was lost, or that started no run, has left a hole behind this one.
         count = next((index for index, commit in enumerate(chain) if index and commit in covered), None)
@@ -76,49 +73,50 @@ class Planner(HostedJob):
             plan = replace(plan, notices=(backfill_notice(cause, chain[: count + 1][-1], chain[limit]),))
         return replace(plan, pairs=tuple(map(self._with_parent, chain[: min(count, limit)])))
 
+    def nightly(self, branch: str) -> JobPlan:
+        tip = self.chain(branch)[0]
+        plan = self.push(branch, f"{tip}^", tip)
+        return replace(plan, nightly=True, pairs=() if tip in self.data.history(self.machine) else plan.pairs)
+
     def dispatch(self, inputs: DispatchInputs) -> JobPlan:
-        if inputs.nightly:
-            branch = inputs.revision or self.default_branch
-            tip = self.chain(branch)[0]
-            plan = self.push(branch, f"{tip}^", tip)
-            return replace(
-                plan, nightly=True, pairs=() if tip in self.data.history(self.machine) else plan.pairs
-            )
         pull = self.client.pull(inputs.pull_request) if inputs.pull_request else None
         plan = self._plan("backfill" if inputs.backfill else "dispatch")
-        if inputs.bisect:
-            good, bad = inputs.bisect.split("..")
-            pair = CommitPair(
-                self._typed(good), self._typed(bad) if bad else self.chain(self.default_branch)[0]
-            )
-            plan = replace(plan, pairs=(pair,), bisect=True, shards=1, subset=None)
-        elif not inputs.backfill:
-            tip = pull.base.sha if pull else self.chain(self.default_branch)[0]
-            head = self._typed(inputs.revision or (pull.head.sha if pull else tip))
-            base = self._typed(inputs.base) if inputs.base else tip
-            pair = self._against(base, head)
-            if pair.base == head:
-                pair = CommitPair(base, head) if inputs.base else self._with_parent(head)
+        if not inputs.backfill:
+            pair = self._asked_for(inputs, pull)
             plan = self._of_pull("dispatch", pull, pair) if pull else replace(plan, pairs=(pair,))
+            if not pull or pull.head.sha != pair.head:
+                plan = replace(plan, ref=None)
+            # A fork's commits can be named by their ids too.
+            if inputs.base or not plan.ref:
+                plan = replace(plan, trusted=plan.trusted and self._is_own(pair))
+        if inputs.bisect:
+            plan = replace(plan, bisect=True, shards=1, subset=None)
         if pull and not inputs.narrows:
             plan = replace(plan, subset=self.options.subset.of("pull_request"))
-        if not pull or inputs.narrows or pull.head.sha != plan.pairs[0].head:
-            # It is not the head's check, so only the same request replaces it.
-            request = hashlib.sha256(msgspec.json.encode((inputs, plan.pairs))).hexdigest()[:16]
-            plan = replace(
-                plan, group=request, ref=plan.ref if pull and pull.head.sha == plan.pairs[0].head else None
-            )
+        if inputs.narrows or not plan.ref:
+            # It is not the check of a pull request's head, so only the same request replaces it.
+            plan = replace(plan, group=hashlib.sha256(repr((inputs, plan.pairs)).encode()).hexdigest()[:16])
         plan = replace(
             plan,
             narrowed=inputs.narrows,
             keyword=inputs.filter,
             overrides=inputs.overrides(),
-            trusted=plan.trusted
-            and (plan.is_history or self._is_own(plan.pairs[0], None if inputs.base else pull)),
             variants=inputs.variants,
             budget=inputs.budget,
         )
         return self._backfill(plan, inputs.backfill) if inputs.backfill else plan
+
+    def _asked_for(self, inputs: DispatchInputs, pull: Pull | None) -> CommitPair:
+        tip = pull.base.sha if pull else self.chain(self.default_branch)[0]
+        if inputs.bisect:
+            good, bad = inputs.bisect.split("..")
+            return CommitPair(self._typed(good), self._typed(bad or tip))
+        head = self._typed(inputs.revision or (pull.head.sha if pull else tip))
+        base = self._typed(inputs.base or tip)
+        pair = self._against(base, head)
+        if pair.base != head:
+            return pair
+        return CommitPair(base, head) if inputs.base else self._with_parent(head)
 
     def _plan(self, source: settings.Event) -> JobPlan:
         subset = self.options.subset.of(source)
@@ -148,10 +146,8 @@ class Planner(HostedJob):
             self._fetch_branches()
             return self.repository.resolve(revision)
 
-    def _is_own(self, pair: CommitPair, pull: Pull | None) -> bool:
-        """Whether both commits are on a branch or a tag. A fork's can be named by their ids too."""
-        if pull and pull.head.sha == pair.head:
-            return not pull.is_fork
+    def _is_own(self, pair: CommitPair) -> bool:
+        """Whether both commits are on a branch or a tag."""
         self._fetch_branches()
         return not self.repository.git(
             "rev-list", "-1", pair.base, pair.head, "--not", "--remotes=origin", "--tags"

@@ -5,8 +5,7 @@ It holds the token that can write, so it runs nothing but the default branch's c
 
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -67,7 +66,6 @@ class ReportJob(Planner):
     def __init__(self, machine: str, folder: Path) -> None:
         super().__init__(machine)
         self.folder = folder
-        self.errors: list[str] = []
 
     def run(self, plan: JobPlan | None, conclusion: str | None) -> None:
         """A dispatch passes its plan and its measure job's result. A `workflow_run` passes neither."""
@@ -83,8 +81,7 @@ class ReportJob(Planner):
             self._expect(self._plan_of(run), run.html_url)
         else:
             self._report(self._plan_of(run), conclusion, run.html_url)
-        if self.errors:
-            raise PerfbotError("\nerror: ".join(self.errors))
+        self.finish()
 
     def _has(self, name: str) -> bool:
         return any(self.folder.rglob(name))
@@ -173,7 +170,7 @@ class ReportJob(Planner):
     def _publish(
         self, plan: JobPlan, results: list[PairResult], cancelled: bool, log_url: str | None
     ) -> None:
-        with self._carrying_on():
+        with self.carrying_on():
             self._receive_history(results)
         runs = [run for result in results for run in result.runs]
         notices = [
@@ -186,7 +183,7 @@ class ReportJob(Planner):
             notices.append(backfill_notice("History has a hole.", holes[-1].base, holes[0].head))
         reports = [self._describe(plan, result, notices) for result in results]
         add_summaries(reports)
-        with self._carrying_on():
+        with self.carrying_on():
             self._store(plan, runs, reports)
         for report in reports:
             section = report.section(plan.started)
@@ -195,7 +192,7 @@ class ReportJob(Planner):
             if not report.comparisons:
                 # The measure job's log then says more than the summary.
                 section = replace(section, url=log_url)
-            with self._carrying_on():
+            with self.carrying_on():
                 section = self._announce(plan, section, report)
             if plan.nightly:
                 self._after_the_night(plan, section)
@@ -270,7 +267,7 @@ class ReportJob(Planner):
         )
         actions.add_summary(section.report)
         if skip.kind == "approval":
-            with self._carrying_on():
+            with self.carrying_on():
                 self.data.fetch()
                 self.data.publish({status.path(pair.head, plan.machine, number): b""})
         if failure:
@@ -302,7 +299,7 @@ class ReportJob(Planner):
     ) -> MachineSection:
         """Write the comment and the status, and return the section that decided the status."""
         commit = section.head
-        with self._carrying_on():
+        with self.carrying_on():
             if plan.source == "push" and report and report.findings:
                 document = CommentState()
                 for pull in self.merged_pulls(CommitPair(section.base, commit)):
@@ -317,7 +314,7 @@ class ReportJob(Planner):
 
     def _set_status(self, plan: JobPlan, commit: str, section: MachineSection) -> None:
         if plan.pull_request and plan.is_check:
-            with self._carrying_on():
+            with self.carrying_on():
                 # Another pull request may have reported on this commit meanwhile.
                 self.data.fetch()
             status.post(self.client, self.data, plan.pull_request, section)
@@ -355,25 +352,14 @@ class ReportJob(Planner):
 
     def _after_the_night(self, plan: JobPlan, section: MachineSection) -> None:
         """Do what nobody is there to do, and what no `workflow_run` will."""
-        with self._carrying_on():
-            if section.status[0] != "success":
-                where = f"The nightly run of {escape.code(str(plan.branch))}: [its summary]({section.url})."
-                self.raise_issue(
-                    (plan.branch, section.findings or section.description), f"{where}\n\n{section.report}"
-                )
-        with self._carrying_on():
+        if section.status[0] != "success":
+            text = f"[The nightly run]({section.url}) of {escape.code(str(plan.branch))}:\n\n{section.report}"
+            self.raise_issue((plan.branch, section.findings or section.description), text)
+        with self.carrying_on():
             if section.findings:
                 self.start(DispatchInputs(nightly="watch"))
             if "/pages.yml" in machines.workflow_text(self.repository.root, machines.SHARED):
                 dispatch.start(self.client, machines.SHARED, DispatchInputs(), self.default_branch)
-
-    @contextmanager
-    def _carrying_on(self) -> Iterator[None]:
-        """One missing permission does not cost the other outputs. The job fails at its end."""
-        try:
-            yield
-        except PerfbotError as error:
-            self.errors.append(str(error))
 
 
 def machine_of_event() -> str:

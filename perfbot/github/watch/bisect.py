@@ -17,7 +17,7 @@ from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github.jobs import measure
 from perfbot.github.jobs.artifact import MAX_ERROR, Refused
-from perfbot.github.watch.leads import Lead, WatchPlan
+from perfbot.github.jobs.plan import JobPlan, Lead
 from perfbot.metrics import BUILT_IN
 
 log = logging.getLogger(__name__)
@@ -30,13 +30,13 @@ class LeadResult(Struct, frozen=True, kw_only=True):
     error: str = ""
 
 
-def run(plan: WatchPlan, folder: Path, given: Mapping[str, Any]) -> None:
+def run(plan: JobPlan, folder: Path, given: Mapping[str, Any]) -> None:
     """One lead that cannot be measured does not cost the others."""
     for number, lead in enumerate(plan.leads):
         # Or a lead that outlasts the job's time limit would be first in line for ever.
         write(folder, number, error="The job ended during this bisection.")
         try:
-            result = measure.bisect(lead.good, lead.bad, plan.machine, given, cases=lead.cases)
+            result = measure.bisect(lead.base, lead.head, plan.machine, given, cases=lead.cases)
         except PerfbotError as error:
             log.warning("%s", error)
             write(folder, number, error=str(error))
@@ -71,14 +71,14 @@ def read(folder: Path, number: int, lead: Lead, machine: str, repository: Reposi
 
 
 def _check(result: Bisection, lead: Lead, machine: str, repository: Repository) -> None:
-    if (result.good, result.bad, result.machine) != (lead.good, lead.bad, machine):
+    if (result.good, result.bad, result.machine) != (lead.base, lead.head, machine):
         raise Refused("it claims other commits, or another machine")
     if not result.is_regression:
         return
     if result.case not in lead.cases or result.metric not in (*BUILT_IN, *(name for _, name in lead.series)):
         raise Refused("it claims another case")
     if not result.candidates or not set(result.candidates) <= set(
-        lineage.between(repository, lead.good, lead.bad)
+        lineage.between(repository, lead.base, lead.head)
     ):
         raise Refused("it blames a commit outside the range")
     is_found = result.outcome == "found"

@@ -15,14 +15,12 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 
 import msgspec
-from msgspec import Struct
 
 from perfbot.github.jobs.hosted import HostedJob
-from perfbot.github.jobs.plan import CommitPair
+from perfbot.github.jobs.plan import JobPlan, Lead
 from perfbot.history import trend
 from perfbot.history.records import Series
 from perfbot.metrics import BUILT_IN, percentile_of
-from perfbot.records import CommitId
 from perfbot.settings import Settings
 from perfbot.store import Store
 
@@ -37,34 +35,14 @@ MOST_SERIES = 50
 MOST_ATTEMPTS = 3
 
 
-class Lead(Struct, frozen=True):
-    """One bisection to make. `series` holds pairs of a case's id and a metric."""
-
-    good: CommitId
-    bad: CommitId
-    series: tuple[tuple[str, str], ...]
-
-    @property
-    def cases(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(case for case, _ in self.series))
-
-
-class WatchPlan(Struct, frozen=True, tag=True):
-    machine: str
-    leads: tuple[Lead, ...]
-
-    @property
-    def pairs(self) -> list[CommitPair]:
-        return [CommitPair(lead.good, lead.bad) for lead in self.leads]
-
-    def paths(self, lead: Lead, failed_run: str | None = None) -> list[str]:
-        name = f"{lead.good}-{lead.bad}{f'.failed-{failed_run}' if failed_run else ''}.json"
-        return [f"watch/{self.machine}/{_digest(*series)}/{name}" for series in lead.series]
+def paths(machine: str, lead: Lead, failed_run: str | None = None) -> list[str]:
+    name = f"{lead.base}-{lead.head}{f'.failed-{failed_run}' if failed_run else ''}.json"
+    return [f"watch/{machine}/{_digest(*series)}/{name}" for series in lead.series]
 
 
 def choose(
     machine: str, history: Iterable[Series], chain: Sequence[str], files: Iterable[str], chosen: Settings
-) -> WatchPlan:
+) -> tuple[Lead, ...]:
     """`chain` is the default branch, oldest first, and `files` are the paths on the data branch."""
     position = {commit: number for number, commit in enumerate(chain)}
     examined = _examined(machine, files, position)
@@ -90,11 +68,10 @@ def choose(
             is_one_commit = position[bad] - position[good] == 1
             groups[good, bad, "" if is_one_commit else series.id].append((-size, series.id, series.metric))
     worst_first = sorted(groups.items(), key=lambda group: min(group[1]))
-    leads = (
+    return tuple(
         Lead(good, bad, tuple((case, metric) for _, case, metric in sorted(members)[:MOST_SERIES]))
         for (good, bad, _), members in worst_first[:MOST_LEADS]
     )
-    return WatchPlan(machine, tuple(leads))
 
 
 def _decides_by_default(series: Series) -> bool:
@@ -125,16 +102,16 @@ def _digest(case: str, metric: str) -> str:
     return hashlib.sha256(msgspec.json.encode((case, metric))).hexdigest()[:16]
 
 
-def plan(job: HostedJob) -> WatchPlan:
+def plan(job: HostedJob) -> JobPlan:
     """Decide on a hosted runner whether the measuring machine is needed at all."""
     chain = job.chain(job.default_branch)[::-1]
     job.data.fetch()
     job.data.receive(Store(job.repository.project), commits=set(chain))
     since = datetime.now(timezone.utc).date() - timedelta(days=RECENT_DAYS)
     series = trend(job.repository.project, branch=chain[-1], since=since).series
-    watch = choose(job.machine, series, chain, job.data.files, job.settings)
-    for lead in watch.leads:
-        log.info("To confirm: %s..%s for %s.", lead.good[:8], lead.bad[:8], lead.cases[0])
-    if not watch.leads:
+    leads = choose(job.machine, series, chain, job.data.files, job.settings)
+    if not leads:
         log.info("The history of %s has no new change point.", job.machine)
-    return watch
+    return JobPlan(
+        machine=job.machine, source="dispatch", pairs=leads, leads=leads, bisect=True, group="watch"
+    )

@@ -18,8 +18,8 @@ from perfbot.github.comment.issue import post_once
 from perfbot.github.comment.writer import PullComment
 from perfbot.github.jobs.artifact import MAX_ERROR, Refused
 from perfbot.github.jobs.hosted import HostedJob
-from perfbot.github.watch import bisect
-from perfbot.github.watch.leads import Lead, WatchPlan
+from perfbot.github.jobs.plan import JobPlan, Lead
+from perfbot.github.watch import bisect, leads
 from perfbot.text import escape, numbers
 
 # Past these, the blame is too thin to bring to anyone's pull request.
@@ -29,38 +29,31 @@ MOST_LISTED = 10
 
 
 class TellJob(HostedJob):
-    def __init__(self, plan: WatchPlan, folder: Path) -> None:
-        super().__init__(plan.machine)
-        self.plan = plan
-        self.folder = folder
-
-    def run(self) -> None:
-        errors = []
+    def run(self, plan: JobPlan, folder: Path) -> None:
         # Deepens the checkout, so that a result's commits can be checked against the range.
         self.chain(self.default_branch)
         self.data.fetch()
-        for number, lead in enumerate(self.plan.leads):
-            where = f"{escape.code(lead.cases[0])}, {lead.good[:8]} to {lead.bad[:8]}"
+        for number, lead in enumerate(plan.leads):
+            where = f"{escape.code(lead.cases[0])}, {lead.base[:8]} to {lead.head[:8]}"
             try:
-                news = self._settle(number, lead)
+                news = self._settle(folder, number, lead)
             except PerfbotError as error:
                 news = f"Its result was refused: {error}." if isinstance(error, Refused) else str(error)
-                errors.append(f"{lead.good[:8]}..{lead.bad[:8]}: {news}")
-                paths = self.plan.paths(lead, failed_run=actions.variable("GITHUB_RUN_ID"))
+                self.errors.append(f"{lead.base[:8]}..{lead.head[:8]}: {news}")
+                paths = leads.paths(self.machine, lead, failed_run=actions.variable("GITHUB_RUN_ID"))
                 self.data.publish(dict.fromkeys(paths, msgspec.json.encode({"error": news})))
                 self.raise_issue(
                     lead, f"[The watch]({actions.run_url()}) failed for {where}: {escape.sentence(news)}"
                 )
             actions.add_summary(f"{where}: {escape.sentence(news)}")
-        if errors:
-            raise PerfbotError("\nerror: ".join(errors))
+        self.finish()
 
-    def _settle(self, number: int, lead: Lead) -> str:
+    def _settle(self, folder: Path, number: int, lead: Lead) -> str:
         """Says what became of the lead."""
-        paths = self.plan.paths(lead)
+        paths = leads.paths(self.machine, lead)
         if all(path in self.data.files for path in paths):
             return "An earlier run has dealt with it."
-        entry = bisect.read(self.folder, number, lead, self.machine, self.repository)
+        entry = bisect.read(folder, number, lead, self.machine, self.repository)
         if entry is None:
             runner = f"a runner with the labels {escape.code(self.labels)}"
             self.raise_issue("no result", f"[The watch]({actions.run_url()}) got no result from {runner}.")
