@@ -61,7 +61,7 @@ class MachineSettings(Struct, frozen=True, kw_only=True):
     comment: Literal["always", "changes"] | None = None
     push: Literal["each", "newest", "nightly"] | None = None
     merge_queue: Literal["measure", "reuse"] | None = None
-    branches: tuple[Annotated[str, Meta(pattern=r"\A[^\s!][^\s]*\Z")], ...] | None = None
+    branches: tuple[Annotated[str, Meta(min_length=1)], ...] | None = None
     issues: bool | None = None
 
 
@@ -234,6 +234,9 @@ def _check(value: Any, kind: msgspec.inspect.Type, origin: str, prefix: str = ""
     if isinstance(kind, inspect.UnionType):
         kinds = [one for one in kind.types if not isinstance(one, inspect.NoneType)]
         return _check(value, kinds[0], origin, prefix) if len(kinds) == 1 else value
+    if isinstance(kind, inspect.LiteralType) and value not in kind.values:
+        choices = " or ".join(map(json.dumps, kind.values))
+        raise PerfbotError(f"{origin}: `{prefix[:-1]}` is {value!r}. Write {choices}.")
     if isinstance(kind, inspect.VarTupleType) and isinstance(value, str):
         return [value]
     if isinstance(kind, inspect.DictType) and isinstance(value, dict):

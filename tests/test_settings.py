@@ -35,6 +35,25 @@ def test_a_threshold_must_be_a_positive_number(value):
         settings.parse({"perfbot.toml": f"threshold = {value}".encode()}.get)
 
 
+def test_a_machine_keeps_the_shared_github_settings_that_it_does_not_set():
+    text = b'[github]\npush = "nightly"\nissues = true\nbranches = "v*"\n'
+    text += b'machines.mac = { push = "each", issues = false }'
+    github = settings.parse({"perfbot.toml": text}.get).github
+    cuda, mac = github.for_machine("cuda"), github.for_machine("mac")
+    assert (cuda.push, cuda.issues, mac.push, mac.issues, mac.branches) == (
+        "nightly",
+        True,
+        "each",
+        False,
+        ("v*",),
+    )
+
+
+def test_a_wrong_choice_names_the_right_ones():
+    with pytest.raises(PerfbotError, match=r'`github.push` is True\. Write "each" or "newest" or "nightly"'):
+        settings.parse({"perfbot.toml": b"github.push = true"}.get)
+
+
 KEYS = st.sampled_from([*Settings.__struct_fields__, "thresholds.latency", "github.x", "tool.perfbot"])
 VALUES = st.sampled_from(
     ["1", "-1.5", "'a'", "''", "[]", "[1]", "['/a']", "{a = 1}", "2026-01-01", "true", "["]

@@ -96,57 +96,67 @@ def write(
         repository.project, template, _current_settings(repository.project), bool(suites)
     )
     home = str(prefix / ("perfbot.toml" if "perfbot.toml" in starting else "pyproject.toml"))
-    texts = {}
-
-    def text_of(name: str, fresh: str = "") -> str:
-        blocking = next((one for one in (root / name).parents if one.is_file()), None)
-        if blocking:
-            raise PerfbotError(f"Cannot write {name}: {blocking.name} is a file. Move it out of the way.")
-        return (
-            (root / name).read_bytes().decode(errors="surrogateescape") if (root / name).exists() else fresh
-        )
-
-    for name, fresh in starting.items():
-        texts[str(prefix / name)] = text_of(str(prefix / name), fresh)
+    texts = {str(prefix / name): _text(root, str(prefix / name), fresh) for name, fresh in starting.items()}
     if suites:
-        texts[home] = _with_suites(home, texts.get(home) or text_of(home), suites)
+        texts[home] = _with_suites(home, _text(root, home, texts.get(home, "")), suites)
     if source:
-        names = sorted({*machines.installed(root), *asked})
-        for name in names:
-            path = machines.workflow_path(name)
-            text = text_of(path, template("measure.yml", runner=asked[name]) if name in asked else "")
-            options = _current_settings(
-                machines.project_of(name, root).project if name not in asked else repository.project
-            ).github.for_machine(name)
-            # Release 0.2 kept the schedule in each machine's workflow.
-            watch = watch or machines.needs_schedule(options) or edits.OLD_SCHEDULE in text
-            text = edits.with_items(path, text, r"push:[\s{]*branches", options.branches or ())
-            texts[path] = edits.counting_only(text) if counts_only and name in asked else text
-        titles = [f"perfbot measure {name}" for name in names]
-        shared = text_of(machines.SHARED, template("perfbot.yml", workflows=titles))
-        shared = edits.with_items(machines.SHARED, shared, "workflows", titles)
-        if pages and "/pages.yml" not in shared:
-            _refuse_other_site(repository)
-            shared = edits.below(shared, "jobs", template("pages.yml"))
-            shared = edits.below(shared, "on", "workflow_dispatch: # publishes the dashboard\n")
-        texts[machines.SHARED] = shared
-        if watch or (root / machines.NIGHTLY).exists():
-            texts[machines.NIGHTLY] = text_of(machines.NIGHTLY, template("nightly.yml"))
-        for name in filter(lambda name: name.startswith(machines.WORKFLOWS), texts):
-            text = edits.upgraded(name, texts[name]) if sources.is_outdated(root) else texts[name]
+        texts[SET_UP] = _text(root, SET_UP, template("setup.sh"))
+        for name, text in _workflows(repository, template, asked, pages=pages, watch=watch):
+            if counts_only and machines.of_workflow(name) in asked:
+                text = edits.counting_only(text)
+            if sources.is_outdated(root):
+                text = edits.upgraded(name, text)
             texts[name] = edits.with_source(text, sources.in_use(root) or source, source)
-        texts[SET_UP] = text_of(SET_UP, template("setup.sh"))
     is_new = not all((root / name).exists() for name in texts)
     for name, text in sorted(texts.items()):
-        verb = "kept " if text == text_of(name) else "updated" if (root / name).exists() else "wrote"
-        if verb != "kept ":
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_bytes(text.encode(errors="surrogateescape"))
+        if text == _text(root, name):
+            yield f"kept  {name}"
+            continue
+        verb = "updated" if (root / name).exists() else "wrote"
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(text.encode(errors="surrogateescape"))
         yield f"{verb} {name}"
-        if name == home and verb != "kept ":
-            yield from (f"      {line}" for line in suites if line in text)
+        yield from (f"      {line}" for line in suites if name == home and line in text)
     if source and is_new:
         yield f"\nNext: try `perfbot run`, install your project's libraries in {SET_UP}, then commit and push."
+
+
+def _text(root: Path, name: str, fresh: str = "") -> str:
+    """Return a file's text with its line ends as they are, or `fresh` if there is no such file."""
+    blocking = next((folder for folder in (root / name).parents if folder.is_file()), None)
+    if blocking:
+        raise PerfbotError(f"Cannot write {name}: {blocking.name} is a file. Move it out of the way.")
+    return (root / name).read_bytes().decode(errors="surrogateescape") if (root / name).exists() else fresh
+
+
+def _workflows(
+    repository: Repository,
+    template: Callable[..., str],
+    asked: dict[str, Runner],
+    *,
+    pages: bool,
+    watch: bool,
+) -> Iterator[tuple[str, str]]:
+    """Yield each workflow's path and text, with the triggers that the options and the settings need."""
+    root = repository.root
+    names = sorted({*machines.installed(root), *asked})
+    for name in names:
+        path = machines.workflow_path(name)
+        text = _text(root, path, template("measure.yml", runner=asked[name]) if name in asked else "")
+        owner = repository if name in asked else machines.project_of(name, root)
+        options = _current_settings(owner.project).github.for_machine(name)
+        # Release 0.2 kept the schedule in each machine's workflow.
+        watch = watch or machines.needs_schedule(options) or edits.OLD_SCHEDULE in text
+        yield path, edits.with_items(path, text, r"push:[\s{]*branches", options.branches or ())
+    titles = [f"perfbot measure {name}" for name in names]
+    shared = _text(root, machines.SHARED, template("perfbot.yml", workflows=titles))
+    if pages and "/pages.yml" not in shared:
+        _refuse_other_site(repository)
+        shared = edits.below(shared, "jobs", template("pages.yml"))
+        shared = edits.below(shared, "on", "workflow_dispatch: # publishes the dashboard\n")
+    yield machines.SHARED, edits.with_items(machines.SHARED, shared, "workflows", titles)
+    if watch or (root / machines.NIGHTLY).exists():
+        yield machines.NIGHTLY, _text(root, machines.NIGHTLY, template("nightly.yml"))
 
 
 def _runners(repository: Repository, options: Sequence[str], counts_only: bool) -> dict[str, Runner]:

@@ -58,7 +58,7 @@ ENDINGS = {
 }
 # GitHub gives up on a job that has waited a day for a runner.
 QUEUE_LIMIT = timedelta(hours=23)
-# A run that cancels another and has nothing to measure ends before that one is reported.
+# A skip that cancels a dispatched run has ended by the time that run reports.
 JUST_NOW = timedelta(minutes=5)
 
 
@@ -154,14 +154,12 @@ class ReportJob(Planner):
         # A dispatched run belongs to the default branch's commit, so only the status tells what it measures.
         dispatched = itertools.islice(self.client.runs(event="workflow_dispatch"), 100)
         for run in itertools.chain(dispatched, self.client.runs(head_sha=head)):
+            is_other = run.html_url != url and machines.of_workflow(run.path) == self.machine
             is_alike = plan.narrowed or run.html_url == linked or run.head_sha == head
-            is_live = not run.conclusion or (run.conclusion == "success" and run.updated_at > _ago(JUST_NOW))
-            if (
-                is_alike
-                and is_live
-                and run.html_url != url
-                and machines.of_workflow(run.path) == self.machine
-            ):
+            has_stopped_it = (
+                plan.source == "dispatch" and run.conclusion == "success" and run.updated_at > _ago(JUST_NOW)
+            )
+            if is_other and is_alike and (not run.conclusion or has_stopped_it):
                 if not run.conclusion and not plan.narrowed:
                     self.set_pending(head, run.html_url)
                 return True
