@@ -158,7 +158,7 @@ class World:
         """The plan, or None if the event changes nothing. By default the token is a fork's, and sets no status."""
         done = self.job(name, event, "plan", "--machine", machine, token=token)
         assert done.status == 0, done.err
-        return plan.parse(self.outputs["plan"], plan.JobPlan) if "plan" in self.outputs else None
+        return plan.parse(self.outputs["plan"]) if "plan" in self.outputs else None
 
     def configure(self, settings, *options):
         """Pushes these settings under [github], with the triggers that `init` writes for them."""

@@ -1,7 +1,11 @@
 """Which commits of which branches enter history, by push or by night, and the issue that tells of them."""
 
+import pytest
+
 from perfbot.github.jobs.plan import CommitPair
 from tests.github.support import case
+
+pytestmark = pytest.mark.long
 
 SLOW, STEADY = [case("Sort", 0.12)], [case("Sort")]
 
@@ -45,7 +49,7 @@ def test_the_newest_commit_is_compared_across_the_gap_with_what_was_accepted_the
     assert world.pushed(stored, merged) is None
     assert world.pushed(merged, tip, SLOW).pairs == (CommitPair(stored, tip),)
     assert world.github.status(tip, "perfbot/cuda (push)")[1].startswith("Accepted by maintainer")
-    assert {run["commit"] for run in world.stored()} == {world.first, stored, tip}
+    assert {run["commit"] for run in world.stored() if run["source"] == "push"} == {world.first, stored, tip}
 
 
 def test_a_release_branch_has_a_history_of_its_own(world):

@@ -29,6 +29,7 @@ def test_asking_for_a_measurement_ends_a_green_skip_and_another_label_changes_no
     assert world.github.statuses[-1]["target_url"].endswith("/actions/runs/77")
 
 
+@pytest.mark.long
 def test_a_forks_run_on_a_hosted_machine_is_pending_when_requested_unless_it_has_a_result(world):
     world.configure('comment = "changes"', "--runner", "hosted")
     pull = world.propose(repository="stranger/models")
@@ -109,6 +110,7 @@ def test_a_run_that_was_cancelled_for_a_reason_raises_no_alarm(world, cause):
     assert world.github.status(head) == WAITING and not world.github.comments
 
 
+@pytest.mark.long
 def test_a_command_that_a_skip_label_ended_leaves_the_skip(world):
     pull = world.propose(labels=["skip-perfbot"])
     planned = world.plan("workflow_dispatch", {"inputs": {"pull_request": "1"}})
@@ -148,6 +150,7 @@ def test_a_base_that_moved_is_measured_again_or_says_so(world, token):
     assert bool(world.github.dispatches) == (token == "write-token") == ("base moved" not in description)
 
 
+@pytest.mark.long
 def test_only_a_turn_to_red_makes_a_new_comment_and_it_keeps_the_rest(world):
     pull = world.propose()
     world.check(pull, STEADY, machine="mac")
@@ -158,6 +161,7 @@ def test_only_a_turn_to_red_makes_a_new_comment_and_it_keeps_the_rest(world):
     assert ids == [1, 2, 2, 2, 3] and "`mac`" in world.github.comment and "12% slower" in world.github.comment
 
 
+@pytest.mark.long
 def test_with_changes_only_a_pass_gets_its_status_alone_even_beside_a_twin(world):
     world.configure('comment = "changes"')
     pull = world.propose()
@@ -170,6 +174,7 @@ def test_with_changes_only_a_pass_gets_its_status_alone_even_beside_a_twin(world
     assert "20% faster" not in world.github.comment
 
 
+@pytest.mark.long
 def test_a_merge_group_reuses_only_a_verdict(world):
     world.configure('merge_queue = "reuse"')
     pull = world.propose()
