@@ -28,6 +28,9 @@ Percent = Annotated[float, Meta(gt=0, le=10_000)]
 # By a part of a case's id, the worst value that each metric may have.
 Limits = dict[str, dict[str, Annotated[float, Meta(ge=-1e100, le=1e100)]]]
 Event = Literal["pull_request", "merge_group", "push", "backfill", "dispatch"]
+CommentRule = Literal["always", "changes"]
+PushRule = Literal["each", "newest", "nightly"]
+QueueRule = Literal["measure", "reuse"]
 # An Actions matrix holds at most 256 jobs.
 Shards = Annotated[int, Meta(ge=1, le=256)]
 Commits = Annotated[int, Meta(ge=1, le=500)]
@@ -58,9 +61,9 @@ class MachineSettings(Struct, frozen=True, kw_only=True):
     skip_labels: tuple[str, ...] | None = None
     shards: Shards | None = None
     subset: Subsets = Subsets()
-    comment: Literal["always", "changes"] | None = None
-    push: Literal["each", "newest", "nightly"] | None = None
-    merge_queue: Literal["measure", "reuse"] | None = None
+    comment: CommentRule | None = None
+    push: PushRule | None = None
+    merge_queue: QueueRule | None = None
     branches: tuple[Annotated[str, Meta(min_length=1)], ...] | None = None
     issues: bool | None = None
 
@@ -69,6 +72,10 @@ class GitHubSettings(MachineSettings, frozen=True, kw_only=True):
     """The `[github]` table."""
 
     skip_labels: tuple[str, ...] | None = ("skip-perfbot",)
+    comment: CommentRule | None = "always"
+    push: PushRule | None = "each"
+    merge_queue: QueueRule | None = "measure"
+    issues: bool | None = False
     push_limit: Commits = 10
     backfill_limit: Commits = 30
     data_branch: Annotated[str, Meta(pattern=r"\A\w[\w./-]*\Z")] = "perfbot-data"

@@ -9,9 +9,10 @@ import pytest
 from perfbot.bisect.records import Bisection
 from perfbot.git import Repository
 from perfbot.github import actions
+from perfbot.github.jobs import leads
 from perfbot.github.jobs.artifact import Refused
 from perfbot.github.jobs.plan import Lead, parse
-from perfbot.github.watch import bisect, leads
+from perfbot.github.watch import bisect
 from perfbot.github.watch.tell import body
 from perfbot.history.records import ChangePoint, Series
 from perfbot.report.bisect import render

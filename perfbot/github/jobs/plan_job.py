@@ -12,11 +12,10 @@ from perfbot.errors import PerfbotError
 from perfbot.github import actions, machines
 from perfbot.github.comment.writer import PullComment
 from perfbot.github.events import Pull
-from perfbot.github.jobs import artifact
+from perfbot.github.jobs import artifact, leads
 from perfbot.github.jobs.dispatch import parse_inputs
 from perfbot.github.jobs.plan import BISECT_MINUTES, CommitPair, JobPlan
 from perfbot.github.jobs.planner import Planner
-from perfbot.github.watch import leads
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""The watch on the default branch: one job picks change points, one bisects them, and one tells the authors."""
+"""The watch on the default branch: one job bisects the leads of its plan, and one tells the authors."""

@@ -16,10 +16,11 @@ from perfbot.github.comment import findings
 from perfbot.github.comment.findings import CaseFinding
 from perfbot.github.comment.issue import post_once
 from perfbot.github.comment.writer import PullComment
+from perfbot.github.jobs import leads
 from perfbot.github.jobs.artifact import MAX_ERROR, Refused
 from perfbot.github.jobs.hosted import HostedJob
 from perfbot.github.jobs.plan import JobPlan, Lead
-from perfbot.github.watch import bisect, leads
+from perfbot.github.watch import bisect
 from perfbot.text import escape, numbers
 
 # Past these, the blame is too thin to bring to anyone's pull request.
