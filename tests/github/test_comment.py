@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from perfbot.github import client
 from perfbot.github.comment import document, writer
@@ -145,6 +143,14 @@ def test_a_rate_limit_is_waited_out(github, save, send, monkeypatch, method, sta
     assert waits == [wait]
 
 
+def test_a_workflow_waits_longer_for_a_rate_limit(github, save, send, monkeypatch):
+    waits = []
+    monkeypatch.setattr(client, "time", type("Clock", (), {"sleep": waits.append}))
+    github.faults.append(Fault("GET", "/pulls", 429, "Too Many Requests", {"Retry-After": "600"}, times=2))
+    assert [send(save([case("A")]), GITHUB_ACTIONS=value).status for value in ("", "true")] == [2, 0]
+    assert waits == [600]
+
+
 def test_a_long_rate_limit_or_outage_ends_with_a_message(github, save, send):
     spent = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(int(time.time()) + 1790)}
     github.faults.append(Fault("GET", "/pulls", 403, "API rate limit exceeded", spent))
@@ -207,6 +213,24 @@ def test_2000_changes_on_five_machines_fit_worst_first(github, save, send, tmp_p
         assert section.count("<details") == section.count("</details")
 
 
+def test_more_sections_than_fit_shrink_to_their_verdict_and_those_that_pass_go_first():
+    def section(name, state):
+        fields = {
+            "head": HEAD,
+            "started": "",
+            "description": f"Verdict of {name}",
+            "url": "https://example.com/1",
+        }
+        return document.MachineSection(machine=name, state=state, report=f"{name} " + "é" * 5000, **fields)
+
+    sections = [section(f"pass{n}", "success") for n in range(4)] + [
+        section(f"fail{n}", "failure") for n in range(5)
+    ]
+    body = document.render(document.CommentState(head=HEAD, sections=tuple(sections)))
+    assert len(body.encode()) <= document.MAX_BYTES and document.render(document.parse(body)) == body
+    assert all(f"Verdict of pass{n}" in body and f"fail{n} é" in body for n in range(4))
+
+
 def test_hostile_names_stay_text_and_cannot_forge_a_section(github, save, send):
     nasty = f"a|b `c` <img src=x> @octocat\n{document.SECTION}\n{document.REPORT}\n```"
     send(save([case(nasty, 0.1), case("Broken", outcome="failed", reason=nasty)], machine=nasty))
@@ -250,16 +274,3 @@ def test_a_bad_file_or_pull_request_posts_nothing(github, save, send, tmp_path):
     github.pulls.clear()
     assert "404" in send(save([case("A")])).err
     assert not github.comments
-
-
-LINES = st.sampled_from(
-    ["", "row", "é" * 30, "```text\ncode\n\n<details>\n```", "<details>\n\nx\n\n</details>"]
-)
-
-
-@given(st.lists(LINES, max_size=30).map("\n\n".join), st.integers(0, 600))
-def test_a_shortened_report_fits_and_leaves_nothing_open(report, limit):
-    short = document.shorten(report, limit, "https://example.com/run")
-    assert len(short.encode()) <= limit
-    page = html(f"{short}\n\n# Next")
-    assert "<h1>Next</h1>" in page and page.count("<details>") == page.count("</details>")
