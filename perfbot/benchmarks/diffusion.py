@@ -60,6 +60,7 @@ class DiffusionWorkload(TorchWorkload):
     benchmark: Diffusion
 
     def build(self) -> None:
+        import torch
         from diffusers.utils import logging
 
         logging.disable_progress_bar()
@@ -81,6 +82,8 @@ class DiffusionWorkload(TorchWorkload):
                 part.eval()
         pipeline.set_progress_bar_config(disable=True)
         self.options = self._options()
+        # The seed of the noise, which is the input that every pipeline has.
+        self.arrays = [torch.tensor(2)]
         self._watch_steps()
         self.times_loading = not hub.downloaded
         self.call = self._timed_call
@@ -142,7 +145,7 @@ class DiffusionWorkload(TorchWorkload):
         import torch
 
         # On the CPU, so that every device starts from the same noise.
-        options = {"generator": torch.Generator().manual_seed(0), **self.options}
+        options = {"generator": torch.Generator().manual_seed(int(self.arrays[0])), **self.options}
         self.marks = [self.device.mark()]
         result = self.pipeline(**options)
         if len(self.marks) == 1:

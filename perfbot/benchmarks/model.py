@@ -8,7 +8,7 @@ from typing import Any
 from perfbot.benchmarks import casting
 from perfbot.benchmarks.base import Benchmark
 from perfbot.benchmarks.options import as_json, choice, dtype_name, torch_dtype, torch_module, whole_number
-from perfbot.benchmarks.swapping import StandIn, map_tensors, rebind
+from perfbot.benchmarks.swapping import StandIn, dense_tensors, map_tensors, rebind
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError
 from perfbot.runtime import devices, dynamo
@@ -288,6 +288,12 @@ class ModuleWorkload(TorchWorkload):
 
     def change_inputs(self, change: Callable[[Any], Any]) -> None:
         self.inputs = map_tensors(change, self.inputs)
+        self.arrays = dense_tensors(self.inputs)
+
+    def draw_arrays(self) -> list[Any]:
+        return [
+            tensor.to(self.device.name) for tensor in dense_tensors(self.arrange(self.benchmark.inputs()))
+        ]
 
     def checked_call(self) -> Any:
         with casting.uniform_draws_in_float32(self.precision is not None and not self.will_compile):

@@ -51,6 +51,20 @@ def rebind(holder: Any, old: Any, new: Any, variant: str) -> None:
     attributes.update(dict.fromkeys(names, new))
 
 
+def dense_tensors(inputs: Any) -> list[Any]:
+    """The tensors that `map_tensors` reaches, but for sparse ones, as views that can be written."""
+    import torch
+
+    tensors: list[Any] = []
+    map_tensors(tensors.append, inputs)
+    # A broadcast axis is cut to the one element that it holds.
+    return [
+        tensor.detach()[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+        for tensor in tensors
+        if tensor.layout == torch.strided
+    ]
+
+
 def map_tensors(change: Callable[[Any], Any], inputs: Any) -> Any:
     """A copy with each tensor changed: in lists, tuples, dicts, dataclasses and a tokenizer's result."""
     import torch

@@ -83,6 +83,7 @@ class EmbeddingWorkload(TorchWorkload):
             casting.cast_weights(self.module, benchmark._dtype())
         ids, mask = (torch.from_numpy(array).to(device) for array in benchmark._tokens(config_of(module)))
         self.dtypes = sorted({dtype_name(weight.dtype) for weight in self.module.parameters()})
+        self.arrays = [ids]
         self.work = (len(ids), "sequences")
         self.times_loading = not hub.downloaded
         self.forward = self._embed

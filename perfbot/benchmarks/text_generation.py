@@ -122,6 +122,7 @@ class GenerationWorkload(TorchWorkload):
         self.precision = dtype_name(self.module.dtype)
         self._choose_attention(benchmark.attention)
         self.prompt, own_options = self.arguments()
+        self.arrays = [self.prompt]
         self.options = {
             # Stopping at an end-of-text token would make a model that says less look faster.
             "min_new_tokens": benchmark.new_tokens,
@@ -198,7 +199,11 @@ class GenerationWorkload(TorchWorkload):
 
         self.module._prepare_static_cache = prepare_once
 
-    def checked_call(self) -> Generation:
+    def second_call(self) -> Generation:
+        """Stops after a few tokens. A lower `max_new_tokens` would give a static cache another shape."""
+        return self.checked_call(stopping_criteria=[lambda ids, _: ids.shape[1] - self.start >= BRIEF_TOKENS])
+
+    def checked_call(self, **early_end: Any) -> Generation:
         leaders = []
 
         def keep_leaders(ids: Any, scores: Any) -> Any:
@@ -209,7 +214,7 @@ class GenerationWorkload(TorchWorkload):
             return scores
 
         try:
-            tokens, _ = self._generate(keep_leaders)
+            tokens, _ = self._generate(keep_leaders, **early_end)
         except RuntimeError as error:
             if self.benchmark.attention and lacks_attention_kernel(error):
                 raise Unavailable(
@@ -220,7 +225,9 @@ class GenerationWorkload(TorchWorkload):
         # With a draft model or look-ahead, logits are also computed for tokens that are only proposed.
         self.marks_tokens = len(leaders) == tokens.shape[1]
         if not self.marks_tokens:
-            tokens, scores = self._generate(None, output_scores=True, return_dict_in_generate=True)
+            tokens, scores = self._generate(
+                None, output_scores=True, return_dict_in_generate=True, **early_end
+            )
             leaders.clear()
             for step in scores:
                 keep_leaders(None, step)
@@ -280,7 +287,7 @@ class GenerationWorkload(TorchWorkload):
         self.encoder_marks.clear()
         result = self.module.generate(self.prompt, logits_processor=processors, **{**self.options, **more})
         tokens = getattr(result, "sequences", result)[:, self.start :]
-        if tokens.shape[1] != self.benchmark.new_tokens:
+        if tokens.shape[1] != self.benchmark.new_tokens and "stopping_criteria" not in more:
             raise BenchmarkError(
                 f"Generation gave {tokens.shape[1]} tokens, not {self.benchmark.new_tokens}. "
                 "Remove whatever stops it early."

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from perfbot.runtime import clock
@@ -28,6 +28,8 @@ class Workload:
     trains = False
     # From inside `checked_call`: numbers to check, where rounding may send a result of tokens another way.
     first_pass: Any = None
+    # The arrays that a call reads, the main one first. The output check changes them in place for a second input.
+    arrays: Sequence[Any] = ()
 
     def __init__(self, call: Callable[[], Any] = lambda: None) -> None:
         # The timed call. An attribute, so that a call of a microsecond pays for no wrapper.
@@ -59,6 +61,14 @@ class Workload:
     def checked_call(self) -> Any:
         """An untimed call that gives the output to check."""
         return self.output(self.call())
+
+    def draw_arrays(self) -> Sequence[Any]:
+        """Makes `arrays` again, where the benchmark's own code may draw them at random."""
+        return ()
+
+    def second_call(self) -> Any:
+        """The checked call on a second input, which may do less."""
+        return self.checked_call()
 
     def output(self, result: Any) -> Any:
         """What to check of a call's result."""

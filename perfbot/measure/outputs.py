@@ -1,10 +1,9 @@
-"""Compares two outputs that workers wrote (perfbot.runtime.outputs has the format)."""
+"""Compares two outputs that workers wrote, field by field. perfbot.runtime.outputs has the format."""
 
 import json
 import math
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,21 +20,23 @@ COARSE = TOLERANCES["float16"]
 OUTLIER_FACTOR = 8
 # Of a step's best candidates. Unrelated models share almost none, whatever the size of their logits.
 LEAST_SHARED_LEADERS = 0.2
-# Masks hold huge numbers in place of infinity, which say nothing of the others' size.
-MASK = 1e30
-CHUNK = 2**18
+# A value this many times larger than both 1 and its array's small values is huge, as a mask or a timestamp is.
+HUGE_FACTOR = 100
+# Huge values that were computed, such as a spectrum's peaks, leave up to this much rounding error in the zeros.
+ROUNDING_OF_HUGE = 1e-4
+# A wider array's columns share fields.
+MOST_COLUMNS = 4096
 
 Node = dict[str, Any]
+# The steps from an output's name down to one of its parts. The last may be the number of an array's column.
+Field = tuple[Any, ...]
 
 
-@dataclass(frozen=True)
-class Difference:
-    # The largest relative difference between numbers that correspond; for coarse arrays, the relative L2 one.
-    distance: float = 0.0
-    # Set if the outputs differ by more than rounding can explain.
-    problem: str | None = None
-    # Whether that is a matter of NaN, type or shape, which randomness would not explain either.
-    is_gross: bool = False
+class Mismatch(NamedTuple):
+    field: Field
+    description: str
+    # It is a matter of NaN, type or shape, which randomness would not explain.
+    is_gross: bool
 
 
 class Output:
@@ -43,22 +44,17 @@ class Output:
         header = json.loads(Path(f"{path}.json").read_bytes())
         self.tree: Node = header["tree"]
         self.precision: str | None = header["precision"]
-        self.quantization: str | None = header.get("quantization")
-        self.blob = Path(f"{path}.bin")
+        self.quantization: str | None = header["quantization"]
+        self.blob = f"{path}.bin"
         # Fingerprints of the tensors that the output rests on, where perfbot changed the weights for it.
-        self.basis: set[str] = set(header.get("basis", ()))
+        self.basis = set(header.get("basis", ()))
         # There were no such weights to change.
-        self.is_as_first: bool = header.get("is_as_first", False)
+        self.is_as_first = "is_as_first" in header
 
-    def chunks(self, node: Node) -> Any:
-        """A node's numbers, a piece at a time, to keep the controller small."""
+    def values(self, node: Node) -> Any:
         if node["kind"] == "number":
-            yield np.array([node["value"]])
-            return
-        size = np.dtype(node["code"]).itemsize
-        for start in range(0, node["count"], CHUNK):
-            count = min(CHUNK, node["count"] - start)
-            yield np.fromfile(self.blob, node["code"], count, offset=node["offset"] + start * size)
+            return np.array([node["value"]])
+        return np.fromfile(self.blob, node["code"], node["count"], offset=node["offset"])
 
 
 def exists(path: Path) -> bool:
@@ -80,172 +76,195 @@ def may_part(expected: Path, actual: Path) -> bool:
     )
 
 
-def compare(expected: Path, actual: Path, tolerance: float | None) -> Difference:
-    matcher = _Matcher(Output(expected), Output(actual), tolerance)
-    try:
-        with np.errstate(all="ignore"):
-            matcher.match(matcher.expected.tree, matcher.actual.tree, "the output")
-    except _Mismatch as mismatch:
-        return Difference(matcher.distance, mismatch.problem, mismatch.is_gross)
-    return Difference(matcher.distance)
+def compare(expected: Path, actual: Path, tolerance: float | None) -> "Difference":
+    return Difference(tolerance).add(expected, actual)
 
 
-class _Mismatch(Exception):
-    def __init__(self, problem: str, *, is_gross: bool = False) -> None:
-        self.problem, self.is_gross = secrets.mask(problem), is_gross
+def place(field: Field) -> str:
+    """Return a field as a message names it, without its moment and its column."""
+    return "".join(_short(step) for step in field[1:] if isinstance(step, str))
 
 
-class _Matcher:
-    def __init__(self, expected: Output, actual: Output, tolerance: float | None) -> None:
-        self.expected, self.actual, self.tolerance = expected, actual, tolerance
+class Difference:
+    """What tells some pairs of outputs apart."""
+
+    def __init__(self, tolerance: float | None) -> None:
+        self.tolerance = tolerance
+        # The largest relative difference between numbers that correspond; for coarse arrays, the relative L2 one.
         self.distance = 0.0
+        # What rounding cannot explain.
+        self.mismatches: list[Mismatch] = []
+        # The fields that agree only because both sides hold nothing but NaN there.
+        self.all_nan: list[Field] = []
+
+    @property
+    def problem(self) -> str | None:
+        return self.mismatches[0].description if self.mismatches else None
+
+    def add(self, expected: Path, actual: Path, moment: str = "", name: str = "the output") -> "Difference":
+        self.expected = Output(expected)
+        self.actual = Output(actual)
         # Equal weights give equal outputs, quantized or not, so only a difference in quantization earns slack.
-        kinds = {expected.quantization, actual.quantization}
-        self.slack = (
-            max(QUANTIZED_TOLERANCES.get(kind or "", 0.0) for kind in kinds) if len(kinds) > 1 else 0.0
-        )
+        kinds = {self.expected.quantization} ^ {self.actual.quantization}
+        self.slack = max([0.0, *(QUANTIZED_TOLERANCES.get(kind or "", 0.0) for kind in kinds)])
+        with np.errstate(all="ignore"):
+            self._match(self.expected.tree, self.actual.tree, (moment, name))
+        return self
 
-    def match(self, expected: Node, actual: Node, place: str) -> None:
+    def _note(self, field: Field, words: str, *, is_gross: bool = False) -> None:
+        self.mismatches.append(Mismatch(field, place(field) + words, is_gross))
+
+    def _widen(self, distance: float) -> None:
+        self.distance = max(self.distance, min(float(distance), 1e9))
+
+    def _match(self, expected: Node, actual: Node, field: Field) -> None:
+        if {expected["kind"], actual["kind"]} == {"list", "array"}:
+            expected, actual = _as_list(expected), _as_list(actual)
         kind = expected["kind"]
-        if {kind, actual["kind"]} == {"list", "array"}:
-            expected, actual, kind = _as_list(expected), _as_list(actual), "list"
-        if kind != actual["kind"] or expected.get("shape") != actual.get("shape"):
-            raise _Mismatch(f"{place} is {_show(actual)}, not {_show(expected)}", is_gross=True)
-        if kind == "exact" and expected["digest"] != actual["digest"]:
-            both = f"{_show(actual)}, not {_show(expected)}"
-            is_hidden = _show(expected) == _show(actual)
-            raise _Mismatch(f"{place} differs after {_show(actual)}" if is_hidden else f"{place} is {both}")
-        if kind == "list":
-            if len(expected["items"]) != len(actual["items"]):
-                raise _Mismatch(f"{place} is {_show(actual)}, not {_show(expected)}")
-            for index, pair in enumerate(zip(expected["items"], actual["items"], strict=True)):
-                self.match(*pair, f"{place}[{index}]")
-        if kind == "dict":
-            self.keyed(expected, actual, place)
-        if kind in ("number", "array") and (kind == "array" or expected != actual):
-            self.numbers(expected, actual, place)
-        if kind == "generation":
-            self.generation(expected, actual)
+        is_gross = kind != actual["kind"] or expected.get("shape") != actual.get("shape")
+        is_resized = kind == "list" and len(expected["items"]) != len(actual.get("items", ()))
+        if is_gross or is_resized or expected.get("digest") != actual.get("digest"):
+            want, got = _show(expected), _show(actual)
+            words = f" differs after {got}" if want == got else f" is {got}, not {want}"
+            self._note(
+                field, f"{words}. It must be the same, unless `check_output` is off", is_gross=is_gross
+            )
+        elif kind == "list":
+            for index, item in enumerate(expected["items"]):
+                self._match(item, actual["items"][index], (*field, f"[{index}]"))
+        elif kind == "dict":
+            self._match_keys(expected, actual, field)
+        elif kind == "generation":
+            for row in range(len(expected["tokens"])):
+                if words := self._generation_problem(expected, actual, row, field):
+                    self._note(field, words, is_gross="NaN" in words)
+        elif kind == "array" or expected.get("value") != actual.get("value"):
+            self._match_numbers(expected, actual, field)
 
-    def keyed(self, expected: Node, actual: Node, place: str) -> None:
+    def _match_keys(self, expected: Node, actual: Node, field: Field) -> None:
         want, got = expected["items"], actual["items"]
         are_objects = "private" in expected and "private" in actual
         # An object may gain an attribute.
-        if unshared := want.keys() - got.keys() if are_objects else want.keys() ^ got.keys():
-            key = min(unshared)
-            raise _Mismatch(f"{place} {'lacks' if key in want else 'adds'} the key {_short(key)}")
+        for key in sorted(want.keys() - got.keys() if are_objects else want.keys() ^ got.keys()):
+            # The keys that head adds share a field, as a random key is another one in each run.
+            step = f"[{key}]" if key in want else ""
+            self._note((*field, step), " is missing" if step else f" adds the key {_short(key)}")
         if are_objects and expected["private"].keys() == actual["private"].keys():
             want, got = want | expected["private"], got | actual["private"]
-        for key, item in want.items():
-            self.match(item, got[key], f"{place}[{key if len(key) <= 80 else _short(key)}]")
+        for key in filter(got.__contains__, want):
+            self._match(want[key], got[key], (*field, f"[{key}]"))
 
-    def limits(self, *precisions: str | None) -> tuple[float, float]:
-        """The relative and the absolute difference allowed. Whole numbers must be equal."""
-        known = [name if name in TOLERANCES else "bfloat16" for name in precisions if name]
-        coarsest = max(known, key=TOLERANCES.__getitem__, default=None)
+    def _limits(self, *precisions: str | None) -> tuple[float, float]:
+        """Return the relative and the absolute difference allowed between floats."""
         if self.tolerance is not None:
-            return max(self.tolerance, self.slack), ZEROES["float64"] if self.tolerance else 0.0
-        return (max(TOLERANCES[coarsest], self.slack), ZEROES[coarsest]) if coarsest else (0.0, 0.0)
+            return max(self.tolerance, self.slack), ZEROES["float64"]
+        used = filter(None, (*precisions, self.expected.precision, self.actual.precision))
+        coarsest = max(
+            (name if name in TOLERANCES else "bfloat16" for name in used), key=TOLERANCES.__getitem__
+        )
+        return max(TOLERANCES[coarsest], self.slack), ZEROES[coarsest]
 
-    def is_coarse(self, relative: float) -> bool:
-        return bool(self.slack) or (self.tolerance is None and relative >= COARSE)
+    def _match_numbers(self, expected: Node, actual: Node, field: Field) -> None:
+        want, got = self.expected.values(expected), self.actual.values(actual)
+        if want.size and np.isnan(want).all() and np.isnan(got).all():
+            self.all_nan.append(field)
+        differs = (want != got) & ~(np.isnan(want) & np.isnan(got))
+        if not differs.any():
+            return
+        is_broken = differs & ~(np.isfinite(want) & np.isfinite(got))
+        precisions = expected.get("precision"), actual.get("precision")
+        if is_broken.any():
+            is_wrong, rule = is_broken, "by a NaN or an infinity, which no `tolerance` allows"
+        elif any(precisions):
+            is_wrong, rule = self._wrong_floats(want, got, differs, expected.get("step", 0), precisions)
+        else:
+            is_wrong, rule = self._wrong_whole_numbers(differs)
+        shape = expected.get("shape", ())
+        positions = np.flatnonzero(is_wrong)
+        # A very large array was written at even steps.
+        originals = positions * expected.get("stride", 1)
+        _, firsts = np.unique(originals % math.prod(shape[-1:]) % MOST_COLUMNS, return_index=True)
+        for first in sorted(firsts):
+            index = [int(axis) for axis in np.unravel_index(originals[first], shape)]
+            values = f"{got[positions[first]]!s}, not {want[positions[first]]!s}".replace("nan", "NaN")
+            extent = f"Values that differ: {positions.size:,} of {want.size:,},"
+            column = (*field, sum(index[-1:]) % MOST_COLUMNS)
+            self._note(column, f"{index or ''} is {values}. {extent} {rule}", is_gross=is_broken.any())
 
-    def numbers(self, expected: Node, actual: Node, place: str) -> None:
-        precisions = [expected.get("precision"), actual.get("precision")]
-        if not any(precisions) and expected["kind"] == "array" and (share := self.flipping_share()):
-            return self.labels(expected, actual, place, share)
-        if any(precisions):
-            precisions += [self.expected.precision, self.actual.precision]
-        relative, absolute = self.limits(*precisions)
-        absolute = max(absolute, expected.get("step", 0))
-        if expected["kind"] == "number" or not self.is_coarse(relative):
-            return self.each_number(expected, actual, place, relative, absolute)
-        before = self.distance
-        self.each_number(expected, actual, place, relative * OUTLIER_FACTOR, absolute)
-        distance = self.l2_distance(expected, actual, absolute)
-        self.distance = max(before, distance)
-        if distance > relative:
-            raise _Mismatch(f"{place} is off by {distance:.1%} as a whole, where {relative:.0%} is allowed")
+    def _wrong_whole_numbers(self, differs: Any) -> tuple[Any, str]:
+        """Indices flip at a near tie, so a share of them may where one side is the coarser, or the user says so."""
+        kinds = {self.expected.precision} ^ {self.actual.precision}
+        coarse = (TOLERANCES[kind] for kind in ("float16", "bfloat16") if kind in kinds)
+        share = max(self.tolerance or 0, self.slack, *coarse)
+        self._widen(differs.mean())
+        rule = f"where a share of {share:g} is allowed. For indices that swap at a near tie, `tolerance` changes that"
+        return differs & (differs.mean() > share), rule
 
-    def flipping_share(self) -> float:
-        """Whole numbers, such as class ids, may flip near a tie where one side's model is the coarser."""
-        kinds = {self.expected.precision, self.actual.precision}
-        coarse = [TOLERANCES[kind] for kind in ("float16", "bfloat16") if kind in kinds and len(kinds) > 1]
-        return max([self.slack, *coarse])
+    def _wrong_floats(
+        self, want: Any, got: Any, differs: Any, step: float, precisions: tuple[Any, ...]
+    ) -> tuple[Any, str]:
+        relative, zero = self._limits(*precisions)
+        sizes = np.where(np.isfinite(want), np.abs(want, dtype=float), 0)
+        gaps = np.where(differs, np.abs(want.astype(float) - got), 0)
+        gaps[gaps <= max(zero, step)] = 0
+        is_usual = _is_usual(sizes) & np.isfinite(want)
+        # Against the larger of a value and its array's usual size, since sums that cancel lose digits.
+        distances = gaps / np.maximum(sizes, max(sizes[is_usual].mean(), 1e-300))
+        distance = distances.max()
+        is_coarse = want.size > 1 and (self.slack or (self.tolerance is None and relative >= COARSE))
+        allowed = relative * OUTLIER_FACTOR if is_coarse else relative
+        is_wrong = (distances > allowed) & (gaps > min(relative * sizes.mean(), ROUNDING_OF_HUGE))
+        extent = f"up to {distance:.2g} of their size, where {allowed:g}"
+        if is_coarse:
+            norm = np.linalg.norm
+            distance = max(norm(gaps[part]) / norm(sizes[part].clip(zero)) for part in (is_usual, ...))
+        if distance > relative and is_coarse:
+            is_wrong, extent = differs, f"{distance:.2g} as a whole, where {relative:g}"
+        self._widen(distance)
+        return is_wrong if relative else differs, f"by {extent} is allowed. `tolerance` changes that"
 
-    def labels(self, expected: Node, actual: Node, place: str, share: float) -> None:
-        pairs = zip(self.expected.chunks(expected), self.actual.chunks(actual), strict=True)
-        flipped = sum(int((want != got).sum()) for want, got in pairs)
-        self.distance = max(self.distance, flipped / max(expected["count"], 1))
-        if flipped > share * expected["count"]:
-            raise _Mismatch(f"{place} differs in {flipped} of {expected['count']} whole numbers")
-
-    def l2_distance(self, expected: Node, actual: Node, absolute: float) -> float:
-        error = size = 0.0
-        for want, got in zip(self.expected.chunks(expected), self.actual.chunks(actual), strict=True):
-            usual = np.abs(want) < MASK
-            want, got = want[usual].astype(float), got[usual].astype(float)
-            error += float(np.square(want - got).sum())
-            size += float(np.square(np.maximum(np.abs(want), absolute)).sum())
-        return min(math.sqrt(error / max(size, 1e-300)), 1e9)
-
-    def each_number(self, expected: Node, actual: Node, place: str, relative: float, absolute: float) -> None:
-        scale = self.scale(expected)
-        for want, got in zip(self.expected.chunks(expected), self.actual.chunks(actual), strict=True):
-            differs = (want != got) & ~(np.isnan(want) & np.isnan(got))
-            want, got = want[differs], got[differs]
-            if (broken := ~(np.isfinite(want) & np.isfinite(got))).any():
-                shown = f"{got[broken][0]}, not {want[broken][0]}".replace("nan", "NaN")
-                raise _Mismatch(f"{place} holds {shown}", is_gross=True)
-            if not want.size:
-                continue
-            gaps = np.abs(want.astype(float) - got)
-            # Against the larger of a value and its array's typical size, since sums that cancel lose digits.
-            distances = gaps / np.maximum(np.maximum(np.abs(want.astype(float)), scale), 1e-300)
-            self.distance = max(self.distance, min(float(np.where(gaps > absolute, distances, 0).max()), 1e9))
-            if (wrong := (distances > relative) & (gaps > absolute) if relative else gaps >= 0).any():
-                worst = int(np.argmax(np.where(wrong, distances, -1)))
-                verb = "is" if expected["kind"] == "number" else "holds"
-                raise _Mismatch(f"{place} {verb} {got[worst]!s}, not {want[worst]!s}")
-
-    def scale(self, node: Node) -> float:
-        total, count = 0.0, 0
-        for chunk in self.expected.chunks(node):
-            sizes = np.abs(chunk[np.abs(chunk) < MASK].astype(float))
-            total, count = total + float(sizes.sum()), count + sizes.size
-        return total / max(count, 1)
-
-    def generation(self, expected: Node, actual: Node) -> None:
+    def _generation_problem(self, expected: Node, actual: Node, row: int, field: Field) -> str | None:
         """Scores must agree step by step. The texts may part only at a near tie, and cannot be compared after it."""
-        relative, _ = self.limits(self.expected.precision, self.actual.precision, "float32")
-        if np.shape(expected["tokens"]) != np.shape(actual["tokens"]):
-            raise _Mismatch("the number of generated tokens differs", is_gross=True)
-        for row, tokens in enumerate(expected["tokens"]):
-            if any(math.isnan(score) for step in actual["scores"][row] for score in step):
-                raise _Mismatch("the logits hold NaN", is_gross=True)
-            for step, token in enumerate(tokens):
-                want, got = (
-                    dict(zip(side["leaders"][row][step], side["scores"][row][step], strict=True))
-                    for side in (expected, actual)
+        relative, _ = self._limits("float32")
+        if np.isnan(actual["scores"][row]).any():
+            if not np.isnan(expected["scores"][row]).any():
+                return " has NaN among its logits"
+            self.all_nan.append(field)
+            return None
+        # On a second input, one backend may stop earlier than another.
+        for step, (token, chosen) in enumerate(
+            zip(expected["tokens"][row], actual["tokens"][row], strict=False)
+        ):
+            want, got = (
+                dict(zip(side["leaders"][row][step], side["scores"][row][step], strict=True))
+                for side in (expected, actual)
+            )
+            sizes = np.abs(np.nan_to_num([*want.values()], neginf=0))
+            scale = sizes[_is_usual(sizes)].max() or 1.0
+            distance = _largest_gap(want, got) / scale
+            self._widen(distance)
+            lead = max(want.values()) - want.get(chosen, min(want.values()))
+            name = f"'s token {step + 1}"
+            if chosen != token and not expected["is_sampled"] and lead > 2 * relative * scale:
+                return (
+                    f"{name} is {chosen}, not {token}, and was no near tie by a `tolerance` of {relative:g}"
                 )
-                scale = max((abs(score) for score in want.values() if math.isfinite(score)), default=0) or 1.0
-                distance = _largest_gap(want, got) / scale
-                self.distance = max(self.distance, min(distance, 1e9))
-                chosen = actual["tokens"][row][step]
-                lead = max(want.values()) - want.get(chosen, min(want.values()))
-                if chosen != token and not expected["is_sampled"] and lead > 2 * relative * scale:
-                    raise _Mismatch(
-                        f"generated token {step + 1} is {chosen}, not {token}, and was no near tie"
-                    )
-                if distance > relative:
-                    raise _Mismatch(f"the logits of generated token {step + 1} are off by {distance:.2%}")
-                possible = [key for key, score in want.items() if score > min(want.values())]
-                if sum(key in got for key in possible) < LEAST_SHARED_LEADERS * len(possible):
-                    raise _Mismatch(
-                        f"the likeliest candidates for generated token {step + 1} are different ones"
-                    )
-                if chosen != token:
-                    break
+            if distance > relative:
+                return (
+                    f"{name} has logits that are off by {distance:.2g}, where `tolerance` allows {relative:g}"
+                )
+            possible = [key for key, score in want.items() if score > min(want.values())]
+            if sum(key in got for key in possible) < LEAST_SHARED_LEADERS * len(possible):
+                return f"{name} has other likeliest candidates"
+            if chosen != token:
+                break
+        return None
+
+
+def _is_usual(sizes: Any) -> Any:
+    """Say which are not huge. Each size counts once and zero not at all, as either may fill most of an array."""
+    distinct = np.unique(sizes[sizes > 0])
+    return sizes <= HUGE_FACTOR * distinct[: distinct.size // 10 + 1].max(initial=1)
 
 
 def _largest_gap(want: dict[int, float], got: dict[int, float]) -> float:
@@ -260,12 +279,10 @@ def _largest_gap(want: dict[int, float], got: dict[int, float]) -> float:
 
 
 def _as_list(node: Node) -> Node:
-    """An array as the list of its rows, to compare it with a list of arrays."""
-    if node["kind"] == "list":
+    """Return an array as the list of its rows where it has any, to compare it with a list of arrays."""
+    if len(node.get("shape", ())) < 2 or node["stride"] > 1:
         return node
     rows, *shape = node["shape"]
-    if not shape or node["count"] != rows * math.prod(shape):
-        raise _Mismatch("the output has an array of numbers on one side and a mixed list on the other")
     count = math.prod(shape)
     step = count * np.dtype(node["code"]).itemsize
     items = [
@@ -279,13 +296,10 @@ def _show(node: Node) -> str:
         return f"an array of shape {tuple(node['shape'])}"
     if "items" in node:
         return f"a {node['kind']} of {len(node['items'])}"
-    return (
-        _short(node["shown"])
-        if "shown" in node
-        else str(node.get("value", "generated text")).replace("nan", "NaN")
-    )
+    return _short(node.get("shown") or str(node.get("value", "generated text")).replace("nan", "NaN"))
 
 
 def _short(text: str) -> str:
+    """Secrets are masked first, as one that has been cut is no longer recognised."""
     masked = secrets.mask(text)
     return masked if len(masked) <= 80 else f"{masked[:80]}..."

@@ -142,11 +142,12 @@ class _Writer:
             shape.append(widths.pop())
             flat = list(itertools.chain.from_iterable(flat))
         types = set(map(type, flat))
+        kept = flat[:: self.stride(shape)]
         try:
             if all(issubclass(kind, numbers.Integral) for kind in types):
-                return self.array(shape, "q", None, array.array("q", flat).tobytes())
+                return self.array(shape, "q", None, array.array("q", kept).tobytes())
             if all(issubclass(kind, numbers.Real) for kind in types):
-                return self.array(shape, "d", _float_precision(flat), array.array("d", flat).tobytes())
+                return self.array(shape, "d", _float_precision(flat), array.array("d", kept).tobytes())
         except OverflowError:
             pass
         if len(items) > 1000 and types <= {str, bytes, int, bool, type(None)}:
@@ -156,12 +157,16 @@ class _Writer:
     def array(self, shape: Any, code: str, precision: str | None, data: bytes) -> dict[str, Any]:
         if not shape:
             return {"kind": "number", "value": array.array(code, data)[0], "precision": precision}
-        place = {"offset": self.blob.tell(), "count": len(data) // array.array(code).itemsize}
-        self.blob.write(data)
-        return {"kind": "array", "shape": list(shape), "code": code, "precision": precision, **place}
+        layout = {"shape": list(shape), "stride": self.stride(shape), "offset": self.blob.tell()}
+        count = self.blob.write(data) // array.array(code).itemsize
+        return {"kind": "array", "code": code, "precision": precision, "count": count, **layout}
 
     def stride(self, shape: Any) -> int:
-        step = max(1, -(-math.prod(shape) // MAX_ELEMENTS))
+        """Return the step between kept elements. It shares no factor with an axis, or it would skip a channel."""
+        size = math.prod(shape)
+        step = max(1, math.ceil(size / MAX_ELEMENTS))
+        while math.gcd(step, size) > 1:
+            step += 1
         self.is_whole &= step == 1
         return step
 

@@ -77,7 +77,7 @@ def test_one_nan_is_wrong_at_any_tolerance(seed, place, kind):
     broken = normal(seed)
     broken.flat[place] = np.nan
     found = difference(normal(seed), broken, (PLAIN, kind))
-    assert found.is_gross and "NaN" in found.problem
+    assert found.mismatches[0].is_gross and "NaN" in found.problem
 
 
 @settings(max_examples=15)
@@ -114,6 +114,63 @@ def test_a_few_labels_may_flip_in_a_coarser_model():
     assert difference(labels, flipped, (PLAIN, BF16)).problem is None
     assert difference(labels, flipped, (BF16, BF16)).problem
     assert difference(labels, labels[::-1], (PLAIN, INT4)).problem
+
+
+@pytest.mark.parametrize("kind", [PLAIN, BF16, INT8])
+@pytest.mark.parametrize("share", [0.001, 0.5, 0.98])
+@pytest.mark.parametrize("mask", [-1e4, -1e9, 1.7e9, np.finfo("float32").min, -np.inf])
+def test_a_mask_hides_nothing(mask, share, kind):
+    is_masked = np.arange(4 * 384).reshape(4, 384) % 1000 < 1000 * share
+
+    def masked(scores):
+        return np.where(is_masked, np.float32(mask), scores)
+
+    assert difference(masked(normal(0)), masked(-normal(0)), (PLAIN, kind)).problem
+    assert difference(masked(normal(0)), masked(normal(0) + 1e-5 * normal(1)), (PLAIN, kind)).problem is None
+
+
+def test_a_mask_that_is_added_hides_nothing():
+    mask = np.float32(-1e4) * (np.arange(384) > 80)
+    assert difference(mask + normal(0), mask + 1.1 * normal(0)).problem
+
+
+def test_a_mask_among_logits_hides_nothing():
+    logits = np.where(np.arange(256) < 8, normal(0, (2, 256)), -1e9)
+    assert difference(generation(logits), generation(np.where(logits > -1e9, 2 * logits, logits))).problem
+
+
+@pytest.mark.parametrize("size", [1, 1e4])
+def test_rounding_among_many_zeros_passes(size):
+    sparse = size * np.maximum(normal(0) - 2.5, 0)
+    assert difference(sparse, sparse + np.float32(size * 1e-7) * normal(1)).problem is None
+    peaks = size * np.eye(64, dtype="float32")
+    one, other = (peaks + np.float32(size * 1e-9) * normal(seed, (64, 64)) for seed in (0, 1))
+    assert difference(one, other).problem is None
+    assert difference(sparse, 0 * sparse).problem
+
+
+@pytest.mark.parametrize("shape", [(30, 2), (10, 3, 4), (12, 30)])
+def test_a_sampled_array_is_checked_in_every_channel(shape, monkeypatch):
+    monkeypatch.setattr("perfbot.runtime.outputs.MAX_ELEMENTS", math.prod(shape) // 2)
+    for channel in range(shape[-1]):
+        broken = np.ones(shape)
+        broken[..., channel] = 2
+        assert f", {channel}] is 2.0, not 1.0" in difference(np.ones(shape), broken).problem
+
+
+def test_a_difference_says_where_how_many_how_far_and_what_is_allowed():
+    assert difference({"y": np.ones((2, 3))}, {"y": np.array([[1, 1, 1], [1, 1.25, 1.5]])}).problem == (
+        "the output['y'][1, 1] is 1.25, not 1.0. Values that differ: 2 of 6, by up to 0.5 of their size, "
+        "where 1e-06 is allowed. `tolerance` changes that"
+    )
+
+
+def test_a_tolerance_lets_a_share_of_indices_swap():
+    order = np.arange(1000, 1100)
+    swapped = order[[1, 0, *range(2, 100)]]
+    assert "2 of 100" in difference(order, swapped).problem
+    assert difference(order, swapped, tolerance=0.02).problem is None
+    assert difference(order, order + 1, tolerance=0.02).problem
 
 
 def test_text_may_part_at_a_near_tie_only():

@@ -52,6 +52,7 @@ class MlxGeneration(MlxWorkload, greedy.Greedy):
         self.prompt = mx.array(
             [greedy.prompt_ids(benchmark, checkpoint.config, vocabulary)] * benchmark.batch_size
         )
+        self.arrays = [self.prompt]
         self.fixed_step = self.maybe_compiled(self._fixed_step)
         self.work = (benchmark.batch_size * benchmark.new_tokens, "tokens")
         self.call = self.timed_generate

@@ -169,6 +169,7 @@ class MlxEmbedding(MlxWorkload):
             weights = (mask / mask.sum(1, keepdims=True)).astype(states.dtype)
             return (weights[:, None] @ states).squeeze(1)
 
+        self.arrays = [ids]
         forward = self.maybe_compiled(embed)
 
         def call() -> Any:
@@ -193,6 +194,7 @@ class MlxModule(MlxWorkload):
         inputs = self.benchmark.inputs()
         inputs = tree_map(self._cast, inputs if isinstance(inputs, (Mapping, tuple, list)) else (inputs,))
         mx.eval(inputs)
+        self.arrays = lazy_results.arrays_in(inputs)
         arguments, keywords = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
         forward = self.maybe_compiled(self.module)
 

@@ -46,6 +46,7 @@ class MpactWorkload(ModuleWorkload):
 
     def build(self) -> None:
         super().build()
+        self.change_inputs(_tidy)
         self.kernel: Callable[[], Any] = self._compile_and_run
         self.call = lambda: self.kernel()
 
@@ -74,7 +75,6 @@ class MpactWorkload(ModuleWorkload):
 
 
 def _positional_tensors(module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
-    """MPACT reads memory as contiguous and indices as sorted, and is silently wrong where they are not."""
     import torch
 
     bound = inspect.signature(module.forward).bind(*arguments, **keywords)
@@ -82,8 +82,19 @@ def _positional_tensors(module: Any, arguments: tuple[Any, ...], keywords: dict[
         raise Unavailable("MPACT takes only tensors as inputs, and only those that can be given by position.")
     if any(one.dtype == torch.bfloat16 for one in bound.args):
         raise Unavailable("MPACT has no bfloat16.")
-    tidy = {torch.strided: torch.Tensor.contiguous, torch.sparse_coo: torch.Tensor.coalesce}
-    return [tidy.get(one.layout, torch.Tensor.detach)(one.detach()) for one in bound.args]
+    return list(bound.args)
+
+
+def _tidy(tensor: Any) -> Any:
+    """MPACT reads memory as contiguous and indices as sorted, and is silently wrong where they are not."""
+    tensor = tensor.detach()
+    return (
+        tensor.contiguous()
+        if _layout(tensor) == "dense"
+        else tensor.coalesce()
+        if tensor.is_sparse
+        else tensor
+    )
 
 
 def _layout(tensor: Any) -> str:

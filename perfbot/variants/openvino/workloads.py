@@ -91,6 +91,7 @@ class OpenVinoWorkload(Workload):
 class OpenVinoEmbedding(OpenVinoWorkload):
     def build(self, details: dict[str, Any]) -> None:
         ids, mask = self.benchmark._tokens(details["config"])
+        self.arrays = [ids]
         self.work = (len(ids), "sequences")
         self.call = lambda: self.request.infer([ids, mask], share_inputs=True)[0]
 
@@ -109,6 +110,7 @@ class OpenVinoGeneration(OpenVinoWorkload, greedy.Greedy):
         self.prompt = np.array(
             [json.loads((folder / "prompt.json").read_text())] * benchmark.batch_size, np.int64
         )
+        self.arrays = [self.prompt]
         self.rules = greedy.LogitRules.read(details["generation_config"], vocabulary)
         self.work = (benchmark.batch_size * benchmark.new_tokens, "tokens")
         self.call = self.timed_generate
