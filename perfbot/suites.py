@@ -1,6 +1,7 @@
 """How pytest's and asv's benchmark suites are named and recognised. Both halves import this."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -23,6 +24,8 @@ class Suite:
 
     tool: Tool
     path: str
+    # For pytest: the setting `pytest_args`.
+    arguments: Sequence[str] = ()
 
 
 def shows(tool: Tool, file: Path) -> bool:

@@ -67,6 +67,24 @@ SUITE = {
 LIBRARY = "SCALE = {}\ndef work(n):\n    sum(range(n * SCALE))"
 
 
+def test_a_tracked_value_has_its_units_direction_unless_base_names_another(project):
+    suite = """
+        import lib
+        def track_gemm(): return lib.VALUE
+        def track_errors(): return lib.VALUE
+        def track_score(): return lib.VALUE
+        track_gemm.unit, track_errors.unit = "MFLOPS", "errors/s"
+    """
+    settings = 'asv = "suite"\nexplain = false\n[directions]\n"it.track_score" = "higher"\n'
+    project.commit({"suite/it.py": suite, "lib.py": "VALUE = 800", "perfbot.toml": settings})
+    project.commit({"lib.py": "VALUE = 400", "perfbot.toml": settings + 'MFLOPS = "lower"'})
+    assert {name: case["outcome"] for name, case in project.compare().cases.items()} == {
+        "it.track_gemm": "regressed",
+        "it.track_errors": "improved",
+        "it.track_score": "regressed",
+    }
+
+
 @pytest.mark.long
 def test_every_kind_gets_a_verdict_and_continues_imported_results(project, tmp_path):
     old = project.commit(

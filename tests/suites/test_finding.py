@@ -29,6 +29,11 @@ def test_nothing_found_says_what_to_set(project):
         assert words in result.err
 
 
+def test_a_folder_without_asvs_configuration_is_no_suite(project):
+    project.commit({"benchmarks/common.py": "def time_us(function): ...\ndef track_memory(): ..."})
+    assert "asv =" not in project.perfbot("init").out
+
+
 @pytest.mark.parametrize(
     "own",
     [

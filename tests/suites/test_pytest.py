@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
+
 SUITE = {
-    "perfbot.toml": 'pytest = ["tests"]\nexplain = false',
+    "perfbot.toml": 'pytest = ["tests"]\npytest_args = ["--size=2000", "-k", "not slow"]\nexplain = false',
     "pytest.ini": """
         [pytest]
         addopts = -x --strict-markers --benchmark-sort name --benchmark-skip --cov=lib -m "not benchmark"
@@ -13,16 +15,25 @@ SUITE = {
     "tests/conftest.py": """
         import pytest
 
+        collect_ignore = ["test_ignored.py"]
+
+        def pytest_addoption(parser):
+            parser.addoption("--size", type=int)
+
+        def pytest_configure(config):
+            assert config.getoption("--benchmark-only") and config.option.benchmark_min_rounds > 1
+            assert not config.getoption("benchmark_json") and not config.getoption("--benchmark-skip")
+
         @pytest.fixture
-        def size():
-            yield 2000
+        def size(request):
+            yield request.config.getoption("size")
 
         def pytest_benchmark_update_json(config, benchmarks, output_json): ...
     """,
     "tests/test_other.py": "import is_not_installed",
 }
 CASES = """
-    import asyncio, itertools, time
+    import asyncio, itertools, logging, time, warnings
     import pytest
     from pytest_codspeed import BenchmarkFixture
 
@@ -32,6 +43,21 @@ CASES = """
     def test_result(benchmark: BenchmarkFixture, size, text):
         assert list(benchmark(lambda n, *, step: iter(range(0, n, step)), size, step=1000)) == [0, 1000]
         assert benchmark.stats["mean"] == benchmark.stats.stats.mean > 0
+        stats = benchmark.stats
+        assert stats["min"] <= stats["ld15iqr"] <= stats["hd15iqr"] <= stats["max"]
+        assert stats["outliers"] == f"{stats.stats.stddev_outliers};{stats.stats.iqr_outliers}"
+        assert stats.as_dict()["stats"]["mean"] == stats["mean"]
+        assert (stats.name, stats.options["min_rounds"]) == ("test_result[a b]", 5)
+
+    def test_slow(benchmark): ...
+
+    def test_logs(benchmark, caplog, recwarn):
+        benchmark(lambda: (logging.error("logged"), warnings.warn("warned")))
+        assert len(caplog.records) == len(recwarn) == 1
+
+    @pytest.mark.benchmark
+    def test_used_fixture(tmp_path, size):
+        (tmp_path / "made").mkdir()
 
     class TestGroup:
         def test_decorator(self, benchmark):
@@ -70,14 +96,20 @@ CASES = """
 
 
 def test_a_suite_runs_as_under_its_own_plugin(project):
-    project.commit({**SUITE, "tests/bench_cases.py": CASES, "tests/test_gone.py": "import benchmark_helpers"})
+    others = {
+        "tests/test_gone.py": "import benchmark_helpers",
+        "tests/test_ignored.py": "def test(benchmark): ...",
+    }
+    project.commit({**SUITE, "tests/bench_cases.py": CASES, **others})
     cases = project.perfbot("run", "--budget", 0.01, "--format", "json").cases
     cases = {name.removeprefix("tests/bench_cases.py::"): case for name, case in cases.items()}
     reasons = {
         name: (case["outcome"], case["reason"]) for name, case in cases.items() if case["outcome"] != "ok"
     }
     expected = {
-        "test_once": ("skipped", "Give `pedantic` a `setup`"),
+        "test_once": ("skipped", "Give `benchmark.pedantic` a `setup`"),
+        "test_slow": ("skipped", "`pytest_args`"),
+        "tests/test_ignored.py": ("skipped", "`pytest_args`"),
         "test_marked": ("skipped", "no card"),
         "test_weave": ("skipped", "does not support `benchmark.weave`"),
         "tests/test_gone.py": ("failed", "No module named 'benchmark_helpers'"),
@@ -94,10 +126,59 @@ def test_a_suite_runs_as_under_its_own_plugin(project):
             "TestGroup::test_decorator",
             "test_pedantic",
             "test_whole",
+            "test_logs",
+            "test_used_fixture",
             "test_inside_a_loop",
         )
     }
     assert seconds["test_pedantic"] < 0.002 <= min(seconds["test_whole"], seconds["test_inside_a_loop"])
+
+
+PARAMETERS = """
+    import os, time, uuid
+    import lib, perfbot, pytest
+
+    class Codec:
+        def __init__(self, cost):
+            self.cost = cost
+
+    @pytest.mark.parametrize("codec", list({Codec(ord(name)) for name in "abc"}))
+    def test_objects(benchmark, codec):
+        benchmark(perfbot.record, "cost", codec.cost)
+
+    @pytest.mark.parametrize("pair", list({(name, None) for name in "abc"}))
+    def test_tuples(benchmark, pair):
+        benchmark(perfbot.record, "cost", ord(pair[0]))
+
+    @pytest.mark.parametrize("key", ["plain", str(uuid.uuid4()), f"{os.getpid()}-{time.time()}"])
+    def test_random(benchmark, key):
+        benchmark(len, key[:1])
+
+    @pytest.mark.parametrize("size", lib.SIZES)
+    def test_sizes(benchmark, size):
+        benchmark(int)
+
+    def test_dropped(benchmark):
+        benchmark(int)
+"""
+
+
+@pytest.mark.long
+def test_a_case_is_the_same_in_every_process_and_head_cannot_drop_one(project):
+    settings = 'pytest = ["tests"]\nexplain = false\nthreshold = 500\n'
+    project.commit({"perfbot.toml": settings, "tests/test_it.py": PARAMETERS, "lib.py": "SIZES = [100]"})
+    project.commit(
+        {"perfbot.toml": settings + 'pytest_args = ["-k", "not dropped"]', "lib.py": "SIZES = [1]"}
+    )
+    cases = project.compare("--budget", 60, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).cases
+    others = {name.partition("::")[2]: case["outcome"] for name, case in cases.items()}
+    others = {
+        name: outcome for name, outcome in others.items() if outcome not in ("unchanged", "inconclusive")
+    }
+    assert (len(cases), others) == (12, {"test_sizes[100]": "removed", "test_dropped": "removed"})
+    costs = [case["metrics"]["cost"] for case in cases.values() if "cost" in case["metrics"]]
+    assert all(cost["exact"] and cost["base"] == cost["head"] for cost in costs)
+    assert sorted(cost["head"] for cost in costs) == sorted(map(ord, "aabbcc"))
 
 
 def test_heads_suite_judges_both_sides_and_continues_imported_results(project):

@@ -1,7 +1,7 @@
 """Runs the suites of other tools, unchanged. Each of their benchmarks becomes an ordinary case."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,9 @@ def find(suite: Suite, path: str, overrides: Mapping[str, Any]) -> tuple[dict[st
         found = pytest_plugin.cases(suite, imports.project / path, overrides)
     cases: dict[str, Case] = {}
     repeats: Counter[str] = Counter()
+    positions: Counter[str] = Counter()
+    totals = Counter(case.name for case in found)
+    digests = Counter(case.values_digest for case in found)
     for case in found:
         if case.fault and Path(path).is_relative_to(case.id):
             raise faults.Reported(case.fault.kind, case.fault.message)
@@ -39,6 +42,21 @@ def find(suite: Suite, path: str, overrides: Mapping[str, Any]) -> tuple[dict[st
         repeats[case.id] += 1
         number = repeats[case.id]
         distinct = case if number == 1 else replace(case, suffix=f"{case.suffix} ({number})")
-        cases[distinct.id] = distinct
+        positions[case.name] += 1
+        by_values = case.values_digest if digests[case.values_digest] == 1 else None
+        keys = (
+            by_values or distinct.id,
+            distinct.id,
+            f"{case.name} {positions[case.name]} of {totals[case.name]}",
+        )
+        cases[distinct.id] = replace(distinct, keys=keys)
     unreached = sorted(overrides.keys() & {key for case in found for key in case.params} - {*CLASS_OPTIONS})
     return cases, [f"--set cannot change a suite's `{key}`." for key in unreached]
+
+
+def identify(keys: Sequence[str], cases: Mapping[str, Any]) -> str | None:
+    """Return this process's id of a case that another listed: by its values, or its id, or else its position.
+
+    pytest numbers some ids in the order of a set, and an id may hold a time or a random value.
+    """
+    return next((name for key in keys for name, case in cases.items() if key in case.keys), None)

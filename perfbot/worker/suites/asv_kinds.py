@@ -9,7 +9,6 @@ import inspect
 import math
 import os
 import pickle
-import re
 import shutil
 import socket
 import subprocess
@@ -24,6 +23,7 @@ from perfbot.benchmarks.base import Benchmark
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.runtime import clock, lazy_results, objects, processes, recording
+from perfbot.units import parse_unit
 from perfbot.worker.suites.case import needs_no_arguments
 
 # Says when it is set up and when it is done, and lingers so that its exit stays off the clock.
@@ -38,7 +38,6 @@ def main(line, setup, statement):
 import sys
 main(*eval(sys.stdin.read()))
 """
-RATE = re.compile(r"(/|\bper[ _])\s*(s|secs?|seconds?)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -220,7 +219,8 @@ class Tracked(Measured):
         if not math.isfinite(value):
             raise Unavailable(f"It returned {value}.")
         unit = str(self.definition.first("unit", "unit"))
-        better: Any = "higher" if RATE.search(unit) else "lower"
+        # Where the unit does not tell, lower is better, as in asv.
+        better: Any = "higher" if parse_unit(unit).higher_is_better else "lower"
         recording.record("value", value, unit="s" if unit == "seconds" else unit, better=better)
 
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,9 @@ class SuiteCase(cases.Case):
     # What follows the name in its id.
     suffix: str = ""
     shown: dict[str, Any] = field(default_factory=dict)
+    # Of its name and its parameters' values, where its id need not show those.
+    values_digest: str | None = None
+    keys: Sequence[str] = ()
     # Why it cannot run, if that is known already.
     fault: Failed | None = None
 
@@ -44,7 +47,7 @@ class SuiteCase(cases.Case):
         return secrets.mask(self.name + self.suffix, distinct=True)
 
     def describe(self) -> CaseSpec:
-        spec = replace(super().describe(), file=relative(self.file), options=OPTIONS)
+        spec = replace(super().describe(), file=relative(self.file), options=OPTIONS, keys=self.keys)
         if self.fault is None:
             return spec
         if self.fault.kind == "unavailable":

@@ -13,6 +13,17 @@ from perfbot.runtime import lazy_results
 from perfbot.worker.suites.case import needs_no_arguments
 
 Function = Callable[..., Any]
+# pytest-benchmark's defaults, which perfbot does not obey.
+TIMING_OPTIONS = {
+    "min_rounds": 5,
+    "min_time": 5e-6,
+    "max_time": 1.0,
+    "warmup": False,
+    "disable_gc": False,
+    "timer": "perf_counter",
+}
+# What `stats` repeats of its fixture.
+DESCRIPTION = ("name", "fullname", "group", "param", "params", "extra_info", "options")
 
 
 class Call(Benchmark):
@@ -70,13 +81,26 @@ class PreparedCall(Call):
 class Stats(dict[str, Any]):
     """Read as `benchmark.stats["mean"]`, or as `benchmark.stats.stats.mean`."""
 
-    def __init__(self, seconds: Sequence[float]) -> None:
-        mean, median = statistics.fmean(seconds), statistics.median(seconds)
+    def __init__(self, seconds: Sequence[float], test: Mapping[str, Any]) -> None:
+        mean, median, stddev = (
+            statistics.fmean(seconds),
+            statistics.median(seconds),
+            statistics.pstdev(seconds),
+        )
         low, _, high = statistics.quantiles([*seconds, median])
-        super().__init__(min=min(seconds), max=max(seconds), mean=mean, median=median, ops=1 / mean)
-        self.update(stddev=statistics.pstdev(seconds), q1=low, q3=high, iqr=high - low, total=sum(seconds))
-        self.update(rounds=len(seconds), iterations=1, data=list(seconds), sorted_data=sorted(seconds))
-        vars(self).update(self, stats=self)
+        # Within Tukey's fences.
+        inside = [value for value in seconds if abs(2 * value - low - high) <= 4 * (high - low)] or seconds
+        far, very_far = sum(abs(value - mean) > stddev for value in seconds), len(seconds) - len(inside)
+        self.update(test, min=min(seconds), max=max(seconds), mean=mean, median=median, ops=1 / mean)
+        self.update(stddev=stddev, q1=low, q3=high, iqr=high - low, total=sum(seconds))
+        self.update(rounds=len(seconds), iterations=1, data=seconds, sorted_data=sorted(seconds))
+        self.update(stddev_outliers=far, iqr_outliers=very_far, outliers=f"{far};{very_far}")
+        self.update(ld15iqr=min(inside), hd15iqr=max(inside))
+        vars(self).update(self, stats=self, has_error=False)
+
+    def as_dict(self, *_: Any, **__: Any) -> dict[str, Any]:
+        """Serves both for pytest-benchmark's flat form and for its nested one."""
+        return {**self, "stats": {**self}}
 
 
 class BenchmarkFixture:
@@ -91,6 +115,7 @@ class BenchmarkFixture:
         self.param, self.params = getattr(callspec, "id", None), getattr(callspec, "params", None)
         self.group = marker.kwargs.get("group") if marker else None
         self.extra_info: dict[str, Any] = {}
+        self.options = dict(TIMING_OPTIONS)
         self.stats: Stats | None = None
         self._measure = measure
 
@@ -126,6 +151,6 @@ class BenchmarkFixture:
         if self.stats:
             raise BenchmarkError("It calls `benchmark` twice, which pytest-benchmark refuses too. Split it.")
         seconds = self._measure(call)
-        self.stats = Stats(seconds or [1e-9])
+        self.stats = Stats(seconds or [1e-9], {name: getattr(self, name) for name in DESCRIPTION})
         # From a call of its own, as a measured call's generator or coroutine has been used up.
         return call.plainly(1 if seconds else call.count or 1)

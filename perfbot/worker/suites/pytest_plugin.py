@@ -1,7 +1,10 @@
 """Has pytest collect a suite, with this module as the plugin in place of pytest-benchmark and pytest-codspeed."""
 
+import contextlib
+import hashlib
 import importlib.util
 import re
+import reprlib
 import sys
 import tempfile
 from collections.abc import Generator, Mapping
@@ -18,9 +21,10 @@ from perfbot.benchmarks.options import as_json
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.protocol import Failed
 from perfbot.runtime import imports
+from perfbot.runtime.objects import attributes
 from perfbot.suites import Suite, shows
 from perfbot.worker.suites.case import LONGEST_LABEL, SuiteCase, portable, unusable, with_options
-from perfbot.worker.suites.pytest_fixture import BenchmarkFixture
+from perfbot.worker.suites.pytest_fixture import TIMING_OPTIONS, BenchmarkFixture
 from perfbot.worker.suites.pytest_run import FIXTURE, PytestCase, uses_fixture
 
 MARKERS = ("benchmark", "codspeed_benchmark")
@@ -30,19 +34,28 @@ REPLACED_PLUGINS = ("benchmark", "codspeed", "randomly")
 DROPPED_OPTIONS = re.compile(
     r"--(benchmark-|codspeed|randomly-|cov\b|no-cov\b|timeout\b|dist\b)|-n(\d+|auto)?$"
 )
-# A conftest.py may ask for these, to skip its benchmarks in a usual run.
-FLAGS = {
-    "--benchmark-only": True,
-    "--benchmark-enable": True,
-    "--codspeed": True,
-    "--benchmark-skip": False,
-    "--benchmark-disable": False,
+# A conftest.py may read the options of the replaced plugins. They are as in a run of the benchmarks alone.
+UNSET_OPTIONS = """
+    benchmark_skip benchmark_disable benchmark_save benchmark_autosave benchmark_save_data benchmark_json
+    benchmark_compare benchmark_compare_fail benchmark_storage benchmark_netrc benchmark_histogram benchmark_csv
+    benchmark_sort benchmark_group_by benchmark_columns benchmark_name benchmark_time_unit benchmark_verbose
+    benchmark_quiet benchmark_cprofile benchmark_cprofile_loops benchmark_cprofile_top benchmark_cprofile_dump
+    benchmark_precision benchmark_confidence benchmark_calibration_precision benchmark_warmup_iterations
+    codspeed_mode codspeed_warmup_time codspeed_max_time codspeed_max_rounds randomly_seed
+"""
+PLUGIN_OPTIONS = {
+    **dict.fromkeys(UNSET_OPTIONS.split()),
+    **dict.fromkeys(("benchmark_only", "benchmark_enable", "codspeed"), True),
+    **{f"benchmark_{name}": value for name, value in TIMING_OPTIONS.items()},
 }
+DESELECTED = "pytest's configuration leaves it out. Select it with the setting `pytest_args`."
 ABOUT_BENCHMARKS = re.compile("bench|codspeed|perf")
 
 Wrapper = Generator[None, Any, None]
 # What could not be collected.
 _unusable: list[SuiteCase] = []
+# Also what is deselected afterwards.
+_collected: list[Any] = []
 
 
 def cases(suite: Suite, path: Path, overrides: Mapping[str, Any]) -> list[SuiteCase]:
@@ -51,6 +64,7 @@ def cases(suite: Suite, path: Path, overrides: Mapping[str, Any]) -> list[SuiteC
     arguments = [
         *("--capture=no", "--color=no", "--maxfail=0", f"--basetemp={tempfile.gettempdir()}/pytest"),
         *("-o", "required_plugins=", "-o", "faulthandler_timeout=0"),
+        *suite.arguments,
         # The whole entry, so that one file of it gets the same configuration and ids.
         str(imports.project / suite.path),
     ]
@@ -58,16 +72,21 @@ def cases(suite: Suite, path: Path, overrides: Mapping[str, Any]) -> list[SuiteC
         config = _prepareconfig(arguments, [sys.modules[__name__], *map(ModuleType, REPLACED_PLUGINS)])
     except pytest.UsageError as error:
         cause = str(error).rpartition("error: ")[2].partition("\n")[0]
-        raise BenchmarkError(f"pytest stopped: {cause}. Install its plugins, or correct `addopts`.") from None
+        raise BenchmarkError(
+            f"pytest stopped: {cause}. Install its plugins, or correct `addopts` or `pytest_args`."
+        ) from None
     except Exception as error:
         raise getattr(error, "cause", error) from None
     config.args = [str(path)]
+    for name, value in PLUGIN_OPTIONS.items():
+        for spelling in (name, f"--{name.replace('_', '-')}"):
+            vars(config.option).setdefault(spelling, value)
     session = pytest.Session.from_config(config)
     config._do_configure()
     # Files such as bench_parse.py, which a project's own command names.
-    for file in path.rglob("*.py"):
-        if shows("pytest", file) and file.name != "conftest.py":
-            config.addinivalue_line("python_files", file.name)
+    files = {file for file in path.rglob("*.py") if shows("pytest", file) and file.name != "conftest.py"}
+    for file in files:
+        config.addinivalue_line("python_files", file.name)
     config.hook.pytest_sessionstart(session=session)
     try:
         config.hook.pytest_collection(session=session)
@@ -75,22 +94,27 @@ def cases(suite: Suite, path: Path, overrides: Mapping[str, Any]) -> list[SuiteC
         # It goes on to say that it found nothing in what it could not collect.
         if not _unusable:
             raise
-    wanted = (
-        item for item in session.items if uses_fixture(item) or any(map(item.get_closest_marker, MARKERS))
-    )
-    return [*(_case(item, overrides) for item in wanted), *_unusable]
+    selected = set(session.items)
+    found = [
+        _case(item, overrides, is_selected=item in selected)
+        for item in dict.fromkeys([*_collected, *session.items])
+        if uses_fixture(item) or any(map(item.get_closest_marker, MARKERS))
+    ] + _unusable
+    ignored = files - {item.path for item in _collected} - {case.file for case in _unusable}
+    return found + [unusable(file, Unavailable(DESELECTED)) for file in sorted(ignored)]
 
 
-def _case(item: Any, overrides: Mapping[str, Any]) -> SuiteCase:
+def _case(item: Any, overrides: Mapping[str, Any], *, is_selected: bool) -> SuiteCase:
     callspec, marker = getattr(item, "callspec", None), item.get_closest_marker("perfbot")
     suffix = f"[{callspec.id}]" if callspec and item.nodeid.endswith(f"[{callspec.id}]") else ""
     name = item.nodeid.removesuffix(suffix)
     shown = dict(callspec.params) if callspec else {}
+    values_digest = _digest(name, shown)
     if callspec and not all(map(_is_plain, shown.values())):
         shown = {"id": portable(callspec.id)}
     try:
         kind = with_options(name, Benchmark, marker.kwargs if marker else {}, overrides)
-        skip = evaluate_skip_marks(item)
+        reason = getattr(evaluate_skip_marks(item), "reason", None) if is_selected else DESELECTED
     except (Exception, pytest.fail.Exception) as error:
         return unusable(item.path, error, portable(item.nodeid))
     return PytestCase(
@@ -100,9 +124,22 @@ def _case(item: Any, overrides: Mapping[str, Any]) -> SuiteCase:
         file=item.path,
         suffix=portable(suffix),
         shown=as_json(shown),
-        fault=Failed("unavailable", skip.reason) if skip else None,
+        values_digest=values_digest,
+        fault=None if reason is None else Failed("unavailable", reason),
         item=item,
     )
+
+
+def _digest(name: str, params: Mapping[str, Any]) -> str | None:
+    """reprlib bounds the work and puts sets in order. An object that has no repr of its own goes by its attributes."""
+    writer = reprlib.Repr()
+    writer.maxstring = writer.maxother = LONGEST_LABEL
+    values = (
+        attributes(value) if " object at 0x" in writer.repr(value) else value for value in params.values()
+    )
+    with contextlib.suppress(Exception):
+        return hashlib.sha256(portable(name + "".join(map(writer.repr, values))).encode()).hexdigest()
+    return None
 
 
 def _is_plain(value: Any) -> bool:
@@ -141,9 +178,7 @@ def benchmark_weave(benchmark: BenchmarkFixture) -> Any:
 def pytest_load_initial_conftests(early_config: Any, parser: Any, args: list[str]) -> Wrapper:
     early_config.known_args_namespace.cov_source = []
     yield
-    unknown = parser.parse_known_and_unknown_args([*FLAGS, *args])[1]
-    for flag in FLAGS.keys() & unknown:
-        parser.addoption(flag, action="store_true", default=FLAGS[flag])
+    unknown = parser.parse_known_and_unknown_args(args)[1]
     kept, is_value = [], False
     for argument in args:
         is_dropped = DROPPED_OPTIONS.match(argument) and (argument in unknown or "cov" in argument)
@@ -151,6 +186,10 @@ def pytest_load_initial_conftests(early_config: Any, parser: Any, args: list[str
             kept.append(argument)
         is_value = bool(is_dropped) and "=" not in argument
     args[:] = kept
+
+
+def pytest_itemcollected(item: Any) -> None:
+    _collected.append(item)
 
 
 def pytest_configure(config: Any) -> None:

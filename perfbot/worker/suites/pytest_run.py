@@ -1,17 +1,21 @@
 """One test in one process. pytest runs it, and the worker's requests are answered from inside `benchmark(...)`."""
 
 import contextlib
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pytest
+from _pytest.logging import LogCaptureHandler
+from _pytest.tmpdir import tmppath_result_key
 
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.metrics import LATENCY
 from perfbot.protocol import Finished, FirstCalled, IsSetUp, Reply, Request, SetUp, TurnTaken
 from perfbot.runtime import contention
+from perfbot.runtime.patches import Patch
 from perfbot.runtime.seeds import seed_everything
 from perfbot.worker.fresh_weights import FreshWeights
 from perfbot.worker.suites.case import OPTIONS, SuiteCase, SuiteSession
@@ -22,13 +26,17 @@ FIXTURE = pytest.StashKey[BenchmarkFixture]()
 # For `benchmark.stats`.
 KEPT_SAMPLES = 100
 NOT_REPEATABLE = (
-    "It fails when called more often than `pedantic` asks, as perfbot has to. "
-    "Give `pedantic` a `setup` that renews its input."
+    "It fails when called more often than the test asks, as perfbot has to. "
+    "Give `benchmark.pedantic` a `setup` that renews its input."
 )
 
 
 def uses_fixture(item: Any) -> bool:
     return not {"benchmark", "codspeed_benchmark"}.isdisjoint(getattr(item, "fixturenames", ()))
+
+
+def _discard(*_: Any, **__: Any) -> None:
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +75,7 @@ class RunningTest:
             self.stopwatch = self.preparing.enter_context(contention.Stopwatch())
             self.preparing.enter_context(FreshWeights(self.case, request.realign).drawing())
             error = self._run(self._measure)
-        # A test may count on the number of calls that it gave `pedantic`. Then it passes with that number.
+        # A test may count on the number of calls that it gave `pedantic`, or on fresh fixtures. Then it passes so.
         if error and self.has_called and self.call and self.call.count and not self._run(lambda _: ()):
             error = None if self.finished else Unavailable(NOT_REPEATABLE)
         if error:
@@ -81,8 +89,7 @@ class RunningTest:
         item, self.error = self.case.item, None
         item.stash[FIXTURE] = fixture = BenchmarkFixture(item, measure)
         if not uses_fixture(item):
-            whole = item.runtest
-            item.runtest = lambda: fixture(whole)
+            item.runtest = lambda: fixture.pedantic(type(item).runtest, [item])
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         return self.error
 
@@ -97,15 +104,38 @@ class RunningTest:
         reply = session.answer(self.set_up)
         assert isinstance(reply, IsSetUp)
         reply = replace(reply, values={**reply.values, "setup_time": self.stopwatch.seconds})
-        while not isinstance(reply, Finished):
-            reply = session.answer(self.exchange(reply))
-            if isinstance(reply, FirstCalled):
-                self.has_called = True
-                seconds.append(reply.seconds)
-            elif isinstance(reply, TurnTaken):
-                seconds.extend(reply.samples.get(LATENCY, ()))
+        # pytest keeps every log record and warning, with what they refer to, which would read as a leak.
+        with Patch(LogCaptureHandler, "emit", _discard), warnings.catch_warnings():
+            warnings.showwarning = _discard
+            while not isinstance(reply, Finished):
+                reply = self._answer_in(session, self.exchange(reply))
+                if isinstance(reply, FirstCalled):
+                    self.has_called = True
+                    seconds.append(reply.seconds)
+                elif isinstance(reply, TurnTaken):
+                    seconds.extend(reply.samples.get(LATENCY, ()))
         self.finished = reply
         return list(seconds)
+
+    def _answer_in(self, session: SuiteSession, request: Request[Any]) -> Reply:
+        """A test that is timed whole may use up its fixtures. From then on, it gets new ones before each call."""
+        try:
+            return session.answer(request)
+        except (Exception, pytest.fail.Exception):
+            if uses_fixture(self.case.item) or not self.has_called or session.prepares:
+                raise
+        session.prepares = True
+        vars(self.call)["before_call"] = self._renew_fixtures
+        return session.answer(request)
+
+    def _renew_fixtures(self) -> None:
+        """Those of a wider scope than the function stay."""
+        item = self.case.item
+        item.session._setupstate.teardown_exact(item.parent)
+        # `tmp_path` takes this away as it ends, and expects a report to have put it back.
+        item.stash[tmppath_result_key] = {}
+        item._initrequest()
+        item.session._setupstate.setup(item)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:

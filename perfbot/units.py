@@ -1,13 +1,12 @@
-"""Other tools' units, as perfbot's."""
+"""Other tools' units as perfbot's, and which way is better in them. Both halves import this."""
 
 import re
 import unicodedata
 from functools import lru_cache
+from typing import NamedTuple
 
-from msgspec import Struct
 
-
-class Unit(Struct, frozen=True, gc=False):
+class Unit(NamedTuple):
     metric: str
     name: str
     # None where the unit does not say.
@@ -65,6 +64,11 @@ UNWANTED = re.compile(
 )
 COSTS = re.compile(r"allocs?|allocations?|instructions?|cycles?")
 TIME_PER = {"token": "per_token_latency", "tok": "per_token_latency", "step": "step_latency"}
+
+
+def direction_keys(case: str, benchmark: str, metric: str, unit: str) -> tuple[str, ...]:
+    """Return the keys of the setting `directions` that name a metric, the narrowest first."""
+    return f"{case}:{metric}", f"{benchmark}:{metric}", case, benchmark, metric, unit
 
 
 @lru_cache(maxsize=1024)
