@@ -199,11 +199,7 @@ class GenerationWorkload(TorchWorkload):
 
         self.module._prepare_static_cache = prepare_once
 
-    def second_call(self) -> Generation:
-        """Stops after a few tokens. A lower `max_new_tokens` would give a static cache another shape."""
-        return self.checked_call(stopping_criteria=[lambda ids, _: ids.shape[1] - self.start >= BRIEF_TOKENS])
-
-    def checked_call(self, **early_end: Any) -> Generation:
+    def checked_call(self) -> Generation:
         leaders = []
 
         def keep_leaders(ids: Any, scores: Any) -> Any:
@@ -214,7 +210,7 @@ class GenerationWorkload(TorchWorkload):
             return scores
 
         try:
-            tokens, _ = self._generate(keep_leaders, **early_end)
+            tokens, _ = self._generate(keep_leaders)
         except RuntimeError as error:
             if self.benchmark.attention and lacks_attention_kernel(error):
                 raise Unavailable(
@@ -225,9 +221,7 @@ class GenerationWorkload(TorchWorkload):
         # With a draft model or look-ahead, logits are also computed for tokens that are only proposed.
         self.marks_tokens = len(leaders) == tokens.shape[1]
         if not self.marks_tokens:
-            tokens, scores = self._generate(
-                None, output_scores=True, return_dict_in_generate=True, **early_end
-            )
+            tokens, scores = self._generate(None, output_scores=True, return_dict_in_generate=True)
             leaders.clear()
             for step in scores:
                 keep_leaders(None, step)
@@ -238,6 +232,18 @@ class GenerationWorkload(TorchWorkload):
             scores=[[step.values[row].tolist() for step in leaders] for row in rows],
             is_sampled=bool(self.options["do_sample"]) or self.options["num_beams"] > 1,
         )
+
+    def second_call(self) -> Generation:
+        """Stops after a few tokens. A lower `max_new_tokens` would give a static cache another shape."""
+        usual = self.options, self.marks_tokens
+        self.options = {**self.options, "stopping_criteria": [self._has_enough]}
+        try:
+            return self.checked_call()
+        finally:
+            self.options, self.marks_tokens = usual
+
+    def _has_enough(self, ids: Any, _: Any) -> bool:
+        return ids.shape[1] - self.start >= BRIEF_TOKENS
 
     def _generate_briefly(self) -> None:
         from transformers import LogitsProcessorList
@@ -287,7 +293,9 @@ class GenerationWorkload(TorchWorkload):
         self.encoder_marks.clear()
         result = self.module.generate(self.prompt, logits_processor=processors, **{**self.options, **more})
         tokens = getattr(result, "sequences", result)[:, self.start :]
-        if tokens.shape[1] != self.benchmark.new_tokens and "stopping_criteria" not in more:
+        if tokens.shape[1] != self.benchmark.new_tokens and self.options.get("stopping_criteria") != [
+            self._has_enough
+        ]:
             raise BenchmarkError(
                 f"Generation gave {tokens.shape[1]} tokens, not {self.benchmark.new_tokens}. "
                 "Remove whatever stops it early."

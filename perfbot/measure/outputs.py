@@ -51,6 +51,9 @@ class Output:
         # There were no such weights to change.
         self.is_as_first = "is_as_first" in header
 
+    def is_as_exact_as(self, other: "Output") -> bool:
+        return (self.precision, self.quantization) == (other.precision, other.quantization)
+
     def values(self, node: Node) -> Any:
         if node["kind"] == "number":
             return np.array([node["value"]])
@@ -70,10 +73,8 @@ def may_part(expected: Path, actual: Path) -> bool:
             map(has_floats, items.values() if isinstance(items, dict) else items)
         )
 
-    one, other = Output(expected), Output(actual)
-    return (one.precision, one.quantization) != (other.precision, other.quantization) and not has_floats(
-        one.tree
-    )
+    reference = Output(expected)
+    return not reference.is_as_exact_as(Output(actual)) and not has_floats(reference.tree)
 
 
 def compare(expected: Path, actual: Path, tolerance: float | None) -> "Difference":
@@ -136,8 +137,13 @@ class Difference:
             self._match_keys(expected, actual, field)
         elif kind == "generation":
             for row in range(len(expected["tokens"])):
-                if words := self._generation_problem(expected, actual, row, field):
-                    self._note(field, words, is_gross="NaN" in words)
+                if np.isnan(actual["scores"][row]).any():
+                    if np.isnan(expected["scores"][row]).any():
+                        self.all_nan.append(field)
+                    else:
+                        self._note(field, " has NaN among its logits", is_gross=True)
+                elif problem := self._generation_problem(expected, actual, row):
+                    self._note(field, problem)
         elif kind == "array" or expected.get("value") != actual.get("value"):
             self._match_numbers(expected, actual, field)
 
@@ -206,10 +212,10 @@ class Difference:
         relative, zero = self._limits(*precisions)
         sizes = np.where(np.isfinite(want), np.abs(want, dtype=float), 0)
         gaps = np.where(differs, np.abs(want.astype(float) - got), 0)
-        gaps[gaps <= max(zero, step)] = 0
         is_usual = _is_usual(sizes) & np.isfinite(want)
         # Against the larger of a value and its array's usual size, since sums that cancel lose digits.
-        distances = gaps / np.maximum(sizes, max(sizes[is_usual].mean(), 1e-300))
+        distances = gaps / sizes.clip(max(sizes[is_usual].mean(), 1e-300))
+        distances[gaps <= max(zero, step)] = 0
         distance = distances.max()
         is_coarse = want.size > 1 and (self.slack or (self.tolerance is None and relative >= COARSE))
         allowed = relative * OUTLIER_FACTOR if is_coarse else relative
@@ -223,14 +229,9 @@ class Difference:
         self._widen(distance)
         return is_wrong if relative else differs, f"by {extent} is allowed. `tolerance` changes that"
 
-    def _generation_problem(self, expected: Node, actual: Node, row: int, field: Field) -> str | None:
+    def _generation_problem(self, expected: Node, actual: Node, row: int) -> str | None:
         """Scores must agree step by step. The texts may part only at a near tie, and cannot be compared after it."""
         relative, _ = self._limits("float32")
-        if np.isnan(actual["scores"][row]).any():
-            if not np.isnan(expected["scores"][row]).any():
-                return " has NaN among its logits"
-            self.all_nan.append(field)
-            return None
         # On a second input, one backend may stop earlier than another.
         for step, (token, chosen) in enumerate(
             zip(expected["tokens"][row], actual["tokens"][row], strict=False)

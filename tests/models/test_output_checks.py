@@ -151,11 +151,11 @@ class Stale(perfbot.Variant):
 
 
 @pytest.mark.parametrize(("kind", "model"), [(Search, "bert"), (Chat, "llama")])
-@pytest.mark.parametrize("variant", ["bf16", Stale])
+@pytest.mark.parametrize("variant", ["flash_attention", Stale])
 def test_a_tasks_variant_is_checked_on_a_second_input(kind, model, variant, saved, tmp_path):
     trials = [first_round(tmp_path / name, name) for name in ("eager", "other")]
     for trial, chosen in zip(trials, ("eager", variant), strict=True):
-        short = {"new_tokens": 1} if chosen is Stale or variant is Stale else {}
+        short = {"new_tokens": 1} if variant is Stale else {}
         assert not run(trial, "head", kind, chosen, model_id=saved[model], **short).warnings
     (checked,) = output_checks.against_eager(trials, lambda *_: False)
     problem = checked.output.problem

@@ -22,6 +22,8 @@ MOMENTS = {
 }
 # A field with few possible values can repeat by chance, so it is blamed only after this many runs that clear nothing.
 CONFIRMING_RUNS = 3
+# The same, once another field has shown that there is chance in the output.
+CONFIRMING_RUNS_BESIDE_CHANCE = 5
 
 
 def against_base(trial: Trial, repeat: Repeat) -> Trial:
@@ -73,7 +75,10 @@ def _against(trial: Trial, source: Trial, side: SideName, moment: str, repeat: R
         ):
             check.moments = {f"{moment}-pass": "first-pass"}
             difference = check.compare(side, "head")
-    elif source is not trial and check.is_stateless():
+    elif (
+        source is not trial and difference.expected.is_as_exact_as(difference.actual) and check.is_stateless()
+    ):
+        # A coarser variant is spared this: its allowance was chosen for real inputs, and it may be near that already.
         check.moments[SECOND] = SECOND
     problem = _describe(f"It differs from {trial.spec.reference or 'eager'}", check.wrong_fields())
     return check.result(problem=problem, distance=difference.distance)
@@ -142,10 +147,9 @@ class _Check:
         self.all_nan = difference.all_nan
         wrong = difference.mismatches
         futile_runs = 0
-        # A variant's run is expensive, so one is enough while nothing has varied.
-        while wrong and futile_runs < (
-            1 if self.trial.spec.variant and not self.unsteady else CONFIRMING_RUNS
-        ):
+        # A variant's run is expensive.
+        enough = 1 if self.trial.spec.variant else CONFIRMING_RUNS
+        while wrong and futile_runs < (CONFIRMING_RUNS_BESIDE_CHANCE if self.unsteady else enough):
             if not self.repeat(self.source, self.side, "again", False):
                 break
             for mismatch in self.compare(self.side, "again", is_repeat=True).mismatches:
