@@ -122,6 +122,7 @@ class GenerationWorkload(TorchWorkload):
         self.precision = dtype_name(self.module.dtype)
         self._choose_attention(benchmark.attention)
         self.prompt, own_options = self.arguments()
+        self.arrays = [self.prompt]
         self.options = {
             # Stopping at an end-of-text token would make a model that says less look faster.
             "min_new_tokens": benchmark.new_tokens,
@@ -232,6 +233,18 @@ class GenerationWorkload(TorchWorkload):
             is_sampled=bool(self.options["do_sample"]) or self.options["num_beams"] > 1,
         )
 
+    def second_call(self) -> Generation:
+        """Stops after a few tokens. A lower `max_new_tokens` would give a static cache another shape."""
+        usual = self.options, self.marks_tokens
+        self.options = {**self.options, "stopping_criteria": [self._has_enough]}
+        try:
+            return self.checked_call()
+        finally:
+            self.options, self.marks_tokens = usual
+
+    def _has_enough(self, ids: Any, _: Any) -> bool:
+        return ids.shape[1] - self.start >= BRIEF_TOKENS
+
     def _generate_briefly(self) -> None:
         from transformers import LogitsProcessorList
 
@@ -280,7 +293,9 @@ class GenerationWorkload(TorchWorkload):
         self.encoder_marks.clear()
         result = self.module.generate(self.prompt, logits_processor=processors, **{**self.options, **more})
         tokens = getattr(result, "sequences", result)[:, self.start :]
-        if tokens.shape[1] != self.benchmark.new_tokens:
+        if tokens.shape[1] != self.benchmark.new_tokens and self.options.get("stopping_criteria") != [
+            self._has_enough
+        ]:
             raise BenchmarkError(
                 f"Generation gave {tokens.shape[1]} tokens, not {self.benchmark.new_tokens}. "
                 "Remove whatever stops it early."
