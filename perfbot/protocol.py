@@ -29,6 +29,8 @@ class CaseSpec:
     file: str = ""
     # The pytest or asv suite that the file belongs to.
     suite: Suite | None = None
+    # How another process finds a suite's case, whose id may be another there: by values, id, and last position.
+    keys: Sequence[str] = ()
     python: str = ""
     variant: str | None = None
     params: dict[str, Any] = field(default_factory=dict)
@@ -252,6 +254,8 @@ class Open(Request[Opened]):
     # The seconds that the controller waits for each reply.
     limit: float
     fork: bool = True
+    # What else a suite's case is known by, as its id may differ between processes.
+    keys: Sequence[str] = ()
     # The seed that moves the memory about, and whether this interpreter has run the case before.
     layout: int = 0
     is_repeat: bool = False

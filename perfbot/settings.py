@@ -98,6 +98,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     benchmarks: tuple[str, ...] = ("benchmarks",)
     pytest: tuple[str, ...] = ()
+    pytest_args: tuple[str, ...] = ()
     asv: tuple[str, ...] = ()
     paths: tuple[str, ...] | None = None
     python: str | None = None
@@ -127,7 +128,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def suites(self) -> list[Suite]:
         entries: dict[Tool, tuple[str, ...]] = {"pytest": self.pytest, "asv": self.asv}
-        return [Suite(tool, posixpath.normpath(path)) for tool, paths in entries.items() for path in paths]
+        return [
+            Suite(tool, posixpath.normpath(path), self.pytest_args)
+            for tool, paths in entries.items()
+            for path in paths
+        ]
 
     @property
     def benchmark_paths(self) -> tuple[str, ...]:

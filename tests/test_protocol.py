@@ -23,7 +23,7 @@ def encoded(message):
 
 @given(st.dictionaries(st.text(), PLAIN, max_size=3), st.integers(1, 200))
 def test_a_message_arrives_whole_after_whatever_a_killed_process_left(params, missing_bytes):
-    spec = CaseSpec(id="a\nb", benchmark="a", params=params, subsets=[], devices=["cpu"], options=[])
+    spec = CaseSpec(id="a\nb", benchmark="a", params=params, subsets=[], devices=["cpu"], options=[], keys=[])
     one, other = socket.socketpair()
     with one, other:
         one.sendall(encoded(Described([spec], "3", {}, []))[:-missing_bytes])

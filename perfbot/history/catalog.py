@@ -13,6 +13,7 @@ from perfbot.settings import Settings
 from perfbot.store import Store
 from perfbot.store.rows import MeasurementRow
 from perfbot.text.names import same_case, tidy
+from perfbot.units import direction_keys
 
 log = logging.getLogger(__name__)
 
@@ -118,8 +119,7 @@ def _set_directions(found: Catalog, directions: Mapping[str, str]) -> None:
         return
     known: set[str] = set()
     for key, entry in found.items():
-        cases = (entry.id, entry.benchmark)
-        narrowest_first = (*(f"{name}:{key.metric}" for name in cases), *cases, key.metric, key.unit)
+        narrowest_first = direction_keys(entry.id, entry.benchmark, key.metric, key.unit)
         known.update(narrowest_first)
         if name := next((name for name in narrowest_first if name in directions), None):
             entry.higher_is_better = directions[name] == "higher"

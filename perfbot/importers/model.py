@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from perfbot.errors import PerfbotError
-from perfbot.importers.units import Unit
 from perfbot.records import Machine
 from perfbot.text.names import tidy
+from perfbot.units import Unit
 
 MAX_NAME = 2000
 MAX_RESULTS = 5_000_000
@@ -162,9 +162,9 @@ def series_of(
     if not benchmark:
         raise Unreadable("a benchmark has no name. Give it one.")
     if metric:
-        unit = structs.replace(unit, metric=metric)
+        unit = unit._replace(metric=metric)
     if higher_is_better is not None:
-        unit = structs.replace(unit, higher_is_better=higher_is_better)
+        unit = unit._replace(higher_is_better=higher_is_better)
     if labels is None:
         labels = [f"{key}={_label(value)}" for key, value in params.items()]
     inside = ",".join([variant, *labels] if variant else labels)

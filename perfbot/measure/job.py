@@ -154,7 +154,7 @@ class Job:
             has_base=bool(base),
             is_reference=is_reference,
             on_base=space.on_base.get(spec.id) or space.on_base.get(spec.file),
-            is_edited=bool(space.edited),
+            is_edited=bool(space.edited or (base and "pytest_args" in base.own_settings)),
             rival=space.rival,
             base_failure=base.failure if base else None,
             package_problem=space.head.unmeasured.get(spec.python) if base else None,

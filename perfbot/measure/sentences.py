@@ -36,9 +36,11 @@ CROWDED = "Both sides do not fit on the machine at once."
 DISTURBED = "Taking turns changed its speed, as happens to work in the background or on a shared file."
 OWN_BENCHMARK = "Head's benchmark cannot run on base, so base ran its own."
 CHANGES_INPUT = "A call changes its own input, so only first calls show its cost. Renew it in `before_call`."
-UNSTABLE = (
-    "Its output differs from run to run, so it could not be checked. Seed it, or set `check_output = False`."
+UNSTEADY = "What differs from run to run was not compared, in {}. Seed it, or leave it out of the result."
+ALL_NAN = (
+    "Both sides give nothing but NaN for {}, so their agreement says nothing. Check the inputs and the dtype."
 )
+MOST_FIELDS = 3
 NO_REFERENCE = "Its output was not checked against eager's, because the eager case did not run."
 
 
@@ -126,8 +128,11 @@ def _of_method(trial: Trial) -> Iterator[str]:
         yield f"{cause.rstrip('.')}. {ALONE}"
     if trial.base_runs_own and "head" not in trial.faults:
         yield OWN_BENCHMARK
-    if trial.output.is_unstable:
-        yield UNSTABLE
+    for sentence, fields in ((UNSTEADY, trial.output.unsteady), (ALL_NAN, trial.output.all_nan)):
+        if fields:
+            yield sentence.format(
+                ", ".join(sorted(fields)[:MOST_FIELDS]) + " and more" * (len(fields) > MOST_FIELDS)
+            )
     if trial.output.lacks_reference:
         yield NO_REFERENCE
     if trial.package_problem and trial.judgement.outcome not in ("inconclusive", "skipped"):

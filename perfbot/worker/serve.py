@@ -103,7 +103,7 @@ class Interpreter:
                 if request.is_repeat:
                     layout.scatter_blocks(request.layout)
                 layout.shuffle(request.layout)
-                case = self._find(request.case)
+                case = self._find(suites.identify(request.keys, self.cases) or request.case)
                 if isinstance(case, SuiteCase):
                     if case.fault:
                         raise faults.Reported(case.fault.kind, case.fault.message)

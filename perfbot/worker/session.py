@@ -47,7 +47,7 @@ from perfbot.runtime import (
 )
 from perfbot.runtime.seeds import seed_everything
 from perfbot.runtime.steps import Steps, has_background
-from perfbot.worker import faults, heap, libraries
+from perfbot.worker import faults, heap, libraries, second_input
 from perfbot.worker.cases import Case
 from perfbot.worker.first_calls import MOST_WAITING, FirstCalls
 from perfbot.worker.fresh_weights import FreshWeights
@@ -300,6 +300,7 @@ class Session:
             self._write_output(workload.output(self.result) if has_result else None, output)
         values = {**self.peaks, **self._energy()}
         if output:
+            self._write_second(f"{output}-second")
             self._write_disturbed(output)
         return values, proof
 
@@ -319,6 +320,19 @@ class Session:
             fault = faults.describe(error)
             message = f"It is checked against {reference.id}, which cannot run. {fault.message}"
             raise faults.Reported(fault.kind, message) from None
+
+    def _write_second(self, output: str) -> None:
+        """Calls a model on a second input. Ranks would hang if only some of them refused it."""
+        if not self.workload.arrays or self.case.ranks:
+            return
+        try:
+            self._before_call()
+            with second_input.in_place(self.workload, self.fresh.drawing()):
+                self._write_output(self.finisher(self.workload.second_call()), output)
+        except Exception as error:
+            # That is its answer, so a side that refuses the input differs from one that takes it.
+            self._write_output(f"raised {type(error).__name__}", output)
+            self.workload.warnings.append(f"It raised {type(error).__name__} on a second input.")
 
     def _write_disturbed(self, output: str) -> None:
         """Calls again with noise on the weights that start as constants, which would hide a broken layer."""

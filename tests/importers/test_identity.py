@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from perfbot import history
-from perfbot.importers.units import parse_unit
+from perfbot.units import parse_unit
 from tests.importers.conftest import Importer
 from tests.importers.test_formats import data_js, entry
 from tests.support import Project

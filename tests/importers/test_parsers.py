@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from perfbot.importers.dates import parse_date
 from perfbot.importers.spreadsheet import mark_shown, parse_number
-from perfbot.importers.units import parse_unit
+from perfbot.units import parse_unit
 
 
 @pytest.mark.parametrize(

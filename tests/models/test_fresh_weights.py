@@ -105,4 +105,4 @@ def test_only_a_changed_function_is_wrong(commit, wrap, tmp_path, monkeypatch):
     for side in kinds:
         run(trial, side, side, False)
     found = output_checks.against_base(trial, run).output
-    assert (bool(found.problem), found.is_unstable) == (is_wrong, False), found.problem
+    assert (bool(found.problem), found.unsteady) == (is_wrong, set()), found.problem

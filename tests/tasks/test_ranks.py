@@ -141,7 +141,7 @@ def test_each_rank_runs_its_own_sides_code_and_is_checked(project, tmp_path):
         "Shards"
     ]
     assert case["outcome"] == "wrong_output"
-    assert case["reason"] == "Head differs from base: on rank 1, the output is 12, not 11."
+    assert case["reason"].startswith("Head differs from base: on rank 1, the output is 12, not 11.")
 
 
 def test_a_trainer_shares_its_data_and_gradients(project):

@@ -14,9 +14,9 @@ from perfbot.importers.dates import from_milliseconds
 from perfbot.importers.document import SourceFile, neighbour, shaped
 from perfbot.importers.model import Batch, ImportedFile, Unreadable, describe, quote, series_of
 from perfbot.importers.spreadsheet import whole_or_text
-from perfbot.importers.units import parse_unit
 from perfbot.records import Machine
 from perfbot.suites import asv_kind
+from perfbot.units import parse_unit
 
 NAME = "asv"
 UNITS = {"time": "s", "timeraw": "s", "peakmem": "bytes", "mem": "bytes"}

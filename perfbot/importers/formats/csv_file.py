@@ -24,10 +24,10 @@ from perfbot.importers.spreadsheet import (
     plain,
     whole_or_text,
 )
-from perfbot.importers.units import parse_unit
 from perfbot.metrics import BUILT_IN
 from perfbot.records import Machine
 from perfbot.text.names import tidy
+from perfbot.units import parse_unit
 
 NAME = "csv"
 DAY = 86400

@@ -8,8 +8,8 @@ from msgspec import Struct
 from perfbot.importers.dates import from_milliseconds, parse_moment
 from perfbot.importers.document import SourceFile, shaped
 from perfbot.importers.model import NAMED_TWICE, Batch, ImportedFile, quote, series_of
-from perfbot.importers.units import parse_unit
 from perfbot.text.names import tidy
+from perfbot.units import parse_unit
 
 NAME = "github-action-benchmark"
 # A suite has one direction, but may hold a latency beside its rates. So a unit that has a direction wins.

@@ -21,8 +21,8 @@ from perfbot.importers.model import (
     quote,
     series_of,
 )
-from perfbot.importers.units import parse_unit
 from perfbot.records import Machine
+from perfbot.units import parse_unit
 
 NAME = "google-benchmark"
 CSV_HEADER = re.compile(r"^name,iterations,real_time,cpu_time,", re.MULTILINE)

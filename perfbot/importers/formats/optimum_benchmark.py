@@ -7,8 +7,8 @@ from msgspec import Struct, field, structs
 
 from perfbot.importers.document import SourceFile, neighbour, shaped
 from perfbot.importers.model import UNNAMED_MACHINE, Batch, ImportedFile, series_of
-from perfbot.importers.units import parse_unit
 from perfbot.records import Machine
+from perfbot.units import parse_unit
 
 NAME = "optimum-benchmark"
 MEMORY = {

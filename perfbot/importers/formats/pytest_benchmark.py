@@ -7,8 +7,8 @@ from msgspec import Struct, field
 from perfbot.importers.dates import parse_moment
 from perfbot.importers.document import SourceFile, shaped
 from perfbot.importers.model import UNNAMED_MACHINE, Batch, ImportedFile, series_of
-from perfbot.importers.units import parse_unit
 from perfbot.records import Machine
+from perfbot.units import parse_unit
 
 NAME = "pytest-benchmark"
 NO_COMMIT = ("unversioned", "unknown", "")

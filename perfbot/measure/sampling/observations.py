@@ -11,9 +11,10 @@ import numpy as np
 from perfbot.measure.sampling.pace import TEN
 from perfbot.measure.sampling.pair import Process
 from perfbot.measure.sampling.trial import Observation, Observed, Trial
-from perfbot.metrics import BUILT_IN, GROWTH, LATENCY, THROUGHPUT, percentile_of
+from perfbot.metrics import BUILT_IN, GROWTH, LATENCY, THROUGHPUT, MetricKind, percentile_of
 from perfbot.records import SideName
 from perfbot.stats.turns import Level, levels
+from perfbot.units import direction_keys
 
 PERCENTILES = (50, 90, 95, 99)
 TIME_UNITS = ("s", "ms", "us", "µs", "ns")
@@ -22,6 +23,9 @@ MOST_RECORDED = 2000
 
 
 def observe(trial: Trial, processes: Sequence[Process], *, is_long: bool) -> dict[SideName, Observation]:
+    for process in processes:
+        kinds = {name: _directed(trial, name, kind) for name, kind in process.finished.kinds.items()}
+        process.finished = replace(process.finished, kinds=kinds)
     percentiles = _wanted_percentiles(processes, trial.named)
     # A case may import torch and never use it.
     has_counts = any(any(counted.values.values()) for process in processes for counted in process.counted)
@@ -49,6 +53,14 @@ def observe(trial: Trial, processes: Sequence[Process], *, is_long: bool) -> dic
             process.spared,
         )
     return observations
+
+
+def _directed(trial: Trial, name: str, kind: MetricKind) -> MetricKind:
+    """The setting `directions` wins over what a benchmark says of its own metric."""
+    for key in direction_keys(trial.spec.id, trial.spec.benchmark, name, kind.unit):
+        if kind.recorded and key in trial.settings.directions:
+            return replace(kind, higher_is_better=trial.settings.directions[key] == "higher")
+    return kind
 
 
 def _sampled_levels(trial: Trial, processes: Sequence[Process]) -> list[dict[str, Level]]:

@@ -239,8 +239,11 @@ class Pair:
             env = compile_caches.environment(trial.folder, process.side)
             layout = self.interpreters.seed + len(trial.rounds) + 1
             is_repeat = self.interpreters.is_repeat(trial, process.side)
-            case = trial.spec_of(process.side).id
-            self.ask(process, Open(case, env, trial.timeout, self.interpreters.forks, layout, is_repeat))
+            spec = trial.spec_of(process.side)
+            self.ask(
+                process,
+                Open(spec.id, env, trial.timeout, self.interpreters.forks, spec.keys, layout, is_repeat),
+            )
             realign = str(trial.output_path(process.side, "first")) if self.mode.realigns else None
             requests[process] = SetUp(
                 realign, trial.settings.counts_only, generates_code(trial), measures_energy

@@ -1,7 +1,7 @@
 """All that is known about one case while it is being measured. It is frozen: the scheduler replaces it whole."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -110,8 +110,9 @@ class OutputCheck:
     change: str | None = None
     # From eager's output.
     distance: float | None = None
-    # The reference does not agree with itself, so a difference means nothing.
-    is_unstable: bool = False
+    # The fields that say nothing: those that differ from run to run, and those that are all NaN on both sides.
+    unsteady: Set[str] = frozenset()
+    all_nan: Set[str] = frozenset()
     # The eager case did not run, so this variant was not held against it.
     lacks_reference: bool = False
 

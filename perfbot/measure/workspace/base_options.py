@@ -24,8 +24,8 @@ HEADS_SETTINGS = {
         "build",
         "environment_cache_gb",
     ),
-    *("pytest", "asv"),
-    *("timeout", "explain", "template", "renames", "directions", "github"),
+    *("pytest", "pytest_args", "asv"),
+    *("timeout", "explain", "template", "renames", "github"),
 }
 JUDGING_SETTINGS = frozenset(Settings.__struct_fields__) - HEADS_SETTINGS
 

@@ -16,10 +16,6 @@ def detect(root: Path) -> dict[Tool, list[str]]:
     files = list(_files(root))
     folders = {asv_folder(file) for file in files if file.name in ASV_CONFIGS}
     folders = {one for one in folders if one.is_dir() and root in one.parents}
-    if not folders:
-        # Elsewhere, `time_` and `track_` are ordinary names.
-        homes = {file.parent for file in files if "bench" in file.parent.name and file.parent != root}
-        folders = {file.parent for file in files if file.parent in homes and shows("asv", file)}
     tests = {_home(file, root) for file in files if file.name != "conftest.py" and shows("pytest", file)}
     found: dict[Tool, set[Path]] = {"pytest": tests, "asv": folders}
     return {

@@ -152,7 +152,9 @@ def _take_own_settings(space: Workspace, base: Side, *, has_donor: bool) -> None
         base.import_roots = tuple(
             dict.fromkeys((*sides.import_roots(base.folder, before), *base.import_roots))
         )
-    # Or head could drop benchmarks by no longer listing them.
+    # Or head could drop benchmarks by no longer listing or selecting them.
+    if before.pytest and before.pytest_args != after.pytest_args:
+        base.own_settings["pytest_args"] = before.pytest_args
     for key in ("benchmarks", "pytest", "asv"):
         dropped = [entry for entry in getattr(before, key) if entry not in getattr(after, key)]
         base.own_settings[key] = (*getattr(space.settings, key), *dropped)
@@ -189,6 +191,16 @@ def _discover_both(space: Workspace, base: Side) -> tuple[list[CaseSpec], list[C
     )
 
 
+def _with_heads_ids(space: Workspace, old: list[CaseSpec], new: Sequence[CaseSpec]) -> list[CaseSpec]:
+    """An id that holds a time or a random value is new in every listing. Base's case at its position has not gone."""
+    if {spec.id for spec in old if spec.suite} <= {spec.id for spec in new}:
+        return old
+    suites = structs.replace(space.settings, benchmarks=())
+    again = {spec.id for spec in discovery.discover(space.head, suites, {}, space.scratch, space.budget)}
+    unstable = {spec.keys[-1]: spec.id for spec in new if spec.keys and spec.id not in again}
+    return [replace(spec, id=unstable.get(spec.keys[-1], spec.id)) if spec.keys else spec for spec in old]
+
+
 def _with_base_options(
     space: Workspace, specs: Sequence[CaseSpec], old: Sequence[CaseSpec]
 ) -> list[CaseSpec]:
@@ -208,6 +220,7 @@ def _meet_base(
     """Reads each side's own benchmarks, then gives base head's. Returns head's cases, and those that it deleted."""
     notes = list(base.warnings)
     old, specs = _discover_both(space, base)
+    old = _with_heads_ids(space, old, specs)
     files = {spec.file for spec in specs if not spec.broken}
     files.update(spec.file for spec in old if not (spec.broken or (space.head.folder / spec.file).exists()))
     space.edited = [name for name in differing if sides.drives_both_sides(name, files, space.settings)]
