@@ -44,12 +44,12 @@ PLAIN = "import perfbot, lib\n@perfbot.benchmark\ndef work(): lib.work()\n"
 # Its list is scattered over the caches, which the extra work empties.
 LOOP = """
 import random
-rows = random.Random(0).sample([[str(index)] for index in range(200_000)], 20_000) if PLANTED[1] else []
-ballast = bytes(8_000_000) if PLANTED[1] else b""
+rows = random.Random(0).sample([[str(index)] for index in range(200_000)], 3000) if PLANTED[1] else []
+ballast = bytearray(4_000_000) if PLANTED[1] else b""
 
 def work():
     for _ in range(PLANTED[0]):
-        bytearray(ballast)
+        ballast.find(1)
     return [row[0] for row in rows] if rows else sum(index % 7 for index in range(25_000))
 """
 KORNIA = """
@@ -89,7 +89,7 @@ def all_work() -> dict[str, Work]:
             threshold = ("--threshold", "0.5") if percent == 1 else ()
             work[f"{name} +{percent}%"] = Work(MODEL.format(base=base, options=options), *sides, threshold)
     work["Python 1 ms"] = Work(PLAIN, *[f"PLANTED = 0, False\n{LOOP}"] * 2)
-    for copies in (3, 30):
+    for copies in (4, 40):
         work[f"lopsided {copies}"] = Work(
             PLAIN, *(f"PLANTED = {count}, True\n{LOOP}" for count in (0, copies))
         )

@@ -72,8 +72,8 @@ GIL_TURN_SECONDS = 0.03
 STEP_TURN_SECONDS = 0.02
 # Where one side is this many times as fast, each of its turns starts on emptied caches. Its turns then last the first
 # of these seconds, unless the slower side's would pass the second.
-LOPSIDED = 2
-LOPSIDED_TURN_SECONDS = (0.02, 0.5)
+LOPSIDED = 1.5
+LOPSIDED_TURN_SECONDS = (0.01, 0.25)
 # Shorter calls are timed in batches, so that the clock's own cost does not show.
 SAMPLE_SECONDS = 0.0002
 # A round with more calls than this times them in batches too, which keeps stored runs small.

@@ -43,6 +43,11 @@ class CallProfile:
         return count if 4 * count <= self.steps and not self.has_background else 0
 
     @property
+    def refills_caches(self) -> bool:
+        """Whether each turn begins with untimed calls, as the faster side would otherwise be timed on cold caches."""
+        return self.seconds < (self.lopsided or 0) * tuning.STEP_TURN_SECONDS
+
+    @property
     def turn_seconds(self) -> float:
         """Of the slower side."""
         if self.lopsided:

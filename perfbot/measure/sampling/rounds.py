@@ -1,6 +1,7 @@
 """The one kind of round: open a pair, time it in turns, and count if that is due."""
 
 import contextlib
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -122,8 +123,13 @@ def _take_turns(pair: Pair, plan: Pace, *, may_end_early: bool) -> float:
     # The seconds left for waiting until the machine is calm.
     patience = 1.5 * planned
 
+    refills_caches = profile.refills_caches and pair.trial.spec.iterations is None
+
     def take(process: Process, request: TakeTurn) -> tuple[Turn, bool]:
         nonlocal patience
+        if refills_caches:
+            # In no fixed rhythm, which could hide a cost on every so many calls.
+            pair.call(process, random.Random(len(process.turns)).randint(1, 2))
         reply = pair.take(process, request)
         seconds = sum(reply.samples[LATENCY]) * request.batch
         process.timed_seconds += seconds
