@@ -33,8 +33,8 @@ STORED_OFFSET_SPREAD = 0.3
 STALE_CHANCE = 0.1
 # A case's offset as a multiple of its machine's: most cases are alike, and some are far worse. By share of the cases.
 CASE_OFFSETS = {0.7: (1.0, 0.5), 0.3: (2.2, 1.05)}
-# Forks of one pair of interpreters share an offset that they cannot average out. Its standard deviation is taken to be
-# this part of the rounds' own, and at least this much.
+# Forks of one pair of interpreters share an offset that they cannot average out. Its standard deviation is at least
+# this part of the forks' own, and at least this much.
 SHARED_OFFSET_SHARE = 0.25
 LEAST_SHARED_OFFSET = 0.003
 

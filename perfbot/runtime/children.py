@@ -36,6 +36,8 @@ def _heeding_environment(command: Any) -> Any:
         return command
     words = list(command)
     for index, word in enumerate(command[1:], 1):
+        if str(word).startswith(("-X", "-W")) or command[index - 1] in ("-X", "-W"):
+            continue
         if not re.fullmatch(r"-[bBEIOPqsSu]+[cm]?", str(word)):
             break
         # What is left of -I is -s. -q stands in for -E, and does nothing outside a prompt.

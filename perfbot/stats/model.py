@@ -8,7 +8,6 @@ is evaluated on a grid of changes and scales.
 import functools
 import math
 import statistics
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -154,11 +153,7 @@ class Estimate:
         else:
             self.sample = Sample([(new - old) / self.unit for old, new in pairs])
         self.prior = prior
-        # Each two forks add their covariance to the variance of the mean.
-        shared_pairs = sum(count * (count - 1) for count in Counter(layouts).values())
-        scatter = float(np.std(self.sample.differences))
-        shared_offset = max(tuning.LEAST_SHARED_OFFSET, tuning.SHARED_OFFSET_SHARE * scatter)
-        self.shared_error = shared_offset * math.sqrt(shared_pairs) / len(base)
+        self.shared_error = _shared_error(self.sample.differences, layouts)
 
     @functools.cached_property
     def posterior(self) -> Posterior:
@@ -202,6 +197,21 @@ class Estimate:
         if not any(self.sample.differences) and not self.base:
             return 0.0
         return math.expm1(difference) if self.is_ratio else difference * self.unit / self.scale
+
+
+def _shared_error(differences: Sequence[float], layouts: Sequence[int]) -> float:
+    """Return the standard error that is added to the mean because some rounds share a layout."""
+    groups = [np.array(differences)[np.equal(layouts, layout)] for layout in set(layouts)]
+    # Each two forks add their covariance.
+    pairs = sum(len(group) * (len(group) - 1) for group in groups)
+    if not pairs:
+        return 0.0
+    # The variance between layouts is found as in a one-way analysis of variance. Few layouts can hide it by chance.
+    within = sum(group.var() * len(group) for group in groups) / (len(differences) - len(groups))
+    means = [group.mean() for group in groups]
+    between = np.var(means, ddof=len(groups) > 1) - np.mean([within / len(group) for group in groups])
+    variance = max(between, tuning.SHARED_OFFSET_SHARE**2 * within, tuning.LEAST_SHARED_OFFSET**2)
+    return math.sqrt(variance * pairs) / len(differences)
 
 
 def typical(levels: Sequence[float]) -> float:

@@ -193,6 +193,7 @@ class SimulatedWorker(Worker):
                 self.calls -= bool(self.step)
                 return seconds, protocol.TurnTaken({"latency": [seconds]}, is_paused=bool(self.step))
             case protocol.TakeTurn():
+                assert not self.step, "The worker is paused inside a call."
                 self.page_faults *= not request.keeps_heap
                 samples = [self.call(request.batch) for _ in range(request.samples)]
                 peak = 1e8 + self.calls * self.case.leak(self)

@@ -35,7 +35,7 @@ def test_an_expensive_import_serves_several_rounds_and_is_timed_once(import_seco
     world = World({"case": Case(offset=0.01)}, import_seconds=import_seconds, threshold=1)
     trial = world.trials["case"]
     assert world.requests["Load"] == 2 * trial.layouts == 2 * len(trial.levels("head", "import_time"))
-    assert (world.outcomes["case"], 3 * trial.layouts < len(trial.rounds)) == ("unchanged", is_shared)
+    assert (world.outcomes["case"], 2 * trial.layouts < len(trial.rounds)) == ("unchanged", is_shared)
 
 
 def test_the_luck_of_one_import_raises_no_alarm():
@@ -44,8 +44,28 @@ def test_the_luck_of_one_import_raises_no_alarm():
     assert not {"regressed", "improved"}.intersection(outcomes)
 
 
-def test_a_slower_import_is_confirmed_in_new_interpreters():
-    assert compare(Case(), import_seconds=3, importing=on_head(3)).outcome == "regressed"
+def test_the_luck_of_one_import_hides_no_regression():
+    case = Case(call=0.05, change=0.08, layout=0.03)
+    assert "unchanged" not in [
+        compare(case, import_seconds=0.6, seed=seed, budget=20).outcome for seed in range(20)
+    ]
+
+
+@pytest.mark.parametrize("memory_share", [0, 0.6])
+def test_a_slower_import_is_confirmed_in_new_interpreters(memory_share):
+    assert (
+        compare(Case(memory_share=memory_share), import_seconds=3, importing=on_head(3)).outcome
+        == "regressed"
+    )
+
+
+def test_a_side_that_needs_the_whole_machine_gets_a_new_layout_in_each_round():
+    trial = World({"case": Case(fault=one_copy, offset=0.01)}, import_seconds=0.6).trials["case"]
+    assert (trial.judgement.outcome, trial.layouts) == ("unchanged", len(trial.rounds))
+
+
+def test_a_far_slower_call_in_steps_ends_its_rounds():
+    assert compare(Case(call=0.013, steps=16, change=9), budget=25).outcome == "regressed"
 
 
 @pytest.mark.parametrize(("change", "outcome"), [(0, "unchanged"), (0.07, "regressed")])

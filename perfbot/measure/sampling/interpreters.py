@@ -1,7 +1,6 @@
 """A fresh interpreter for each side, from which the cases of one benchmark file are forked."""
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -52,8 +51,6 @@ class Interpreters:
         self.loaded: dict[SideName, tuple[Launch, str]] = {}
         self.values: dict[SideName, Mapping[str, float]] = {}
         self.start_seconds = 0.0
-        # By side and case, the rounds that the side's present worker has begun.
-        self.served: dict[SideName, Counter[str]] = {}
         # Both sides fork or neither does: a fork does not count the pages of libraries that it never touches.
         self.forks = sys.platform == "linux"
 
@@ -76,11 +73,9 @@ class Interpreters:
             if side not in self.workers or not self.workers[side].is_alive:
                 self.workers[side] = self.start_worker(launch)
                 self.loaded[side] = launch, spec.file
-                self.served[side] = Counter()
                 planned = [other.spec_of(side).id for other in (self.trials if self.forks else [trial])]
                 loads[side] = Load(spec.file, trial.overrides, planned, spec.suite)
                 self.workers[side].send(loads[side])
-            self.served[side][trial.spec.id] += 1
         for side, load in loads.items():
             reply = self.budget.receive(self.workers[side], load, self.timeout)
             self.forks &= reply.forks
@@ -88,14 +83,16 @@ class Interpreters:
             self.start_seconds = self.budget.elapsed - start
         return [self.workers[side] for side in sides]
 
-    def is_repeat(self, trial: Trial, side: SideName) -> bool:
-        return self.served[side][trial.spec.id] > 1
+    def is_repeat(self, trial: Trial) -> bool:
+        return bool(trial.rounds) and trial.rounds[-1].layout == self.seed
 
     def can_serve(self, trial: Trial) -> bool:
         """Whether a case's next round should be forked from these too, which saves importing a framework again."""
-        served = max((counts[trial.spec.id] for counts in self.served.values()), default=0)
+        served = sum(round_.layout == self.seed for round_ in trial.rounds)
+        # They serve 1, 2, 4 and then more rounds, so that no layout's luck outweighs all the others'.
+        most = min(len(trial.rounds) - served + 1, tuning.ROUNDS_PER_INTERPRETER)
         is_expensive = self.is_started and self.start_seconds > tuning.EXPENSIVE_START_SECONDS
-        return is_expensive and 0 < served < tuning.ROUNDS_PER_INTERPRETER and not trial.needs_new_layout
+        return is_expensive and 0 < served < most and not trial.needs_new_layout
 
     def kill(self) -> None:
         for worker in self.workers.values():

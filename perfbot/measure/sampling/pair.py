@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from perfbot import tuning
-from perfbot.measure.process.worker import Fault, Worker
+from perfbot.measure.process.worker import Worker
 from perfbot.measure.sampling import compile_caches, pace
 from perfbot.measure.sampling.budget import OutOfTime
 from perfbot.measure.sampling.interpreters import Interpreters
 from perfbot.measure.sampling.pace import CallProfile
-from perfbot.measure.sampling.trial import Trial
+from perfbot.measure.sampling.trial import NoRoom, Trial
 from perfbot.metrics import COUNTS, FIRST_CALL, GATING_COUNTS, LATENCY
 from perfbot.protocol import (
     Answer,
@@ -33,10 +33,6 @@ from perfbot.stats.turns import Turn
 LOAD_TIMES = ("load_time", "setup_time")
 NOT_CALLED = FirstCalled(0.0, {}, 0, 1)
 NOT_FINISHED = Finished({}, {}, {}, 0)
-
-
-class NoRoom(Fault):
-    """The device holds one side's model, but would not hold a second."""
 
 
 @dataclass(frozen=True)
@@ -190,17 +186,13 @@ class Pair:
     def start(self, sides: Sequence[SideName]) -> None:
         """Set up each side and make its first call, one side after the other, as those times are metrics."""
         trial = self.trial
-        # An interpreter may hold a port or a lock. One that can be forked holds none of a device's memory.
-        if trial.alone and not isinstance(trial.alone, NoRoom):
+        if trial.needs_whole_machine or (trial.alone and not self.interpreters.forks):
             self.interpreters.kill()
         with self.unrepeated():
             workers = self.interpreters.ready(trial, sides)
-        for worker in workers:
-            # An import is one measurement, however many rounds it serves.
-            is_repeat = self.interpreters.is_repeat(trial, worker.side)
-            self.processes.append(
-                Process(worker, {} if is_repeat else dict(self.interpreters.values[worker.side]))
-            )
+        # An import is one measurement, however many rounds it serves.
+        imports = {} if self.interpreters.is_repeat(trial) else self.interpreters.values
+        self.processes = [Process(worker, dict(imports.get(worker.side, {}))) for worker in workers]
         # Tracing a model again can take far longer than timing it, and is no metric. Nor is anything under counts only.
         compiles_together = trial.settings.counts_only or (
             bool(trial.rounds) and not any(trial.observed(side, FIRST_CALL) for side in trial.sides)
@@ -238,7 +230,7 @@ class Pair:
         for process in processes:
             env = compile_caches.environment(trial.folder, process.side)
             layout = self.interpreters.seed + len(trial.rounds) + 1
-            is_repeat = self.interpreters.is_repeat(trial, process.side)
+            is_repeat = self.interpreters.is_repeat(trial)
             spec = trial.spec_of(process.side)
             self.ask(
                 process,

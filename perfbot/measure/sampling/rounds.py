@@ -54,8 +54,12 @@ def measure(
             if trial.spec.is_timed:
                 if not plan or pair.profile.seconds != pairs[0].profile.seconds:
                     so_far = budget.spent - start - pair.unrepeated_seconds
+                    # Where interpreters serve several rounds, more rounds are worth more than longer ones.
+                    is_shared = (
+                        interpreters.forks and interpreters.start_seconds > tuning.EXPENSIVE_START_SECONDS
+                    )
                     importing = interpreters.share_of_start / (
-                        tuning.ROUNDS_PER_INTERPRETER if interpreters.can_serve(trial) else 1
+                        tuning.ROUNDS_PER_INTERPRETER if is_shared else 1
                     )
                     plan = _plan(pair, length, (trial.cost.overhead or so_far) + importing)
                 timed_seconds += _take_turns(pair, plan, may_end_early=not length.is_long)
@@ -123,7 +127,7 @@ def _take_turns(pair: Pair, plan: Pace, *, may_end_early: bool) -> float:
     # The seconds left for waiting until the machine is calm.
     patience = 1.5 * planned
 
-    refills_caches = profile.refills_caches and pair.trial.spec.iterations is None
+    refills_caches = profile.refills_caches and not steps and pair.trial.spec.iterations is None
 
     def take(process: Process, request: TakeTurn) -> tuple[Turn, bool]:
         nonlocal patience

@@ -14,8 +14,8 @@ from perfbot.measure.sampling.counts import CountingFailed
 from perfbot.measure.sampling.interpreters import Interpreters, Launch, StartWorker, sharing_interpreters
 from perfbot.measure.sampling.judge import judge
 from perfbot.measure.sampling.judgement import Reason
-from perfbot.measure.sampling.pair import Mode, NoRoom, Pair, open_pair
-from perfbot.measure.sampling.trial import Trial
+from perfbot.measure.sampling.pair import Mode, Pair, open_pair
+from perfbot.measure.sampling.trial import NoRoom, Trial
 from perfbot.metrics import LATENCY
 from perfbot.records import SideName
 from perfbot.stats.model import MachineOffsets

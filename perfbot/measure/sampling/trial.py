@@ -16,6 +16,10 @@ from perfbot.records import SideName
 from perfbot.settings import Settings
 
 
+class NoRoom(Fault):
+    """The device holds one side's model, but would not hold a second."""
+
+
 @dataclass(frozen=True)
 class Observed:
     """One metric of one side in one round."""
@@ -205,6 +209,11 @@ class Trial:
         return not {*self.named, *self.settings.deciding_metrics, *self.settings.thresholds}.isdisjoint(names)
 
     @property
+    def needs_whole_machine(self) -> bool:
+        """Whether the other side's interpreter must end too, as it may hold a port or a lock."""
+        return bool(self.alone) and not isinstance(self.alone, NoRoom)
+
+    @property
     def layouts(self) -> int:
         return len({round_.layout for round_ in self.rounds})
 
@@ -219,6 +228,7 @@ class Trial:
         ) and self.layouts < self.least_layouts
         return bool(
             is_unconfirmed
+            or self.needs_whole_machine
             or judgement.turns_mislead
             or IMPORT_TIME in (*judgement.suspects, *judgement.excesses)
         )
