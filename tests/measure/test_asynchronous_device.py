@@ -7,7 +7,7 @@ import pytest
 import perfbot
 from perfbot.measure.sampling import pace
 from perfbot.protocol import CaseSpec, TakeTurn
-from perfbot.runtime import clock, contention, devices, steps
+from perfbot.runtime import clock, contention, devices, processes, steps
 from perfbot.worker.cases import Case
 from perfbot.worker.session import Session
 
@@ -31,6 +31,9 @@ def gpu(monkeypatch):
     monkeypatch.setattr(clock, "now", lambda: queue.time)
     monkeypatch.setattr(clock, "paused", 0.0)
     monkeypatch.setattr(contention, "lost_to_others", lambda seconds, used: 0.0)
+    # Earlier tests may have left threads or children.
+    for name in ("has_threads", "has_children"):
+        monkeypatch.setattr(processes, name, lambda: False)
     # Collecting the test run's whole heap would take most of the time.
     monkeypatch.setattr(gc, "collect", lambda: 0)
     for name in ("_on_step", "_current"):

@@ -62,6 +62,7 @@ TIMED_FAULTS = {
     "load, after a cold disk": lambda case: replace(case, load=0.7, loading=on_head(0.7), cold_disk=0.8),
     "load, after a very cold disk": lambda case: replace(case, load=0.7, loading=on_head(0.7), cold_disk=9),
     "leak": lambda case: replace(case, call=0.002, leak=on_head(2e6, 1e6)),
+    "leak in a slow generation": lambda case: replace(case, call=0.4, steps=16, leak=on_head(5e6)),
     "recorded": lambda case: replace(case, metrics={"own": (RECORDED, scattered(5, 10))}),
     "recorded, higher is better": lambda case: replace(
         case, metrics={"own": (replace(RECORDED, higher_is_better=True), scattered(10, 5))}
@@ -132,7 +133,7 @@ def test_with_enough_budget_it_is_named(fault):
 
 @pytest.mark.parametrize("counts_only", [False, True])
 def test_clean_code_passes_whenever_the_budget_buys_enough_rounds(counts_only):
-    worlds = [world_with(lambda case: case, seed, counts_only=counts_only) for seed in range(20)]
+    worlds = [world_with(lambda case: case, seed, counts_only=counts_only) for seed in range(25)]
     cases = [(world, name) for world in worlds for name, case in world.results.items()]
     finished = [
         (world, name) for world, name in cases if world.results[name].rounds >= (1 if counts_only else 4)

@@ -1,5 +1,6 @@
 """Drives the real judge with made-up rounds, whose noise is nastier than a simulated worker's."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,9 @@ from perfbot.settings import Settings
 from perfbot.stats.model import MachineOffsets
 
 METRICS = ("latency", "time_to_first_token", "decode_latency", "peak_memory")
+
+# Each round has interpreters of its own.
+LAYOUTS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ def one_round(base, head):
         side: Observation({name: Observed(BUILT_IN[name], seen[:1], *seen) for name, seen in metrics.items()})
         for side, metrics in (("base", base), ("head", head))
     }
-    return Round(sides)
+    return Round(sides, layout=next(LAYOUTS))
 
 
 def judged(made_up, budget, *, cases=1, **settings):

@@ -33,7 +33,7 @@ class Small(perfbot.Training):
 
 def losses(path):
     output = Output(Path(path))
-    return next(output.chunks(output.tree["items"][repr("losses")])).tolist()
+    return output.values(output.tree["items"][repr("losses")]).tolist()
 
 
 def with_own_optimizer(model, **arguments):

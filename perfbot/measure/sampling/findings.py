@@ -115,7 +115,7 @@ def _floor(trial: Trial, name: str, kind: MetricKind) -> float:
     memory = settings.memory_threshold_mb * 1e6
     if name == GROWTH and (profile := trial.rounds[-1].calls):
         calls_to_matter = max(tuning.LONG_ROUND_CALLS, tuning.LEAK_SECONDS / profile.seconds)
-        longest = trial.long_round_calls(profile.seconds, trial.cost.overhead, is_repeat=True)
+        longest = trial.long_round_calls(profile, trial.cost.overhead, is_repeat=True)
         calls_to_see = max(longest, *(round_.sides["head"].timed_calls for round_ in trial.rounds))
         return max(memory / calls_to_matter, tuning.LEAST_LEAK / max(calls_to_see, 1))
     floor = 0.0 if name in settings.thresholds or name in settings.deciding_metrics else kind.floor

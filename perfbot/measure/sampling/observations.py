@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from perfbot.measure.sampling.pace import TEN
 from perfbot.measure.sampling.pair import Process
 from perfbot.measure.sampling.trial import Observation, Observed, Trial
 from perfbot.metrics import BUILT_IN, GROWTH, LATENCY, THROUGHPUT, MetricKind, percentile_of
@@ -22,15 +21,13 @@ TIME_UNITS = ("s", "ms", "us", "µs", "ns")
 MOST_RECORDED = 2000
 
 
-def observe(trial: Trial, processes: Sequence[Process], *, is_long: bool) -> dict[SideName, Observation]:
+def observe(trial: Trial, processes: Sequence[Process], *, sees_growth: bool) -> dict[SideName, Observation]:
     for process in processes:
         kinds = {name: _directed(trial, name, kind) for name, kind in process.finished.kinds.items()}
         process.finished = replace(process.finished, kinds=kinds)
     percentiles = _wanted_percentiles(processes, trial.named)
     # A case may import torch and never use it.
     has_counts = any(any(counted.values.values()) for process in processes for counted in process.counted)
-    # In a short round an allocator is still filling, which would read as growth.
-    sees_growth = is_long and trial.is_paired and min(process.timed_calls for process in processes) >= TEN
     observations = {}
     for process, sampled in zip(processes, _sampled_levels(trial, processes), strict=True):
         metrics: dict[str, Observed] = {}

@@ -43,6 +43,11 @@ class CallProfile:
         return count if 4 * count <= self.steps and not self.has_background else 0
 
     @property
+    def calls_to_see_a_leak(self) -> int:
+        """A slow call in steps repeats its work within itself, so the allocator has filled after the first."""
+        return tuning.SLOW_CALLS if self.is_slow and self.steps_in_turn else TEN
+
+    @property
     def refills_caches(self) -> bool:
         """Whether each turn begins with untimed calls, as the faster side would otherwise be timed on cold caches."""
         return self.seconds < (self.lopsided or 0) * tuning.STEP_TURN_SECONDS

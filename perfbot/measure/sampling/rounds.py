@@ -102,7 +102,7 @@ def _plan(pair: Pair, length: Length, overhead: float) -> Pace:
     seconds = max(seconds, _least_seconds(trial, profile, overhead))
     if spec.iterations:
         spec = replace(spec, iterations=spec.iterations - pair.solo_calls)
-    long_calls = trial.long_round_calls(profile.seconds, overhead, is_repeat=trial.has_long_round)
+    long_calls = trial.long_round_calls(profile, overhead, is_repeat=trial.has_long_round)
     return pace.plan(spec, profile, seconds, long_calls if length.is_long else 0)
 
 
@@ -218,7 +218,7 @@ def _as_round(
     graphs_differ = not trial.rounds and compile_caches.share_tuning(trial.folder)
     if not trial.spec.is_timed:
         return Round(
-            observe(trial, processes, is_long=False),
+            observe(trial, processes, sees_growth=False),
             None,
             cost,
             seconds,
@@ -238,9 +238,12 @@ def _as_round(
             process.solo_latency = process.first.seconds if process.first.is_steady else None
     calls = min(process.timed_calls for process in processes)
     is_long = length.is_long or calls >= trial.long_round_calls(
-        profile.seconds, trial.cost.overhead or cost.overhead, is_repeat=False
+        profile, trial.cost.overhead or cost.overhead, is_repeat=False
     )
-    sides = observe(trial, processes, is_long=is_long)
+    # In a short round an allocator is still filling, which would read as growth.
+    sides = observe(
+        trial, processes, sees_growth=is_long and trial.is_paired and calls >= profile.calls_to_see_a_leak
+    )
     latencies = {process: sides[process.side].metrics[LATENCY] for process in processes}
     call_seconds = max((seen.mean or 1e-9) + process.untimed for process, seen in latencies.items())
     # A busy moment in the first warm-up must not set the pace for good.

@@ -134,7 +134,7 @@ class Scheduler:
         saved = cost.importing if self.interpreters.can_serve(trial) else 0
         if not profile or not self._is_long_round_due(trial):
             return cost.least - saved
-        calls = trial.long_round_calls(profile.seconds, cost.overhead, is_repeat=trial.has_long_round)
+        calls = trial.long_round_calls(profile, cost.overhead, is_repeat=trial.has_long_round)
         return max(cost.least, cost.importing + cost.overhead + calls * cost.call) - saved
 
     def _is_long_round_due(self, trial: Trial) -> bool:

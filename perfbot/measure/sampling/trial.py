@@ -9,7 +9,7 @@ from typing import Any, Literal
 from perfbot import tuning
 from perfbot.measure.process.worker import Fault
 from perfbot.measure.sampling.judgement import Judgement
-from perfbot.measure.sampling.pace import TEN, CallProfile
+from perfbot.measure.sampling.pace import CallProfile
 from perfbot.metrics import BUILT_IN, IMPORT_TIME, LATENCY, MetricKind, percentile_of
 from perfbot.protocol import CaseSpec, Counted
 from perfbot.records import SideName
@@ -247,7 +247,7 @@ class Trial:
             return 1
         return 2 if self.rounds and self.rounds[0].cost.least >= expensive else tuning.LEAST_ROUNDS
 
-    def long_round_calls(self, call_seconds: float, overhead: float, *, is_repeat: bool) -> int:
+    def long_round_calls(self, profile: CallProfile, overhead: float, *, is_repeat: bool) -> int:
         """Return the calls that make a round long: the full number, or as many as the case's share of the time allows.
 
         One that follows up a suspicion also lasts long enough to show a small leak.
@@ -256,11 +256,11 @@ class Trial:
             return 0
         case_seconds = self.settings.budget / self.cases
         usual, most = (share * case_seconds - overhead for share in tuning.LONG_ROUND_SHARES)
-        most = min(most, 2 * tuning.LONG_ROUND_SECONDS)
-        seconds = max(min(max(usual, tuning.EXPENSIVE_ROUND_SECONDS), most), 0)
-        # Even slow calls reach the tenth, if there is any room for that.
-        least = TEN if 2 * TEN * call_seconds <= most else 0
-        wanted = max(tuning.LONG_ROUND_CALLS, tuning.LEAK_SECONDS / TEN / call_seconds if is_repeat else 0)
+        seconds = min(max(usual, min(tuning.EXPENSIVE_ROUND_SECONDS, most), 0), 2 * tuning.LONG_ROUND_SECONDS)
+        call_seconds = profile.seconds
+        # Even slow calls go on until a leak would show, if there is any room for that.
+        least = profile.calls_to_see_a_leak if 2 * profile.calls_to_see_a_leak * call_seconds <= most else 0
+        wanted = max(tuning.LONG_ROUND_CALLS, tuning.LEAK_SECONDS / 10 / call_seconds if is_repeat else 0)
         # A periodic cost usually has a round period, and a round number of calls meets it equally often each time.
         return max(least, int(float(f"{int(min(wanted, seconds / 2 / call_seconds)):.1g}")))
 

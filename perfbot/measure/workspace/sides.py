@@ -241,6 +241,9 @@ def copy_files(source: Path, target: Path, names: Iterable[str]) -> None:
         shutil.rmtree(copy.parent / "__pycache__", ignore_errors=True)
         if _is_file_or_link(source / name):
             shutil.rmtree(copy, ignore_errors=True)
+            for parent in Path(name).parents:
+                if (target / parent).is_file():
+                    (target / parent).unlink()
             copy.parent.mkdir(parents=True, exist_ok=True)
             # A link stays a link, or head's code behind it would replace base's.
             shutil.copy(source / name, copy, follow_symlinks=False)
