@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,11 @@ import click
 
 from perfbot import logs
 from perfbot.cli import options
-from perfbot.cli.options import ACCEPT_OUTPUT, JUDGING, RUNNING, SELECTING, STORING
+from perfbot.cli.options import ACCEPT_OUTPUT, JUDGING, RUNNING, SELECTING, SHOW_ALL, STORING
 from perfbot.errors import Exit, Interrupted, PerfbotError
 
 if TYPE_CHECKING:
-    from perfbot.records import Comparison
+    from perfbot.records import Comparison, Run
 
 TWO_COMMITS = [
     click.argument("base"),
@@ -27,7 +27,7 @@ TWO_COMMITS = [
 @click.option(
     "--affected/--all",
     default=None,
-    help="Measure only the cases that the diff can have changed, or every case.  [default: the setting]",
+    help="Measure only what the diff can have changed, or measure and list every case.  [default: the setting]",
 )
 @options.add(*TWO_COMMITS, options.output_format(), *SELECTING, *JUDGING, *STORING, ACCEPT_OUTPUT)
 def compare_command(no_merge_base: bool, output_format: str, **given: Any) -> None:
@@ -35,35 +35,27 @@ def compare_command(no_merge_base: bool, output_format: str, **given: Any) -> No
 
     HEAD defaults to the working tree, uncommitted changes included.
     """
-    from perfbot import api, passing
+    from perfbot import api
 
-    root = _root()
-    template = _configured_template(root, output_format)
-    try:
-        comparison = api.compare(merge_base=not no_merge_base, progress=True, **given)
-    except Interrupted as interruption:
-        comparison = interruption.result
-    _show([comparison], output_format, root, template)
-    sys.exit(Exit.INTERRUPTED if comparison.interrupted else passing.status([comparison]))
+    template = _configured_template(output_format)
+    comparison = _even_if_interrupted(api.compare, merge_base=not no_merge_base, **given)
+    _show([comparison], output_format, show_all=given["affected"] is False, template=template)
+    _exit_by(comparison)
 
 
 @click.command("run")
 @click.argument("rev", required=False)
-@options.add(options.output_format(), *SELECTING, *JUDGING, *STORING)
-def run_command(output_format: str, **given: Any) -> None:
+@options.add(options.output_format(), SHOW_ALL, *SELECTING, *JUDGING, *STORING)
+def run_command(output_format: str, show_all: bool, **given: Any) -> None:
     """Measures one commit, and stores the result.
 
     REV defaults to the working tree, uncommitted changes included.
     """
     from perfbot import api
     from perfbot.records import FAILURES
-    from perfbot.report import render
 
-    try:
-        run = api.run(progress=True, **given)
-    except Interrupted as interruption:
-        run = interruption.result
-    click.echo(render(run, output_format, color=_wants_color()))
+    run = _even_if_interrupted(api.run, **given)
+    _show(run, output_format, show_all)
     outcomes = {case.outcome for case in run.cases}
     failed = not outcomes.isdisjoint(FAILURES)
     sys.exit(Exit.of(interrupted=run.interrupted, failed=failed, regressed="over_limit" in outcomes))
@@ -73,22 +65,18 @@ def run_command(output_format: str, **given: Any) -> None:
 @click.argument("a")
 @click.argument("b")
 @click.argument("rev", required=False)
-@options.add(options.output_format(), *RUNNING, *JUDGING, ACCEPT_OUTPUT)
-def versus_command(output_format: str, **given: Any) -> None:
+@options.add(options.output_format(), SHOW_ALL, *RUNNING, *JUDGING, ACCEPT_OUTPUT)
+def versus_command(output_format: str, show_all: bool, **given: Any) -> None:
     """Says whether case B is faster than case A, and checks that their outputs agree.
 
     Each is an id from `perfbot list`, or a part that only one id holds. A runs as base and B as head,
     both at REV or in the working tree. Nothing is stored.
     """
-    from perfbot import api, passing
-    from perfbot.report import render
+    from perfbot import api
 
-    try:
-        comparison = api.versus(progress=True, **given)
-    except Interrupted as interruption:
-        comparison = interruption.result
-    click.echo(render([comparison], output_format, color=_wants_color()))
-    sys.exit(Exit.INTERRUPTED if comparison.interrupted else passing.status([comparison]))
+    comparison = _even_if_interrupted(api.versus, **given)
+    _show([comparison], output_format, show_all)
+    _exit_by(comparison)
 
 
 @click.command("backfill")
@@ -104,10 +92,7 @@ def backfill_command(output_format: str, **given: Any) -> None:
     from perfbot import api
     from perfbot.report.backfill import render
 
-    try:
-        result = api.backfill(progress=True, **given)
-    except Interrupted as interruption:
-        result = interruption.result
+    result = _even_if_interrupted(api.backfill, **given)
     click.echo(render(result, output_format))
     nothing_ran = all(one.outcome == "failed" for one in result.commits)
     sys.exit(Exit.of(interrupted=result.interrupted, incomplete=nothing_ran))
@@ -188,9 +173,11 @@ def bisect_command(output_format: str, **given: Any) -> None:
 
 @click.command("report")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@options.output_format()
+@options.add(options.output_format(), SHOW_ALL)
 @click.option("--template", type=click.Path(path_type=Path), help="A Jinja template for the Markdown report.")
-def report_command(files: tuple[Path, ...], output_format: str, template: Path | None) -> None:
+def report_command(
+    files: tuple[Path, ...], output_format: str, show_all: bool, template: Path | None
+) -> None:
     """Renders saved results of `compare --format json`.
 
     Several files make one report: shards are joined, and each machine gets a section.
@@ -201,9 +188,23 @@ def report_command(files: tuple[Path, ...], output_format: str, template: Path |
 
     if template and output_format != "markdown":
         raise PerfbotError("--template shapes the Markdown report. Add --format markdown.")
-    comparisons, root = [records.read(file, records.Comparison) for file in files], _root()
-    _show(comparisons, output_format, root, template or _configured_template(root, output_format))
+    comparisons = [records.read(file, records.Comparison) for file in files]
+    _show(comparisons, output_format, show_all, template or _configured_template(output_format))
     sys.exit(merge.exit_status(merge.merge(comparisons)))
+
+
+def _even_if_interrupted(measure: Callable[..., Any], **given: Any) -> Any:
+    """After Ctrl-C, what was measured is still worth a report."""
+    try:
+        return measure(progress=True, **given)
+    except Interrupted as interruption:
+        return interruption.result
+
+
+def _exit_by(comparison: "Comparison") -> None:
+    from perfbot import passing
+
+    sys.exit(Exit.INTERRUPTED if comparison.interrupted else passing.status([comparison]))
 
 
 def _root() -> Path:
@@ -215,9 +216,10 @@ def _root() -> Path:
         return Path.cwd()
 
 
-def _configured_template(root: Path, output_format: str) -> Path | None:
+def _configured_template(output_format: str) -> Path | None:
     from perfbot import settings
 
+    root = _root()
     if output_format != "markdown" or not (name := settings.load(root).template):
         return None
     if not (root / name).is_file():
@@ -225,16 +227,18 @@ def _configured_template(root: Path, output_format: str) -> Path | None:
     return root / name
 
 
-def _wants_color() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-
-
-def _show(comparisons: Sequence["Comparison"], output_format: str, root: Path, template: Path | None) -> None:
+def _show(
+    result: "Run | list[Comparison]", output_format: str, show_all: bool, template: Path | None = None
+) -> None:
     from perfbot.report import render
 
-    history = None
-    if output_format != "json" and (root / ".perfbot" / "runs").is_dir():
+    root, history = _root(), None
+    if isinstance(result, list) and output_format != "json" and (root / ".perfbot" / "runs").is_dir():
         from perfbot.history import recent
 
-        history = recent(root, comparisons)
-    click.echo(render(comparisons, output_format, template=template, history=history, color=_wants_color()))
+        history = recent(root, result)
+    # click drops the colours where the output is no terminal.
+    color = not os.environ.get("NO_COLOR")
+    click.echo(
+        render(result, output_format, template=template, history=history, show_all=show_all, color=color)
+    )

@@ -1,7 +1,9 @@
 """Options that several commands share. Their names are those of `perfbot.api.Options`."""
 
+import io
 import math
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -36,6 +38,13 @@ def _overrides(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -
         return parse_overrides(values)
     except PerfbotError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def _prepare_output(_: click.Context, __: click.Parameter, output_format: str) -> str:
+    """Text is for a terminal, in its encoding. The other formats are for programs, which expect UTF-8."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if output_format == "text" else "utf-8", errors="replace")
+    return output_format
 
 
 FILTERING = [
@@ -90,6 +99,9 @@ JUDGING = [
 ACCEPT_OUTPUT = click.option(
     "--accept-output", is_flag=True, help="Judge the speed of a case whose output differs from base's."
 )
+SHOW_ALL = click.option(
+    "--all", "show_all", is_flag=True, help="List everything, and not only what fits on a screen."
+)
 STORING = [
     click.option("--counts-only", is_flag=True, help="Count and check outputs, and time nothing."),
     click.option("--require", multiple=True, metavar="VARIANT", help="Fail if it is skipped. Repeatable."),
@@ -115,5 +127,6 @@ def output_format(*extra: str) -> Callable[[Command], Command]:
         type=click.Choice(["text", "markdown", "json", *extra]),
         default="text",
         show_default=True,
+        callback=_prepare_output,
         help="How to write the report to standard output.",
     )

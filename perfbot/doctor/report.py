@@ -10,6 +10,7 @@ from perfbot.doctor.selftest import Selftest
 from perfbot.doctor.sensitivity import Sensitivity
 from perfbot.records import FORMAT, Machine, to_json
 from perfbot.report import tables
+from perfbot.report.comparison.wording import hardware
 
 
 def render(
@@ -45,12 +46,7 @@ def render_selftest(result: Selftest, output_format: str) -> str:
     machine, states = result.machine, [answer.state for answer in result.checks]
     libraries = ", ".join(f"{name} {version}" for name, version in result.libraries.items())
     facts = [
-        (
-            "Machine",
-            ", ".join(
-                filter(None, (*machine.accelerators, machine.cpu, f"{machine.cores} cores", machine.os))
-            ),
-        ),
+        ("Machine", hardware(machine)),
         ("Ran on", ", ".join(result.devices) or "cpu"),
         ("Libraries", libraries),
     ]

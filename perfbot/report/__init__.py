@@ -8,7 +8,7 @@ import msgspec
 
 from perfbot.errors import PerfbotError
 from perfbot.records import FORMAT, Comparison, Run, to_json, without_samples
-from perfbot.report.comparison.merge import Merged, merge
+from perfbot.report.comparison.merge import merge
 from perfbot.report.comparison.sweeps import sweeps
 from perfbot.report.comparison.wording import headline
 
@@ -24,42 +24,35 @@ def render(
     *,
     template: Path | None = None,
     history: History | None = None,
+    show_all: bool = False,
     color: bool = False,
 ) -> str:
     """The report as `text`, `markdown` or `json`, without a final newline.
 
-    `template` replaces the Markdown of comparisons, which is the pull request's comment.
+    `template` replaces the Markdown of comparisons, which is the pull request's comment. Text has what fits
+    on a screen, and counts the rest, unless `show_all` is set.
     """
+    from perfbot.report import run
+    from perfbot.report.comparison import terminal
+
+    if output_format not in ("text", "markdown", "json"):
+        raise PerfbotError(f"Unknown format {output_format!r}. Use text, markdown or json.")
+    if isinstance(result, Run):
+        if output_format == "json":
+            return to_json(_with_sweeps(without_samples(result)))
+        return run.render(result, output_format, show_all=show_all, color=color)
     if output_format == "json":
-        return _run_json(result) if isinstance(result, Run) else _comparisons_json(result)
-    if output_format == "markdown":
-        from perfbot.report.comparison import markdown
-
-        if isinstance(result, Run):
-            return markdown.run(result)
-        return markdown.comment(result, template=template, history=history)
+        parts = [
+            _with_sweeps(part.record) | {"missing_shards": part.missing_shards} for part in merge(result)
+        ]
+        return to_json(parts[0] if len(parts) == 1 else {"format": FORMAT, "comparisons": parts})
     if output_format == "text":
-        from perfbot.report.comparison import terminal
+        return terminal.comparisons(result, history or {}, show_all=show_all, color=color)
+    # Jinja is slow to import.
+    from perfbot.report.comparison import markdown
 
-        if isinstance(result, Run):
-            return terminal.run(result, color=color)
-        return terminal.comparisons(result, history=history or {}, color=color)
-    raise PerfbotError(f"Unknown format {output_format!r}. Use text, markdown or json.")
-
-
-def _run_json(result: Run) -> str:
-    return to_json({**msgspec.to_builtins(without_samples(result)), "sweeps": sweeps(result.cases)})
+    return markdown.comment(result, template=template, history=history)
 
 
-def _comparisons_json(results: Sequence[Comparison]) -> str:
-    parts = [_with_summaries(merged) for merged in merge(results)]
-    return to_json(parts[0] if len(parts) == 1 else {"format": FORMAT, "comparisons": parts})
-
-
-def _with_summaries(merged: Merged) -> dict[str, Any]:
-    comparison = merged.record
-    return {
-        **msgspec.to_builtins(comparison),
-        "missing_shards": merged.missing_shards,
-        "sweeps": sweeps(comparison.cases),
-    }
+def _with_sweeps(result: Run | Comparison) -> dict[str, Any]:
+    return {**msgspec.to_builtins(result), "sweeps": sweeps(result.cases)}

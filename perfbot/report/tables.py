@@ -7,12 +7,14 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from rich.cells import cell_len
+
 from perfbot.text import escape
 
 _QUANTITY = re.compile(r"[-+±]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?[%×]?( [^\s()]+)?")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?%?")
-# One long cell must not push every other row's columns out of sight.
-WIDEST_COLUMN = 80
+# Longer ids are clipped. A longer cell of another kind does not widen its column.
+WIDEST_COLUMN = 200
 BARS = "▁▂▃▄▅▆▇█"
 # The bars span at least this part of the values' size, or noise of 0.1% would look like a cliff.
 LEAST_SPAN = 0.05
@@ -20,6 +22,10 @@ LEAST_SPAN = 0.05
 
 class Code(str):
     """A cell that Markdown shows as code, such as a case's id."""
+
+
+class Strong(str):
+    """A cell that calls for action: bold in Markdown, and its row red in a terminal."""
 
 
 def render(headers: Sequence[str], rows: Iterable[Sequence[object]], output_format: str) -> str:
@@ -34,37 +40,31 @@ def render(headers: Sequence[str], rows: Iterable[Sequence[object]], output_form
 
 def text_lines(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """The header, then one line for each row. Numbers align to the right."""
-    cells = [[escape.plain(_text(value)) for value in row] for row in (headers, *rows)]
+    cells = [[escape.plain(_text(value), _limit(value)) for value in row] for row in (headers, *rows)]
     columns = []
     for column in zip(*cells, strict=True):
-        width = max((size for size in map(_width, column) if size <= WIDEST_COLUMN), default=0)
+        width = max((size for size in map(cell_len, column) if size <= WIDEST_COLUMN), default=0)
         right = _is_numeric(column[1:])
-        gaps = (" " * (width - _width(text)) for text in column)
+        gaps = (" " * (width - cell_len(text)) for text in column)
         columns.append([gap + text if right else text + gap for gap, text in zip(gaps, column, strict=True)])
     return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
-def markdown_lines(
-    headers: Sequence[str], rows: Iterable[Sequence[object]], limit: int | None = None
-) -> list[str]:
-    """Two lines of header, then one for each row. `limit` clips each cell."""
-    rows = list(rows)
-    rule = markdown_row("--:" if right else "---" for right in numeric_columns(len(headers), rows))
-    head, *body = (markdown_row(markdown_cell(value, limit) for value in row) for row in (headers, *rows))
-    return [head, rule, *body]
+def markdown_lines(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Two lines of header, then one for each row."""
+    head, *body = ([*map(_markdown, row)] for row in (headers, *rows))
+    rule = ["--:" if _is_numeric(column[1:]) else "---" for column in zip(head, *body, strict=True)]
+    return [f"| {' | '.join(row)} |" for row in (head, rule, *body)]
 
 
-def markdown_cell(value: object, limit: int | None = None) -> str:
+def _markdown(value: object) -> str:
     write = escape.code if isinstance(value, Code) and value else escape.prose
-    return escape.in_table(write(_text(value), limit))
+    text = escape.in_table(write(_text(value), _limit(value)))
+    return f"**{text}**" if isinstance(value, Strong) else text
 
 
-def markdown_row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def numeric_columns(count: int, rows: Sequence[Sequence[object]]) -> list[bool]:
-    return [_is_numeric([_text(row[index]) for row in rows]) for index in range(count)]
+def _limit(value: object) -> int | None:
+    return WIDEST_COLUMN if isinstance(value, Code) else None
 
 
 def as_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -108,14 +108,6 @@ def _text(value: object) -> str:
 
 def _is_numeric(column: Sequence[str]) -> bool:
     return any(column) and all(_QUANTITY.fullmatch(text) for text in column if text)
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
 
 
 def sparkline(values: Iterable[float]) -> str:

@@ -10,6 +10,7 @@ from perfbot.metrics import BUILT_IN, prominence
 from perfbot.records import FORMAT, to_json
 from perfbot.report import tables, trend
 from perfbot.report.comparison import views, wording
+from perfbot.report.document import Table
 from perfbot.text import escape, numbers
 
 BESIDE = ("peak_memory", "peak_device_memory", "compile_time")
@@ -100,7 +101,7 @@ def _result(series: Series, members: list[Series], group: list[Series]) -> Varia
     )
 
 
-def laid_out(table: VariantTable) -> views.Table:
+def laid_out(table: VariantTable) -> Table:
     """Each column has one unit."""
     like = numbers.smallest(row.value for row in table.rows)
     likes = {name: numbers.smallest(row.beside.get(name) for row in table.rows) for name in BESIDE}
@@ -118,9 +119,9 @@ def laid_out(table: VariantTable) -> views.Table:
         )
         for row in table.rows
     ]
-    metric, *beside = (views.capital(numbers.label(name)) for name in (table.metric, *BESIDE))
+    metric, *beside = map(views.heading, (table.metric, *BESIDE))
     title = f"{table.benchmark}[{wording.pairs(table.params)}]" if table.params else table.benchmark
-    return views.table(title, ("Machine", "Variant", metric, "Against eager", *beside, "Note"), rows)
+    return Table(title, ("Machine", "Variant", metric, "Against eager", *beside, "Note"), rows)
 
 
 def render(found: list[VariantTable], output_format: str) -> str:

@@ -5,6 +5,8 @@ A backslash does not stop GitHub from notifying `@name` or linking `#123`. Only 
 
 import re
 from itertools import groupby
+from textwrap import indent
+from urllib.parse import quote
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters, the marks that reverse the direction of text, and halves of surrogate pairs.
@@ -14,6 +16,8 @@ _LINE_BREAK = re.compile("\r\n|[\r\u2028\u2029]")
 _ORDINARY = re.compile(r"""(?=.*\w)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[-+±=/.,;!?()"'’%×])+:?|[→·]""")
 _LINKED = re.compile(r"www\.|gh-\d", re.IGNORECASE)
 _LIST_NUMBER = re.compile(r"\d+[.)]")
+# All the Markdown that perfbot writes within a paragraph: code, bold text and links. A colour's bracket is none.
+_MARKUP = re.compile(r"(`+)(.+?)(?<!`)\1(?!`)|\*\*|(?<!\x1b)\[|\]\(.*?\)", re.DOTALL)
 
 
 def clip(text: str, limit: int) -> str:
@@ -80,6 +84,22 @@ def fence(text: str, language: str = "text", limit: int | None = 2000) -> str:
     body = _without_markers("\n".join(lines(text, limit)))
     ticks = "`" * max(3, _most_backticks(body) + 1)
     return f"{ticks}{language}\n{body}\n{ticks}"
+
+
+def link(markdown: str, url: str | None) -> str:
+    return f"[{markdown}]({quote(url, safe=':/#?=&%', errors='replace')})" if url else markdown
+
+
+def without_markup(markdown: str) -> str:
+    """Return Markdown that this module escaped as text for a terminal. A fenced block is indented."""
+
+    def content(match: re.Match[str]) -> str:
+        text = (match[2] or "").replace("<!\u2060--", "<!--")
+        if "\n" in text:
+            return indent(text.partition("\n")[2], "    ").removesuffix("\n")
+        return text[1:-1] if text.strip() and text[0] == " " else text
+
+    return _MARKUP.sub(content, markdown)
 
 
 def _most_backticks(text: str) -> int:

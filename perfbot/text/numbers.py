@@ -1,7 +1,7 @@
 """Numbers in words, with the digits that the noise supports."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from perfbot import metrics
 from perfbot.records import AgainstEager, MetricComparison
@@ -13,14 +13,21 @@ SCALES = {
 }
 # An interval whose ends are this many times apart says nothing.
 USELESS_SPAN = 100
+# From this ratio on, "5 times" is easier to grasp than a percentage.
+LARGE_RATIO = 5
 
 
-def label(metric: str) -> str:
-    return metrics.label(metric)
+label = metrics.label
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], quote: Callable[[str], str], shown: int = 3) -> str:
+    """The first few, and a count of the others."""
+    more = len(names[shown:])
+    return ", ".join(map(quote, names[:shown])) + (f" and {more:,} more" if more else "")
 
 
 def significant(value: float, digits: int = 3) -> str:
@@ -67,6 +74,12 @@ def percent(fraction: float, decimals: int | None = None) -> str:
     return f"{size:,.{decimals}f}%" if size < 1e9 else f"{size:.2g}%"
 
 
+def extent(change: float, decimals: int | None = None) -> str:
+    """Return the size of a change, such as "12%" or "20 times"."""
+    ratio = max(1 + change, 1 / (1 + change)) if change > -1 else 0
+    return f"{significant(ratio, 2)} times" if ratio >= LARGE_RATIO else percent(change, decimals)
+
+
 def direction(metric: MetricComparison, change: float, name: str = "") -> str:
     if metric.unit == "s" and not metric.higher_is_better:
         is_a_wait = name in metrics.START_UP and name != metrics.FIRST_CALL
@@ -76,6 +89,10 @@ def direction(metric: MetricComparison, change: float, name: str = "") -> str:
     return up if change > 0 else down
 
 
+def added(metric: MetricComparison) -> float:
+    return (metric.head or 0) - (metric.base or 0)
+
+
 def difference(added: float, unit: str) -> str:
     return f"{quantity(abs(added), unit)} {'more' if added > 0 else 'fewer' if unit == 'count' else 'less'}"
 
@@ -83,39 +100,37 @@ def difference(added: float, unit: str) -> str:
 def change(metric: MetricComparison, name: str = "") -> str:
     """Such as "12% slower (10% to 14%)": neither a sign nor a colour carries the meaning."""
 
-    def words(fraction: float) -> str:
-        return f"{percent(fraction)} {direction(metric, fraction, name)}" if fraction else "0%"
+    def words(fraction: float, decimals: int | None = None) -> str:
+        return f"{extent(fraction, decimals)} {direction(metric, fraction, name)}" if fraction else "0%"
 
+    verdict: str = metric.verdict or ""
+    estimate = metric.change
+    has_changed = verdict in ("regressed", "improved")
     if metric.unsteady:
         return "unsteady"
-    if name in (metrics.GROWTH, *metrics.COUNTS) and metric.verdict in ("regressed", "improved"):
+    if name in (metrics.GROWTH, *metrics.COUNTS) and has_changed:
         # One side is often at or near zero, where a ratio would say nothing.
-        return difference((metric.head or 0) - (metric.base or 0), metric.unit)
-    if metric.change is None:
-        return (
-            f"{metric.verdict}, from zero"
-            if metric.verdict in ("regressed", "improved")
-            else metric.verdict or ""
-        )
-    if metric.exact and metric.verdict:
-        return words(metric.change) if metric.verdict in ("regressed", "improved") else metric.verdict
+        return difference(added(metric), metric.unit)
+    if estimate is None:
+        return f"{verdict}, from zero" if has_changed else verdict
+    if metric.exact and verdict:
+        return words(estimate) if has_changed else verdict
+    verdict = verdict or "no verdict"
     if metric.interval is None:
-        if metric.verdict in ("regressed", "improved"):
-            return words(metric.change)
-        return f"{metric.verdict or 'no verdict'} ({words(metric.change)}, too few samples)"
+        return words(estimate) if has_changed else f"{verdict} ({words(estimate)}, too few samples)"
     low, high = metric.interval
-    if metric.verdict not in ("regressed", "improved"):
-        is_useless = 1 + high > USELESS_SPAN * (1 + low)
-        span = (
-            f"{words(metric.change)}, too noisy to tell" if is_useless else f"{words(low)} to {words(high)}"
-        )
-        return f"{metric.verdict or 'no verdict'} ({span})"
-    if low < 0 < high:
-        return f"{words(metric.change)} ({words(low)} to {words(high)})"
-    near, far = sorted((low, high), key=abs)
+    near, far = sorted(metric.interval, key=abs)
     decimals = 1 if percent(near) == percent(far) and abs(near) > 0.01 else None
-    size = f"{percent(metric.change, decimals)} {direction(metric, metric.change, name)}"
-    return f"{size} ({percent(near, decimals)} to {percent(far, decimals)})"
+    span = f"{words(low)} to {words(high)}"
+    if low * high > 0:
+        sure = f"{words(estimate, decimals)} ({extent(near, decimals)} to {extent(far, decimals)})"
+        if has_changed:
+            return sure
+        if verdict == "inconclusive" and abs(near) * 100 < (metric.threshold or 0):
+            return f"{sure}, perhaps by less than the threshold"
+    if 1 + high > USELESS_SPAN * (1 + low) and not has_changed:
+        span = f"{words(estimate)}, too noisy to tell"
+    return f"{words(estimate) if has_changed else verdict} ({span})"
 
 
 def speedup(against: AgainstEager | None) -> str:

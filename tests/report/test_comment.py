@@ -118,7 +118,7 @@ def test_causes_link_to_the_projects_own_lines():
         Cause(name="up", file="../../../x", line=3, share=0.1, in_repository=True),
     )
     page = Page(comment([comparison(case("a", "regressed", causes=causes))], repository_url="https://h/o/r/"))
-    assert "80% in pad at src/a b).py:7: changed in this diff" in page.rows[1][0]
+    assert "80% of the added time is in pad at src/a b).py:7: changed in this diff" in page.rows[1][0]
     assert [url for url in page.links if "/commit/" not in url] == [
         f"https://h/o/r/blob/{HEAD}/src/a%20b%29.py#L7"
     ]
@@ -134,14 +134,12 @@ def test_one_mistake_gives_a_row_for_each_case_and_its_cause_once(output_format)
     ]
     late = case("late", "regressed", unexplained="The budget left no time to profile it.")
     report = render([comparison(*cases, late, case("fat", "regressed", metrics=MEMORY_ROSE))], output_format)
-    visible = Page(report).visible if output_format == "markdown" else report.partition("Other timings")[0]
+    visible = Page(report).visible if output_format == "markdown" else report
     assert visible.count("20% slower (18% to 22%)") == 2 and visible.count("pad") == 1
-    assert "decode latency" in report and "decode latency" not in visible
+    assert "decode latency" in report and "decode latency" not in visible.partition("Other timings")[0]
     assert "Cause in chat0, chat1: 70% to 90%" in visible
-    assert re.search(
-        r"No cause for late\. The budget left no time.* perfbot explain a+ b+ .*-k late", visible
-    )
-    assert re.search(r"No cause for fat\. A profile covers only.* perfbot compare a+ b+ .*-k fat", visible)
+    assert re.search(r"No cause for late: The budget left no time.* perfbot explain a+ b+ .*-k late", visible)
+    assert re.search(r"No cause for fat: A profile covers only.* perfbot compare a+ b+ .*-k fat", visible)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +178,25 @@ def test_the_command_that_reproduces_it_survives_a_shell():
         *(BASE, HEAD, "--no-merge-base", "-k", name),
         *("--set", "new_tokens=8", "--threshold", "1"),
     ]
-    assert "/perfbot accept" in text
+
+
+def test_only_the_bot_offers_its_commands():
+    results = [comparison(case("a", "regressed"), case("b", "wrong_output", output_change="It differs."))]
+    posted = comment(results, repository_url="https://h/o/r")
+    assert "`/perfbot accept`" in posted and "`/perfbot accept-output`" in posted
+    assert "/perfbot" not in render(results, "markdown") + render(results, "text")
+
+
+@pytest.mark.parametrize("output_format", ["text", "markdown"])
+def test_after_hangs_more_budget_is_not_advised(output_format):
+    cut_off = case("a", "inconclusive", reason_code="hangs", reason="No time was left.", budget_needed=30)
+    report = render([comparison(cut_off, budget=60)], output_format)
+    assert "Fix the cases that hung" in report and "budget" not in report
+
+
+def test_the_command_has_the_budget_that_the_row_asks_for():
+    report = comment([comparison(case("a", "inconclusive", 0.2, budget_needed=30), budget=60)])
+    assert "about 30 s more budget" in report and "-k a --budget 90" in report
 
 
 def test_variants_and_compile_time_have_folded_tables_of_their_own():
@@ -203,12 +219,7 @@ def test_variants_and_compile_time_have_folded_tables_of_their_own():
         "1e-06",
         "graph_breaks=2",
     ] in page.rows
-    assert page.rows[-1][1:] == [
-        "compile time",
-        "20.0 s",
-        "30.0 s",
-        "no verdict (50% longer, too few samples)",
-    ]
+    assert page.rows[-1][1:] == ["compile time", "20.0 s", "30.0 s"]
     assert "graph breaks: 0 → 2" in page.visible
     assert "2.00×" not in page.visible
 
@@ -219,7 +230,7 @@ def test_a_row_that_no_budget_would_settle_says_so_and_spares_the_reader_a_usele
     )
     visible = Page(comment([comparison(case("wild", "inconclusive", metrics={"latency": wild}))])).visible
     assert "inconclusive (30% slower, too noisy to tell)" in visible
-    assert "a quieter machine or another threshold, not more budget" in visible
+    assert "a quieter machine or a larger threshold" in visible and "budget" not in visible
 
 
 def test_2000_changes_fit_with_the_worst_first():
@@ -235,8 +246,8 @@ def test_2000_changes_fit_with_the_worst_first():
 
 
 def test_huge_errors_keep_their_ends_and_leave_room_for_regressions():
-    reason = f"Traceback\n{'`x' * 500_000}\nValueError: the cause"
-    cases = [case(f"boom{n}", "failed", reason=reason) for n in range(200)]
+    reason = f"Traceback\n{'`x' * 50_000}\nValueError: the cause"
+    cases = [case(f"boom{n}", "failed", reason=f"{n} {reason}") for n in range(200)]
     text = comment([comparison(*cases, case("slow", "regressed"), warnings=("w" * 2**20,))])
     assert len(text) <= 60_000
     assert "ValueError: the cause" in text
@@ -266,7 +277,8 @@ def test_the_template_in_the_docs_works(tmp_path):
     (tmp_path / "t").write_text(
         re.search(r"```jinja\n(.*?)```", (ROOT / "docs/templates.md").read_text(), re.S)[1]
     )
-    lines = Page(comment([comparison(case("a", "regressed"))], template=tmp_path / "t")).visible_lines
+    results = [comparison(case("a", "regressed"))]
+    lines = Page(comment(results, template=tmp_path / "t", repository_url="https://h/o/r")).visible_lines
     assert "/perfbot accept" in lines[-3]
     assert lines[-2] == "Profiles from box are on the team's wiki."
 

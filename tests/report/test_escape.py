@@ -102,9 +102,11 @@ def test_any_text_reads_back(text):
     words = escape.plain(text).split()
     for write in (escape.code, escape.prose):
         assert assert_inert(f"- {write(text)}").text.split() == words
+        assert escape.without_markup(f"**{escape.link(write(text), 'https://h/(x)')}**").split() == words
         rows = assert_inert(f"| a | b |\n|---|---|\n| {escape.in_table(write(text))} | end |").rows
         assert [cell.split() for cell in rows[1]] == [words, ["end"]]
     assert_inert(escape.sentence(text))
+    assert escape.without_markup(escape.fence(text)).split() == words
     assert assert_inert(f"{escape.fence(text)}\n\nend").outside_code.split() == ["end"]
 
 

@@ -76,12 +76,12 @@ def test_the_terminal_shows_the_distribution_with_one_unit_for_a_benchmark():
         dirty=True,
     )
     text = render(measured, "text")
-    assert text.splitlines()[2:6] == [
+    assert text.splitlines()[2:5] == [
         "Latency    Median      Mean       Min       p90       p95       p99       Max  Stdev  Count",
         "f[1]      2.00 ms   2.02 ms   1.80 ms   2.20 ms   2.40 ms   2.60 ms   2.80 ms   3.2%     40",
-        "    warning: It was noisy.",
         "f[2]     2,000 ms  2,020 ms  1,800 ms  2,200 ms  2,400 ms  2,600 ms  2,800 ms   3.2%     40",
     ]
+    assert "Warning for f[1]: It was noisy." in text
     assert "needs CUDA" in text and "uncommitted" in text
     coloured = render(measured, "text", color=True)
     assert coloured != text == click.unstyle(coloured)
@@ -93,6 +93,24 @@ def test_the_terminal_shows_the_distribution_with_one_unit_for_a_benchmark():
 )
 def test_quantities(value, unit, expected):
     assert numbers.quantity(value, unit) == expected
+
+
+@pytest.mark.parametrize(
+    ("verdict", "interval", "expected"),
+    [
+        ("regressed", (18, 20), "20 times slower (19 times to 21 times)"),
+        ("improved", (-0.978, -0.974), "42 times faster (38 times to 45 times)"),
+        ("regressed", (0.9, 1.1), "100% slower (90% to 110%)"),
+        ("inconclusive", (-0.023, -0.011), "1.7% faster (1.1% to 2.3%), perhaps by less than the threshold"),
+        ("inconclusive", (0.03, 0.05), "inconclusive (3.0% slower to 5.0% slower)"),
+        ("inconclusive", (-0.01, 0.05), "inconclusive (1.0% faster to 5.0% slower)"),
+    ],
+)
+def test_a_change_in_words(verdict, interval, expected):
+    compared = MetricComparison(
+        unit="s", change=sum(interval) / 2, interval=interval, verdict=verdict, threshold=2
+    )
+    assert numbers.change(compared) == expected
 
 
 finite = st.floats(allow_nan=False, allow_infinity=False)

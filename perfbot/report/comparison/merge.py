@@ -2,24 +2,38 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial, reduce
+from itertools import chain
+from operator import or_
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from perfbot import passing
 from perfbot.errors import Exit, PerfbotError
 from perfbot.metrics import BUILT_IN, START_UP, prominence
-from perfbot.records import CaseComparison, Comparison, Coverage, MetricComparison
+from perfbot.records import FAILURES, CaseComparison, Comparison, Coverage, MetricComparison
+from perfbot.text import numbers
 
 # The most pressing first.
 OUTCOMES = (
-    *("wrong_output", "failed", "over_limit", "regressed", "improved", "inconclusive"),
-    *("unchanged", "new", "removed", "skipped", "unaffected"),
+    *("wrong_output", "failed", "over_limit", "regressed", "removed", "improved", "inconclusive"),
+    *("unchanged", "new", "skipped", "unaffected"),
 )
 MAX_SHARDS = 10_000
 CHANGED = ("regressed", "improved")
+
+Item = TypeVar("Item")
+as_key = partial(json.dumps, sort_keys=True, default=str)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
+    groups: dict[Any, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 @dataclass(frozen=True)
@@ -41,13 +55,10 @@ class Merged:
     @property
     def missing(self) -> str:
         """Such as "shard 2 of 3 is missing". Empty when none is."""
-        if not self.missing_shards:
-            return ""
-        names = ", ".join(f"{index} of {total}" for index, total in islice(self.missing_shards, 5))
-        if len(self.missing_shards) == 1:
-            return f"shard {names} is missing"
-        more = len(self.missing_shards) - 5
-        return f"shards {names}{f' and {more:,} more' if more > 0 else ''} are missing"
+        names = [f"{index} of {total}" for index, total in self.missing_shards]
+        if len(names) > 1:
+            return f"shards {numbers.some(names, str, 5)} are missing"
+        return f"shard {names[0]} is missing" if names else ""
 
 
 def merge(comparisons: Iterable[Comparison]) -> list[Merged]:
@@ -55,19 +66,19 @@ def merge(comparisons: Iterable[Comparison]) -> list[Merged]:
 
     Where a shard or a case comes twice, the later measurement stands, unless it has no verdict.
     """
-    groups: dict[tuple[str, str, str, bool, str], list[Comparison]] = {}
-    for part in comparisons:
+    distinct = []
+    for part in sorted(comparisons, key=lambda part: part.machine.name):
         if part.shard and not 1 <= part.shard[0] <= part.shard[1] <= MAX_SHARDS:
             raise PerfbotError(
                 f"A result claims to be shard {part.shard[0]} of {part.shard[1]}. "
                 f"Measure it again with --shard I/N, where 1 <= I <= N <= {MAX_SHARDS}."
             )
-        overrides = json.dumps(part.overrides, sort_keys=True, default=str)
-        group = groups.setdefault((part.machine.name, part.base, part.head, part.dirty, overrides), [])
-        if part not in group:
-            group.append(part)
-    ordered = sorted(groups, key=lambda key: key[0])
-    return [_join(parts) for key in ordered for parts in _by_set_up(groups[key])]
+        if part not in distinct:
+            distinct.append(part)
+    groups = grouped(
+        distinct, lambda part: (part.machine.name, part.base, part.head, part.dirty, as_key(part.overrides))
+    )
+    return [_join(parts) for group in groups.values() for parts in _by_set_up(group)]
 
 
 def exit_status(merged: Sequence[Merged], *, missing: bool = False) -> Exit:
@@ -85,8 +96,7 @@ def _by_set_up(parts: list[Comparison]) -> list[list[Comparison]]:
     """Results of one case on different set-ups stay apart. Shards may land on unlike runners, and still join."""
 
     def differ(one: Comparison, other: Comparison) -> bool:
-        theirs = set_up(other)
-        return any(theirs.get(name, value) != value for name, value in set_up(one).items())
+        return set_up(one) | set_up(other) != set_up(other) | set_up(one)
 
     def overlap(one: Comparison, other: Comparison) -> bool:
         return not {case.id for case in one.cases}.isdisjoint(case.id for case in other.cases)
@@ -104,75 +114,74 @@ def _by_set_up(parts: list[Comparison]) -> list[list[Comparison]]:
 
 def _join(parts: list[Comparison]) -> Merged:
     shards = {part.shard for part in parts if part.shard}
-    totals = sorted({total for _, total in shards})
-    missing = tuple((i, total) for total in totals for i in range(1, total + 1) if (i, total) not in shards)
+    missing = tuple(sorted({(index + 1, total) for _, total in shards for index in range(total)} - shards))
     if len(parts) == 1:
         return Merged(parts[0], missing)
 
-    latest: dict[str, tuple[tuple[bool, str, int], CaseComparison]] = {}
-    disputed: dict[str, None] = {}
-    parts = sorted(parts, key=lambda part: part.shard or (0, 0))
-    for part in parts:
-        for case in part.cases:
-            # Where the times do not settle it, the worse outcome stands, whatever the order of the files.
-            has_verdict = case.outcome not in ("inconclusive", "skipped", "unaffected")
-            rank = (has_verdict, part.created_at or "", -OUTCOMES.index(case.outcome))
-            if case.id in latest and latest[case.id][1].outcome != case.outcome:
-                disputed[case.id] = None
-            if case.id not in latest or rank > latest[case.id][0]:
-                latest[case.id] = (rank, case)
+    parts.sort(key=lambda part: part.shard or (0, 0))
+    newest = {part.shard: part.created_at for part in sorted(parts, key=_time)}
     # A shard that was run again is no longer cut short.
-    standing = [
-        part
-        for part in parts
-        if not part.shard
-        or all((part.created_at or "") >= (p.created_at or "") for p in parts if p.shard == part.shard)
-    ]
-    warnings = [warning for part in standing for warning in part.warnings]
-    warnings += [
-        f"{case} was measured twice, with different outcomes. The later verdict stands." for case in disputed
-    ]
-    joined = replace(
-        parts[0],
-        shard=None,
-        created_at=max(part.created_at or "" for part in parts) or None,
-        libraries={name: version for part in parts for name, version in part.libraries.items()},
-        base_libraries={name: version for part in parts for name, version in part.base_libraries.items()},
-        unused_libraries=tuple(sorted(set.intersection(*(set(part.unused_libraries) for part in parts)))),
-        coverage=_coverage([part.coverage for part in parts]),
-        confidence=min(part.confidence for part in parts),
-        threshold=max(part.threshold for part in parts),
-        inconclusive_limit=min(part.inconclusive_limit for part in parts),
-        budget=_largest(part.budget for part in standing),
-        duration=_largest(part.duration for part in standing),
-        least_budget=_largest(part.least_budget for part in standing),
-        interrupted=any(part.interrupted for part in standing),
-        edited_benchmarks=tuple(dict.fromkeys(path for part in parts for path in part.edited_benchmarks)),
-        runs=tuple(dict.fromkeys(run for part in parts for run in part.runs)),
-        warnings=tuple(dict.fromkeys(warnings)),
-        cases=tuple(case for _, case in latest.values()),
+    standing = [part for part in parts if not part.shard or part.created_at == newest[part.shard]]
+    fields = {
+        name: join([getattr(part, name) for part in (standing if name in OF_LATEST_TRY else parts)])
+        for name, join in JOINS.items()
+    }
+    tries = grouped(((case, _time(part)) for part in parts for case in part.cases), lambda pair: pair[0].id)
+    fields["warnings"] += tuple(
+        f"{name} was measured twice, with different outcomes. The later verdict stands."
+        for name, pairs in tries.items()
+        if len({case.outcome for case, _ in pairs}) > 1
     )
-    return Merged(joined, missing)
+    cases = tuple(max(pairs, key=_precedence)[0] for pairs in tries.values())
+    return Merged(replace(parts[0], shard=None, cases=cases, **fields), missing)
 
 
-def _coverage(parts: Sequence[Coverage | None]) -> Coverage | None:
-    known = [part for part in parts if part]
-    if len(known) < len(parts):
-        return None
-    never = set.intersection(*(set(part.not_run) for part in known))
-    return replace(known[0], not_run=tuple(name for name in known[0].not_run if name in never))
+def _time(part: Comparison) -> str:
+    return part.created_at or ""
 
 
-def _largest(values: Iterable[float | None]) -> float | None:
+def _precedence(attempt: tuple[CaseComparison, str]) -> tuple[bool, str, int]:
+    """Where the times do not settle it, the worse outcome stands, whatever the order of the files."""
+    case, time = attempt
+    return case.outcome not in ("inconclusive", "skipped", "unaffected"), time, -OUTCOMES.index(case.outcome)
+
+
+def _largest(values: list[Any]) -> Any:
     return max((value for value in values if value is not None), default=None)
 
 
+def _union(lists: list[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(chain(*lists)))
+
+
+def _intersection(lists: list[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(name for name in lists[0] if all(name in names for names in lists))
+
+
+def _coverage(parts: list[Coverage]) -> Coverage | None:
+    return replace(parts[0], not_run=_intersection([part.not_run for part in parts])) if all(parts) else None
+
+
+# How each field of the whole follows from those of its parts.
+JOINS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("created_at", "threshold", "budget", "duration", "least_budget"), _largest),
+    **dict.fromkeys(("edited_benchmarks", "runs", "warnings"), _union),
+    **dict.fromkeys(("libraries", "base_libraries"), partial(reduce, or_)),
+    "confidence": min,
+    "inconclusive_limit": min,
+    "interrupted": any,
+    "unused_libraries": _intersection,
+    "coverage": _coverage,
+}
+OF_LATEST_TRY = ("budget", "duration", "least_budget", "interrupted", "warnings")
+
+
 def cost(metric: MetricComparison) -> float:
-    """The change, turned so that more is worse: half the throughput ranks with twice the time."""
+    """The size of the change, such that half the throughput ranks with twice the time."""
     if metric.change is None:
         # No ratio is as large as a step away from zero.
         return math.inf if metric.verdict in CHANGED else 0.0
-    return 1 / max(1 + metric.change, 1e-12) - 1 if metric.higher_is_better else metric.change
+    return abs(1 / max(1 + metric.change, 1e-12) - 1 if metric.higher_is_better else metric.change)
 
 
 def is_speed(metric: MetricComparison) -> bool:
@@ -183,28 +192,34 @@ def is_call_time(name: str, metric: MetricComparison) -> bool:
     return is_speed(metric) and name not in START_UP
 
 
-def telling_metrics(case: CaseComparison) -> list[tuple[str, MetricComparison]]:
-    """The one metric that speaks for a case, or none if it has no metrics.
+def is_whole_call(name: str) -> bool:
+    return name in BUILT_IN and BUILT_IN[name].leads
+
+
+def telling(case: CaseComparison) -> tuple[str, MetricComparison]:
+    """Return the one metric that speaks for a case, which is blank if it has none or has failed.
 
     For a changed case it is the largest change behind its outcome. Otherwise it is the one that leads.
     """
-    metrics = sorted(case.metrics.items(), key=lambda pair: prominence(pair[0]))
-    if broken := [(name, metric) for name, metric in metrics if metric.broken_limit is not None]:
-        return broken[:1]
-    agreeing = [(name, metric) for name, metric in metrics if metric.verdict == case.outcome]
-    deciding = [(name, metric) for name, metric in agreeing if metric.decides]
-    if case.outcome not in CHANGED or not agreeing:
-        return (deciding or [(name, metric) for name, metric in metrics if metric.decides] or metrics)[:1]
-    first, *others = deciding or agreeing
-    if first[0] in BUILT_IN and BUILT_IN[first[0]].leads:
+    metrics = case.metrics
+    if not metrics or case.outcome in FAILURES:
+        return "", MetricComparison(unit="")
+    names = sorted(metrics, key=prominence)
+    broken = [name for name in names if metrics[name].broken_limit is not None]
+    agreeing = [name for name in names if metrics[name].verdict == case.outcome]
+    deciding = [name for name in names if metrics[name].decides]
+    behind = [name for name in agreeing if name in deciding]
+    name = (broken or behind or deciding or names)[0]
+    if case.outcome in CHANGED and agreeing and not broken:
+        first, *others = behind or agreeing
         # The whole call speaks for its parts.
-        others = [(name, metric) for name, metric in others if not is_speed(metric)]
-    return [max((first, *others), key=lambda pair: abs(cost(pair[1])))]
+        others = [name for name in others if not (is_whole_call(first) and is_speed(metrics[name]))]
+        name = max([first, *others], key=lambda name: cost(metrics[name]))
+    return name, metrics[name]
 
 
 def rank(case: CaseComparison) -> tuple[int, float]:
-    size = max((abs(cost(metric)) for _, metric in telling_metrics(case)), default=0.0)
-    return OUTCOMES.index(case.outcome), 0.0 if case.outcome == "unchanged" else -size
+    return OUTCOMES.index(case.outcome), 0.0 if case.outcome == "unchanged" else -cost(telling(case)[1])
 
 
 def worst_first(cases: Iterable[CaseComparison], *outcomes: str) -> list[CaseComparison]:

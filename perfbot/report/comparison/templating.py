@@ -13,14 +13,14 @@ from perfbot.errors import PerfbotError, suggest
 from perfbot.files import decode_text
 from perfbot.text import escape
 
-BUILT_IN = ("comment.md.j2", "run.md.j2")
+DEFAULT = "comment.md.j2"
 MAX_TEMPLATE_BYTES = 2**20
 # The file name that Jinja gives, in a traceback, to a template made from a string.
 FROM_STRING = "<template>"
 
 
-def built_in(name: str) -> Callable[..., str]:
-    return _environment().get_template(name).render
+def default() -> Callable[..., str]:
+    return _environment().get_template(DEFAULT).render
 
 
 def custom(path: Path) -> Callable[..., str]:
@@ -33,7 +33,7 @@ def custom(path: Path) -> Callable[..., str]:
         raise _explain(path, error) from None
     if tree.find(nodes.Extends):
         # Jinja would ignore a mistyped block.
-        known = environment.get_template("comment.md.j2").blocks
+        known = environment.get_template(DEFAULT).blocks
         for node in tree.body:
             if isinstance(node, nodes.Block) and node.name not in known:
                 raise PerfbotError(
@@ -56,7 +56,7 @@ def custom(path: Path) -> Callable[..., str]:
 
 def _environment() -> jinja2.Environment:
     environment = ImmutableSandboxedEnvironment(
-        loader=jinja2.FunctionLoader(_source),
+        loader=jinja2.DictLoader({DEFAULT: files("perfbot.templates").joinpath(DEFAULT).read_text("utf-8")}),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -68,12 +68,6 @@ def _environment() -> jinja2.Environment:
 
 def _on_any_value(function: Callable[[str], str]) -> Callable[[object], str]:
     return lambda value: "" if value is None else function(str(value))
-
-
-def _source(name: str) -> tuple[str, str, None] | None:
-    if name not in BUILT_IN:
-        return None
-    return files("perfbot.templates").joinpath(name).read_text("utf-8"), name, None
 
 
 def _read(path: Path) -> str:

@@ -1,28 +1,27 @@
-"""The sentences that the comment and the terminal share. All but `headline` return unescaped text."""
+"""The sentences that the comment and the terminal share. They are Markdown, unless they take a `quote`."""
 
 import json
 import math
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from perfbot import passing
 from perfbot.errors import Exit
-from perfbot.metrics import BUILT_IN, COUNTS, FIRST_CALL, GROWTH, percentile_of
+from perfbot.metrics import ALLOCATED_BYTES, BUILT_IN, COUNTS, FIRST_CALL, GROWTH
 from perfbot.records import FAILURES, FRAMEWORKS, CaseComparison, CaseResult, Comparison, Machine, Run
-from perfbot.report.comparison import counts as exact_counts
 from perfbot.report.comparison.merge import (
     CHANGED,
     Merged,
     exit_status,
-    is_call_time,
     is_speed,
+    is_whole_call,
     merge,
     rank,
-    telling_metrics,
+    telling,
     worst_first,
 )
 from perfbot.text import escape, numbers
@@ -37,8 +36,10 @@ OUTCOME_WORDS = {
     "worse": "worse in another metric",
     "improved": "faster",
     "better": "better in another metric",
-    **{outcome: outcome for outcome in ("inconclusive", "unchanged", "ok", "new", "removed", "skipped")},
-    "unaffected": "unaffected",
+    **{
+        outcome: outcome
+        for outcome in ("inconclusive", "unchanged", "ok", "new", "removed", "skipped", "unaffected")
+    },
 }
 HAPPENINGS = {
     "wrong_output": "gave wrong output",
@@ -55,8 +56,13 @@ PHRASES = {
     "compile_time": "takes {} to compile",
     "peak_load_memory": "uses {} memory while it loads",
 }
+NOTHING_COUNTED = "No case was counted. That takes one that uses torch."
+NOTHING_RAN = "No case ran. `perfbot list` says what each one needs."
 # Among more libraries than this, most came along with a framework.
 FEW_LIBRARIES = 6
+MOST_LIBRARIES = 25
+
+some = numbers.some
 
 
 def headline(comparisons: Sequence[Comparison], *, problems: Sequence[str] = ()) -> str:
@@ -72,44 +78,46 @@ def headline(comparisons: Sequence[Comparison], *, problems: Sequence[str] = ())
 def verdict(merged: Sequence[Merged], quote: Callable[[str], str], problems: bool = False) -> tuple[str, str]:
     """The state (failed, regressed, incomplete, unsure or clean) and the headline. `quote` escapes names."""
     several = len({one.comparison.machine.name for one in merged}) > 1
-    found = sorted(
-        ((case, one.comparison) for one in merged for case in one.comparison.cases),
+    ranked = sorted(
+        ((case, part.comparison) for part in merged for case in part.comparison.cases),
         key=lambda pair: rank(pair[0]),
     )
 
-    def first(matching: list[tuple[CaseComparison, Comparison]]) -> str:
+    def on(comparison: Comparison) -> str:
+        return f" on {quote(comparison.machine.name)}" if several else ""
+
+    def worst(kind: str) -> str:
+        matching = [pair for pair in ranked if (passing.objection(*pair) or pair[0].outcome) == kind]
         if not matching:
             return ""
-        case, comparison = matching[0]
-        place = f" on {quote(comparison.machine.name)}" if several else ""
-        more = f" (and {len(matching) - 1:,} more)" if len(matching) > 1 else ""
-        return f"{quote(case.id)} {what_happened(case, quote)}{place}{more}"
+        (case, comparison), *others = matching
+        more = f" (and {len(others):,} more)" if others else ""
+        return f"{quote(case.id)} {what_happened(case, quote)}{on(comparison)}{more}"
 
-    failed, slower, removed, unchecked = (
-        first([pair for pair in found if passing.objection(*pair) == objection])
-        for objection in ("failed", "regressed", "removed", "unchecked")
+    failed, slower, removed, unchecked, faster = map(
+        worst, ("failed", "regressed", "removed", "unchecked", "improved")
     )
-    gap = next(filter(None, map(_gap, merged)), "some results are missing" if problems or not merged else "")
+    missing = [gap for part in merged for gap in gaps(part)] + ["some results are missing"] * (
+        problems or not merged
+    )
     status = exit_status(merged, missing=problems)
-    if len(found) == 1 and found[0][1].versus and (answer := _versus(*found[0], quote)):
+    if len(ranked) == 1 and ranked[0][1].versus and (answer := _versus(*ranked[0], quote)):
         return "clean" if status == Exit.OK else "regressed", answer
     if status == Exit.OK:
-        faster = first([pair for pair in found if pair[0].outcome == "improved"])
-        if all(one.comparison.counts_only for one in merged):
+        if all(part.comparison.counts_only for part in merged):
             lower = faster or "no more graph breaks, graphs or host syncs"
             return "clean", f"No action needed: {lower}; speed was not measured"
-        return "clean", f"No action needed: {_all_is_well([case for case, _ in found], faster)}"
+        return "clean", f"No action needed: {_all_is_well([case for case, _ in ranked], faster)}"
     if status != Exit.CANNOT_RUN:
         lead = "Action needed" if failed or slower else "Check that this is intended"
-        clauses = filter(None, (failed, slower, removed, gap and "results are incomplete"))
+        clauses = filter(None, (failed, slower, removed, "results are incomplete" if missing else ""))
         return "failed" if failed else "regressed", f"{lead}: {'; '.join(clauses)}"
-    if gap:
-        return "incomplete", f"Incomplete: {gap}"
+    if missing:
+        return "incomplete", f"Incomplete: {missing[0]}"
     if unchecked:
         return "unsure", f"Not checked: {unchecked}"
-    empty = next(one.comparison for one in merged if passing.measured_nothing(one.comparison))
-    place = f" on {quote(empty.machine.name)}" if several else ""
-    return "unsure", f"Nothing was compared{place}: {counts(empty.cases) or 'there are no cases'}"
+    empty = next(part.comparison for part in merged if passing.measured_nothing(part.comparison))
+    return "unsure", f"Nothing was compared{on(empty)}: {counts(empty.cases) or 'there are no cases'}"
 
 
 def _versus(case: CaseComparison, comparison: Comparison, quote: Callable[[str], str]) -> str:
@@ -132,67 +140,51 @@ def _all_is_well(cases: Sequence[CaseComparison], faster: str) -> str:
 
 
 def _at_most(case: CaseComparison) -> str:
-    in_time = all(metric.unit == "s" for _, metric in telling_metrics(case))
     # Rounded up, as it is a promise.
     size = numbers.percent(math.ceil(round(passing.bound(case) * 1000, 6)) / 1000)
-    return f"at most {size} {'slower' if in_time else 'worse'}"
-
-
-def _gap(merged: Merged) -> str:
-    if merged.missing_shards:
-        return merged.missing
-    if merged.comparison.interrupted:
-        return "the comparison was interrupted"
-    least = merged.comparison.least_budget
-    return "" if least is None else f"the budget is too small; it takes at least {numbers.duration(least)}"
+    return f"at most {size} {'slower' if telling(case)[1].unit == 's' else 'worse'}"
 
 
 def what_happened(case: CaseComparison, quote: Callable[[str], str]) -> str:
-    for name, metric in case.metrics.items():
-        if metric.broken_limit is not None:
-            return f"is {'under' if metric.higher_is_better else 'over'} its limit on {quote(name)}"
-    if case.outcome not in CHANGED:
-        return HAPPENINGS.get(case.outcome, "failed")
-    if not (telling := telling_metrics(case)):
-        return case.outcome
-    name, metric = telling[0]
+    name, metric = telling(case)
+    if metric.broken_limit is not None:
+        return f"is {'under' if metric.higher_is_better else 'over'} its limit on {quote(name)}"
+    if case.outcome not in CHANGED or not name:
+        return HAPPENINGS.get(case.outcome, case.outcome)
     what = numbers.label(name) if name in BUILT_IN else quote(name)
     if name in COUNTS:
-        return f"has {exact_counts.amount(name, (metric.head or 0) - (metric.base or 0))}"
+        return f"has {amount(name, numbers.added(metric))}"
     if name == GROWTH:
         return f"leaks {numbers.change(metric, name)} with each call"
     if metric.change is None:
         head = numbers.quantity(metric.head, metric.unit)
         return f"went from 0 to {head if name in BUILT_IN else quote(head)} in {what}"
-    size = f"{numbers.percent(metric.change)} {numbers.direction(metric, metric.change, name)}"
-    if name in BUILT_IN and BUILT_IN[name].leads:
+    size = f"{numbers.extent(metric.change)} {numbers.direction(metric, metric.change, name)}"
+    if is_whole_call(name):
         return f"is {size}"
     if name in PHRASES:
         return PHRASES[name].format(size.replace("shorter", "less time"))
     return f"uses {size} {what}" if metric.unit in ("bytes", "J") else f"has {size} {what}"
 
 
+def amount(name: str, change: float) -> str:
+    """Return a difference in a count, such as "3 more host syncs"."""
+    if name == ALLOCATED_BYTES:
+        return f"{numbers.difference(change, 'bytes')} allocated"
+    noun = numbers.label(name)
+    return f"{numbers.difference(change, 'count')} {noun.removesuffix('s') if abs(change) == 1 else noun}"
+
+
 def counts(cases: Iterable[CaseComparison | CaseResult]) -> str:
     """Such as "1 failed, 2 slower, 9 unchanged"."""
 
     def kind(case: CaseComparison | CaseResult) -> str:
-        telling = telling_metrics(case) if isinstance(case, CaseComparison) else []
-        if case.outcome in CHANGED and any(not is_speed(metric) for _, metric in telling):
+        if isinstance(case, CaseComparison) and case.outcome in CHANGED and not is_speed(telling(case)[1]):
             return "worse" if case.outcome == "regressed" else "better"
         return case.outcome
 
     tally = Counter(map(kind, cases))
     return ", ".join(f"{tally[key]:,} {word}" for key, word in OUTCOME_WORDS.items() if tally[key])
-
-
-def run_headline(run: Run) -> str:
-    tally = counts(run.cases) or "no cases"
-    if any(case.outcome in (*FAILURES, "over_limit") for case in run.cases):
-        return f"Action needed: {tally}"
-    if run.interrupted:
-        return f"Incomplete: interrupted after {tally}"
-    measured = any(case.outcome == "ok" for case in run.cases)
-    return f"Measured: {tally}" if measured else f"Nothing was measured: {tally}"
 
 
 def outcome(case: CaseComparison | CaseResult) -> str:
@@ -203,53 +195,40 @@ def outcome(case: CaseComparison | CaseResult) -> str:
     return f"{words} on {'both sides' if case.side == 'both' else case.side}"
 
 
-def bound(case: CaseComparison, comparison: Comparison) -> str:
-    """Why an inconclusive case passes. Empty for any other."""
-    passes = case.outcome == "inconclusive" and not passing.objection(case, comparison)
-    return _at_most(case) if passes else ""
+def prospects(case: CaseComparison, comparison: Comparison) -> tuple[str, str]:
+    """Return why an inconclusive case passes, or else what would settle it, unless its reason says that."""
+    if case.outcome != "inconclusive" or case.reason_code == "hangs":
+        return "", ""
+    if not passing.objection(case, comparison):
+        return _at_most(case), ""
+    if case.budget_needed is not None:
+        return "", f"about {numbers.duration(case.budget_needed)} more budget"
+    is_hopeless = case.reason_code == "undecided" and telling(case)[1].interval
+    return "", "a quieter machine or a larger threshold" if is_hopeless else ""
 
 
 def way_out(comparison: Comparison) -> str:
     """For a comparison that leaves something unchecked. It does not blame the change."""
-    outcomes = {case.outcome for case in passing.unchecked(comparison)}
-    sentences = []
-    if "inconclusive" in outcomes and comparison.counts_only:
-        sentences.append(
-            "A count that decides is unsteady or missing. Make every call of the case do the same."
-        )
-    elif "inconclusive" in outcomes:
-        sentences.append(
+
+    def advice(case: CaseComparison) -> str:
+        if case.ran_before:
+            return (
+                "A case that is skipped now ran in the default branch's last run on this machine. "
+                "Restore what it needs, and run it again."
+            )
+        if case.reason_code == "hangs":
+            return "Fix the cases that hung or failed, which left no time for others."
+        if comparison.counts_only:
+            return "A count that decides is unsteady or missing. Make every call of the case do the same."
+        return (
             f"No slowdown was confirmed in the inconclusive cases, but one of {comparison.inconclusive_limit:g}% "
-            "could not be ruled out. Run it again, with more budget or on a quieter machine."
+            "could not be ruled out."
         )
-    if "skipped" in outcomes:
-        sentences.append(
-            "A case that is skipped now ran in the default branch's last run on this machine. "
-            "Restore what it needs, and run it again."
-        )
+
+    sentences = [*map(advice, passing.unchecked(comparison))]
     if passing.measured_nothing(comparison):
-        remedy = "`perfbot list` says what each one needs."
-        sentences.append(
-            "No case was counted. That takes one that uses torch."
-            if comparison.counts_only
-            else f"No case ran. {remedy}"
-        )
-    return " ".join(sentences)
-
-
-def settle(case: CaseComparison, comparison: Comparison) -> str:
-    if case.outcome != "inconclusive" or bound(case, comparison):
-        return ""
-    if case.budget_needed is not None:
-        return f"about {numbers.duration(case.budget_needed)} more budget"
-    is_hopeless = case.rounds and not case.reason and any(one.interval for _, one in telling_metrics(case))
-    return "a quieter machine or another threshold, not more budget" if is_hopeless else ""
-
-
-def some(names: Sequence[str], quote: Callable[[str], str], shown: int = 3) -> str:
-    """The first few, and a count of the others."""
-    more = len(names) - len(names[:shown])
-    return ", ".join(map(quote, names[:shown])) + (f" and {more:,} more" if more > 0 else "")
+        sentences.append(NOTHING_COUNTED if comparison.counts_only else NOTHING_RAN)
+    return " ".join(dict.fromkeys(sentences))
 
 
 def pairs(values: Mapping[str, Any]) -> str:
@@ -266,45 +245,48 @@ def hardware(machine: Machine) -> str:
     return ", ".join(filter(None, (*machine.accelerators, machine.cpu, cores, memory, machine.os)))
 
 
-def libraries(result: Comparison | Run) -> list[str]:
-    """Python, those that differ between the sides, and of those in use the frameworks, or all if they are few."""
-    unused: Iterable[str] = ()
-    moved: Iterable[str] = ()
-    if isinstance(result, Comparison):
-        unused, moved = result.unused_libraries, result.base_libraries
+def commits(result: Comparison | Run, repository_url: str | None = None) -> str:
+    """Return what was measured, and where."""
+    ids = [result.commit] if isinstance(result, Run) else [result.base, result.head]
+    links = (escape.link(f"`{id[:10]}`", repository_url and f"{repository_url}/commit/{id}") for id in ids)
+    edits = " with uncommitted changes" if result.dirty else ""
+    return f"{' → '.join(links)}{edits} on {escape.code(result.machine.name)}"
+
+
+def footer(result: Comparison | Run, repository_url: str | None = None) -> str:
+    """Of the libraries it has those that differ between the sides, and the frameworks in use, or all if few."""
+    unused = getattr(result, "unused_libraries", ())
+    moved = getattr(result, "base_libraries", ())
+    how = method(result) if isinstance(result, Comparison) else ""
     used = result.libraries.keys() - {*unused, "python"}
     kept = {"python", *moved, *(used if len(used) <= FEW_LIBRARIES else used.intersection(FRAMEWORKS))}
-    return [f"{name} {version}" for name, version in result.libraries.items() if name in kept]
+    libraries = [f"{name} {version}" for name, version in result.libraries.items() if name in kept]
+    machine = escape.prose(hardware(result.machine), 300)
+    parts = (commits(result, repository_url), machine, some(libraries, escape.prose, MOST_LIBRARIES), how)
+    return " · ".join(filter(None, parts))
 
 
 def method(comparison: Comparison) -> str:
-    rounds = sorted({case.rounds for case in comparison.cases if case.rounds})
-    span = f"{rounds[0]} to " if len(rounds) > 1 else ""
-    parts = [span + numbers.count(rounds[-1], "round")] if rounds else []
-    if comparison.duration:
-        parts.append(numbers.duration(comparison.duration))
+    time = [numbers.duration(comparison.duration)] if comparison.duration else []
     if comparison.counts_only:
-        return ", ".join(["counts only", *parts[1:]])
-    parts += [
-        f"threshold {comparison.threshold:g}%",
-        f"{comparison.confidence * 100:g}% confidence",
-    ]
-    return ", ".join(parts)
+        return ", ".join(["counts only", *time])
+    rounds = sorted({case.rounds for case in comparison.cases} - {0})
+    span = f"{rounds[0]} to " if len(rounds) > 1 else ""
+    rules = f"threshold {comparison.threshold:g}%, {comparison.confidence * 100:g}% confidence"
+    return ", ".join([*(span + numbers.count(most, "round") for most in rounds[-1:]), *time, rules])
 
 
-def gaps(merged: Merged) -> list[str]:
-    """Why the results are incomplete."""
-    found = []
-    if merged.missing_shards:
-        found.append(
-            f"{merged.missing.capitalize()}, so some cases have no result. Run what is missing again."
-        )
+def gaps(merged: Merged) -> dict[str, str]:
+    """Return why the results are incomplete, with a remedy for each."""
+    remedies = {}
+    if merged.missing:
+        remedies[merged.missing] = "Run what is missing again."
     if merged.comparison.interrupted:
-        found.append("The comparison was interrupted, so some cases may have no result. Run it again.")
+        remedies["the comparison was interrupted"] = "Some cases may have no result, so run it again."
     if (least := merged.comparison.least_budget) is not None:
-        seconds = budget_option(least)
-        found.append(f"The budget did not cover the least number of rounds. Use --budget {seconds} or more.")
-    return found
+        gap = f"the budget is too small; it takes at least {numbers.duration(least)}"
+        remedies[gap] = f"Use `--budget {budget_option(least)}` or more."
+    return remedies
 
 
 def budget_option(seconds: float) -> str:
@@ -313,86 +295,63 @@ def budget_option(seconds: float) -> str:
 
 def notes(result: Comparison | Run) -> list[str]:
     """What the reader must know to trust the numbers."""
-    found = []
+    sentences = []
     if result.dirty:
-        found.append("The working tree had uncommitted changes, so this is not the commit's own result.")
+        sentences.append("The working tree had uncommitted changes, so this is not the commit's own result.")
     if result.overrides:
-        found.append(f"Parameters were overridden: {pairs(result.overrides)}")
-    if isinstance(result, Run):
-        return [*found, *["The run was interrupted, so cases may be missing."] * result.interrupted]
+        sentences.append(f"Parameters were overridden: {pairs(result.overrides)}")
+    if isinstance(result, Comparison):
+        sentences += _sides(result)
+    warnings = [f"**Warning:** {escape.sentence(warning, 1500)}" for warning in result.warnings]
+    return [escape.prose(sentence, 1500) for sentence in sentences] + warnings
+
+
+def has_unaccepted_output(result: Comparison) -> bool:
+    return not result.accept_output and any(case.output_change for case in result.cases)
+
+
+def _sides(result: Comparison) -> Iterator[str]:
     if result.versus:
-        found.append("Base is {} and head is {}".format(*result.versus))
-    changed = [case for case in result.cases if case.output_change]
-    if result.accept_output:
-        found += [
-            f"The output of {case.id} changed, which was accepted. {case.output_change}" for case in changed
-        ]
-    elif changed:
-        found.append("If the difference in output is intended, --accept-output judges the speed alone.")
+        yield "Base is {} and head is {}".format(*result.versus)
+    if has_unaccepted_output(result):
+        yield "If the difference in output is intended, --accept-output judges the speed alone."
     if result.counts_only:
-        found.append(exact_counts.NOT_TIMED)
+        yield "Nothing was timed. A change can be slower and leave every count as it was."
     if result.base_libraries:
-        moves = (
-            f"{name} {version or 'absent'} → {result.libraries.get(name) or 'absent'}"
-            for name, version in result.base_libraries.items()
-        )
-        found.append(f"Libraries differ between base and head: {', '.join(moves)}")
+        versions = {name: (old, result.libraries.get(name)) for name, old in result.base_libraries.items()}
+        yield moves(versions)
     if result.edited_benchmarks:
         files = ", ".join(result.edited_benchmarks)
-        found.append(f"Benchmark files were edited, and head's version ran on both sides: {files}")
-    return found
+        yield f"Benchmark files were edited, and head's version ran on both sides: {files}"
 
 
-def scope(result: Comparison, quote: Callable[[str], str]) -> list[str]:
-    """What `--affected` left out, and what the diff changed that no case runs. `quote` escapes names."""
-    found = []
+def moves(versions: Mapping[str, tuple[str | None, str | None]]) -> str:
+    """Return unescaped text, given each library's version on base and on head."""
+    changes = (f"{name} {old or 'absent'} → {new or 'absent'}" for name, (old, new) in versions.items())
+    return f"Libraries differ between base and head: {', '.join(changes)}"
+
+
+def scope(result: Comparison) -> Iterator[str]:
+    """What `--affected` left out, and what the diff changed that no case runs."""
     if left_out := sum(case.outcome == "unaffected" for case in result.cases):
-        found.append(
+        yield (
             f"Left out {left_out:,} of {numbers.count(len(result.cases), 'case')} as unaffected: "
             f"nothing that {'they run or read' if left_out > 1 else 'it runs or reads'} differs."
         )
     if (coverage := result.coverage) and coverage.changed:
         ran = coverage.changed - len(coverage.not_run)
-        names = f" Not run: {some(coverage.not_run, quote)}." if coverage.not_run else ""
-        found.append(
-            f"The benchmarks ran {ran:,} of {numbers.count(coverage.changed, 'changed function')}.{names}"
-        )
-    return found
+        names = f" Not run: {some(coverage.not_run, escape.code)}." if coverage.not_run else ""
+        yield f"The benchmarks ran {ran:,} of {numbers.count(coverage.changed, 'changed function')}.{names}"
 
 
-def side_effects(case: CaseComparison) -> list[str]:
-    """What got worse, other than what the case's row says."""
-    telling = dict(telling_metrics(case))
-    is_slower = any(is_call_time(name, one) and one.verdict == "regressed" for name, one in telling.items())
-    worse = {name for name, metric in case.metrics.items() if metric.verdict == "regressed"}
-    found = [
-        f"{numbers.label(name)}: {numbers.change(metric, name)}"
-        for name, metric in case.metrics.items()
-        if name in worse
-        and name not in (*telling, *COUNTS)
-        # In a slower case these only say the same again.
-        and not (is_slower and (is_call_time(name, metric) or name in (FIRST_CALL, "energy")))
-        and not ((parts := percentile_of(name)) and parts[0] in worse)
-    ]
-    before, after = case.base_proof.get("graph_breaks"), case.proof.get("graph_breaks")
-    # The proof has them even where nothing could be counted.
-    if (
-        "graph_breaks" not in case.metrics
-        and isinstance(before, int)
-        and isinstance(after, int)
-        and after > before
-    ):
-        found.append(f"graph breaks: {before} → {after}")
-    return found
+def mixed_commits(merged: Sequence[Merged]) -> list[str]:
+    commits = {(part.comparison.base, part.comparison.head, part.comparison.dirty) for part in merged}
+    return (
+        ["These results are for different commits, so they are reported apart."] if len(commits) > 1 else []
+    )
 
 
-def mixed_commits(merged: Sequence[Merged]) -> str:
-    if len({(one.comparison.base, one.comparison.head, one.comparison.dirty) for one in merged}) < 2:
-        return ""
-    return "These results are for different commits, so they are reported apart. Each names its own."
-
-
-def reproduce(comparison: Comparison, *, digits: int = 64) -> str:
+def reproduce(comparison: Comparison, digits: int) -> str:
     """The shell command for the worst failure and the worst regression, or for what is unsettled."""
     worst = [
         *worst_first(comparison.cases, *FAILURES)[:1],
@@ -402,9 +361,8 @@ def reproduce(comparison: Comparison, *, digits: int = 64) -> str:
 
 
 def command(comparison: Comparison, case: CaseComparison, digits: int, name: str = "compare") -> str:
-    words = ["perfbot", name, comparison.base[:digits]]
-    words += [] if comparison.dirty else [comparison.head[:digits]]
-    words.append("--no-merge-base")
+    head = [] if comparison.dirty else [comparison.head[:digits]]
+    words = ["perfbot", name, comparison.base[:digits], *head, "--no-merge-base"]
     words += ["--counts-only"] if comparison.counts_only else []
     # Any part of an id selects the case, so what cannot be pasted is left out. A file that could not be
     # imported has no case to select.
@@ -412,8 +370,7 @@ def command(comparison: Comparison, case: CaseComparison, digits: int, name: str
     if (keyword := max(re.split("\n|<!--", pasteable), key=len)) and not case.id.endswith(".py"):
         words += ["-k", keyword]
     if comparison.versus:
-        words = ["perfbot", "versus", *(escape.plain(one, 300) for one in comparison.versus)]
-        words += [] if comparison.dirty else [comparison.head[:digits]]
+        words = ["perfbot", "versus", *(escape.plain(side, 300) for side in comparison.versus), *head]
     if comparison.benchmarks_from:
         words += ["--benchmarks-from", escape.plain(comparison.benchmarks_from)[:digits]]
     if comparison.accept_output and name == "compare":
@@ -422,6 +379,7 @@ def command(comparison: Comparison, case: CaseComparison, digits: int, name: str
         words += ["--set", escape.plain(f"{key}={literal(value)}", 200)]
     if comparison.threshold != 2.0:
         words += ["--threshold", f"{comparison.threshold:g}"]
-    if case.outcome == "inconclusive" and case.budget_needed and comparison.budget:
-        words += ["--budget", budget_option(comparison.budget + case.budget_needed)]
+    budget = (comparison.budget or 0) + case.budget_needed if case.budget_needed else comparison.least_budget
+    if case.outcome == "inconclusive" and budget and case.reason_code != "hangs":
+        words += ["--budget", budget_option(budget)]
     return shlex.join(words)
