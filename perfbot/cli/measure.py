@@ -35,12 +35,12 @@ def compare_command(no_merge_base: bool, output_format: str, **given: Any) -> No
 
     HEAD defaults to the working tree, uncommitted changes included.
     """
-    from perfbot import api
+    from perfbot import api, passing
 
     template = _configured_template(output_format)
     comparison = _even_if_interrupted(api.compare, merge_base=not no_merge_base, **given)
     _show([comparison], output_format, show_all=given["affected"] is False, template=template)
-    _exit_by(comparison)
+    sys.exit(Exit.INTERRUPTED if comparison.interrupted else passing.status([comparison]))
 
 
 @click.command("run")
@@ -72,11 +72,11 @@ def versus_command(output_format: str, show_all: bool, **given: Any) -> None:
     Each is an id from `perfbot list`, or a part that only one id holds. A runs as base and B as head,
     both at REV or in the working tree. Nothing is stored.
     """
-    from perfbot import api
+    from perfbot import api, passing
 
     comparison = _even_if_interrupted(api.versus, **given)
     _show([comparison], output_format, show_all)
-    _exit_by(comparison)
+    sys.exit(Exit.INTERRUPTED if comparison.interrupted else passing.status([comparison]))
 
 
 @click.command("backfill")
@@ -199,12 +199,6 @@ def _even_if_interrupted(measure: Callable[..., Any], **given: Any) -> Any:
         return measure(progress=True, **given)
     except Interrupted as interruption:
         return interruption.result
-
-
-def _exit_by(comparison: "Comparison") -> None:
-    from perfbot import passing
-
-    sys.exit(Exit.INTERRUPTED if comparison.interrupted else passing.status([comparison]))
 
 
 def _root() -> Path:

@@ -24,7 +24,17 @@ def render(
     for check in checks:
         rows.append((check.name, "ok" if check.ok else "warning", check.found))
         rows += [("", "", check.remedy)] if check.remedy else []
-    seen = [(tables.Code(case.id), case.rounds, *_figures(case)) for case in cases]
+    seen = [
+        (tables.Code(case.id), case.rounds, "", case.reason)
+        if case.smallest_change is None
+        else (
+            tables.Code(case.id),
+            case.rounds,
+            f"{case.measured_change:+.1%}",
+            f"{case.smallest_change:.1%}",
+        )
+        for case in cases
+    ]
     problems = sum(not check.ok for check in checks)
     parts = [
         tables.render(("Check", "State", f"On {machine.name}"), rows, output_format),
@@ -59,9 +69,3 @@ def render_selftest(result: Selftest, output_format: str) -> str:
         f"{counts}, in {result.seconds:g} s.{advice if 'wrong' in states else ''}",
     ]
     return "\n\n".join(parts)
-
-
-def _figures(case: Sensitivity) -> tuple[str, str | None]:
-    if case.smallest_change is None:
-        return "", case.reason
-    return f"{case.measured_change:+.1%}", f"{case.smallest_change:.1%}"

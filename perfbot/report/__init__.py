@@ -32,8 +32,9 @@ def render(
     `template` replaces the Markdown of comparisons, which is the pull request's comment. Text has what fits
     on a screen, and counts the rest, unless `show_all` is set.
     """
+    # Jinja is slow to import.
     from perfbot.report import run
-    from perfbot.report.comparison import terminal
+    from perfbot.report.comparison import markdown, terminal
 
     if output_format not in ("text", "markdown", "json"):
         raise PerfbotError(f"Unknown format {output_format!r}. Use text, markdown or json.")
@@ -48,9 +49,6 @@ def render(
         return to_json(parts[0] if len(parts) == 1 else {"format": FORMAT, "comparisons": parts})
     if output_format == "text":
         return terminal.comparisons(result, history or {}, show_all=show_all, color=color)
-    # Jinja is slow to import.
-    from perfbot.report.comparison import markdown
-
     return markdown.comment(result, template=template, history=history)
 
 

@@ -2,7 +2,7 @@
 
 from perfbot.explain.records import CaseExplanation, Explanation
 from perfbot.records import Cause, to_json
-from perfbot.report.comparison import remarks, wording
+from perfbot.report.comparison import remarks
 from perfbot.report.document import Block, Table, write
 from perfbot.report.tables import Code
 from perfbot.text import escape, numbers
@@ -14,7 +14,11 @@ def render(explanation: Explanation, output_format: str) -> str:
     edits = " with uncommitted changes" if explanation.dirty else ""
     blocks: list[Block] = [f"{explanation.head[:8]}{edits} against {explanation.base[:8]}"]
     if explanation.packages:
-        blocks.append(escape.prose(wording.moves(explanation.packages), None))
+        moves = (
+            f"{name} {old or 'absent'} → {new or 'absent'}"
+            for name, (old, new) in explanation.packages.items()
+        )
+        blocks.append(escape.prose(f"Packages that differ: {', '.join(moves)}", None))
     for case in explanation.cases:
         blocks.append(
             f"{escape.code(case.id)}: {_summary(case)} {escape.sentence(case.reason or '', 4000)}".strip()

@@ -103,10 +103,13 @@ def _by_set_up(parts: list[Comparison]) -> list[list[Comparison]]:
 
     groups: list[list[Comparison]] = []
     for part in sorted(parts, key=lambda part: str(set_up(part))):
-        unlike = [[other for other in group if differ(part, other)] for group in groups]
-        fitting = [i for i, others in enumerate(unlike) if not any(overlap(part, one) for one in others)]
+        fitting = [
+            group
+            for group in groups
+            if not any(differ(part, other) and overlap(part, other) for other in group)
+        ]
         if fitting:
-            groups[min(fitting, key=lambda i: len(unlike[i]))].append(part)
+            min(fitting, key=lambda group: sum(differ(part, other) for other in group)).append(part)
         else:
             groups.append([part])
     return groups

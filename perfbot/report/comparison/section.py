@@ -8,6 +8,7 @@ from perfbot.report import History, tables
 from perfbot.report.comparison import remarks, views, wording
 from perfbot.report.comparison.merge import CHANGED, Merged, grouped, rank, telling
 from perfbot.report.comparison.sweeps import AnyCase
+from perfbot.report.comparison.templating import sentences
 from perfbot.report.document import Listing, Table
 from perfbot.text import escape, numbers
 
@@ -34,7 +35,6 @@ class Section:
         repository_url: str | None = None,
         *,
         reason_length: int = 4000,
-        digits: int = 64,
         is_brief: bool = False,
     ) -> None:
         self.comparison = result = merged.comparison
@@ -48,18 +48,19 @@ class Section:
         )
         self.folded = list(filter(None, (*others, *views.comparison_tables(result.cases, is_brief))))
         self.failures = Listing("Failures", failures(cases, reason_length))
-        self.notes = Listing("Notes", [*wording.notes(result), *notes])
+        self.notes = Listing("Notes", sentences("notes", result) + notes)
         self.machine = escape.code(result.machine.name)
         self.counts = wording.counts(cases)
         self.gaps = [f"{views.capital(gap)}. {remedy}" for gap, remedy in wording.gaps(merged).items()]
-        self.way_out = wording.way_out(result)
-        self.scope = list(wording.scope(result))
-        command = wording.reproduce(result, digits)
+        is_empty = passing.measured_nothing(result)
+        self.way_out = " ".join(sentences("way_out", result, passing.unchecked(result), is_empty))
+        self.scope = sentences("scope", result)
+        command = wording.reproduce(result, 10 if is_brief else 64)
         self.reproduce = command and escape.fence(command, "sh", None)
-        self.footer = wording.footer(result, repository_url)
+        self.footer = " · ".join(sentences("footer", result, repository_url))
         objections = {passing.objection(case, result) for case in cases} - {None, "failed"}
         takes_commands = bool(repository_url) and not result.versus
-        self.can_accept = takes_commands and bool(objections or passing.measured_nothing(result))
+        self.can_accept = takes_commands and bool(objections or is_empty)
         self.can_accept_output = takes_commands and wording.has_unaccepted_output(result)
 
 

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from perfbot.errors import PerfbotError, suggest
 from perfbot.files import decode_text
-from perfbot.text import escape
+from perfbot.report.comparison import wording
+from perfbot.text import escape, numbers
 
 DEFAULT = "comment.md.j2"
 MAX_TEMPLATE_BYTES = 2**20
@@ -21,6 +23,21 @@ FROM_STRING = "<template>"
 
 def default() -> Callable[..., str]:
     return _environment().get_template(DEFAULT).render
+
+
+def sentences(macro: str, *arguments: object) -> list[str]:
+    """Return the distinct lines that a macro of `sentences.md.j2` gives."""
+    return list(dict.fromkeys(filter(None, getattr(_macros(), macro)(*arguments).split("\n"))))
+
+
+@cache
+def _macros() -> object:
+    helpers = {"escape": escape, "numbers": numbers, "wording": wording}
+    return _environment().from_string(_source("sentences.md.j2"), helpers).module
+
+
+def _source(name: str) -> str:
+    return files("perfbot.templates").joinpath(name).read_text("utf-8")
 
 
 def custom(path: Path) -> Callable[..., str]:
@@ -56,7 +73,7 @@ def custom(path: Path) -> Callable[..., str]:
 
 def _environment() -> jinja2.Environment:
     environment = ImmutableSandboxedEnvironment(
-        loader=jinja2.DictLoader({DEFAULT: files("perfbot.templates").joinpath(DEFAULT).read_text("utf-8")}),
+        loader=jinja2.DictLoader({DEFAULT: _source(DEFAULT)}),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

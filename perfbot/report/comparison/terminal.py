@@ -9,6 +9,7 @@ from perfbot.report import History
 from perfbot.report.comparison import wording
 from perfbot.report.comparison.merge import merge
 from perfbot.report.comparison.section import WORSE, Section
+from perfbot.report.comparison.templating import sentences
 from perfbot.report.document import Block, Listing, write
 from perfbot.text import escape
 
@@ -22,10 +23,16 @@ def comparisons(results: Sequence[Comparison], history: History, *, show_all: bo
     merged = merge(results)
     blocks: list[Block] = []
     least: dict[Listing, int] = {}
-    for section in (Section(part, history, digits=10, is_brief=not show_all) for part in merged):
+    for section in (Section(part, history, is_brief=not show_all) for part in merged):
         lines = [*section.gaps, section.way_out, *section.scope]
-        context = f"{wording.commits(section.comparison)} · {wording.method(section.comparison)}"
-        blocks += [context, section.changed, section.inconclusive, *section.folded, section.notes]
+        commits, *_, method = sentences("footer", section.comparison)
+        blocks += [
+            f"{commits} · {method}",
+            section.changed,
+            section.inconclusive,
+            *section.folded,
+            section.notes,
+        ]
         blocks += [
             section.failures,
             "\n".join(filter(None, lines)),

@@ -1,18 +1,18 @@
-"""The sentences that the comment and the terminal share. They are Markdown, unless they take a `quote`."""
+"""The headline, and the other words that take working out. Fixed sentences are in `sentences.md.j2`."""
 
 import json
 import math
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from perfbot import passing
 from perfbot.errors import Exit
 from perfbot.metrics import ALLOCATED_BYTES, BUILT_IN, COUNTS, FIRST_CALL, GROWTH
-from perfbot.records import FAILURES, FRAMEWORKS, CaseComparison, CaseResult, Comparison, Machine, Run
+from perfbot.records import FAILURES, FRAMEWORKS, CaseComparison, Comparison, Machine, Run
 from perfbot.report.comparison.merge import (
     CHANGED,
     Merged,
@@ -24,6 +24,7 @@ from perfbot.report.comparison.merge import (
     telling,
     worst_first,
 )
+from perfbot.report.comparison.sweeps import AnyCase
 from perfbot.text import escape, numbers
 
 # GitHub's limit for the description of a commit status.
@@ -36,10 +37,7 @@ OUTCOME_WORDS = {
     "worse": "worse in another metric",
     "improved": "faster",
     "better": "better in another metric",
-    **{
-        outcome: outcome
-        for outcome in ("inconclusive", "unchanged", "ok", "new", "removed", "skipped", "unaffected")
-    },
+    **{name: name for name in ("inconclusive", "unchanged", "ok", "new", "removed", "skipped", "unaffected")},
 }
 HAPPENINGS = {
     "wrong_output": "gave wrong output",
@@ -56,11 +54,8 @@ PHRASES = {
     "compile_time": "takes {} to compile",
     "peak_load_memory": "uses {} memory while it loads",
 }
-NOTHING_COUNTED = "No case was counted. That takes one that uses torch."
-NOTHING_RAN = "No case ran. `perfbot list` says what each one needs."
 # Among more libraries than this, most came along with a framework.
 FEW_LIBRARIES = 6
-MOST_LIBRARIES = 25
 
 some = numbers.some
 
@@ -97,9 +92,9 @@ def verdict(merged: Sequence[Merged], quote: Callable[[str], str], problems: boo
     failed, slower, removed, unchecked, faster = map(
         worst, ("failed", "regressed", "removed", "unchecked", "improved")
     )
-    missing = [gap for part in merged for gap in gaps(part)] + ["some results are missing"] * (
-        problems or not merged
-    )
+    missing = [gap for part in merged for gap in gaps(part)]
+    if problems or not merged:
+        missing.append("some results are missing")
     status = exit_status(merged, missing=problems)
     if len(ranked) == 1 and ranked[0][1].versus and (answer := _versus(*ranked[0], quote)):
         return "clean" if status == Exit.OK else "regressed", answer
@@ -175,10 +170,10 @@ def amount(name: str, change: float) -> str:
     return f"{numbers.difference(change, 'count')} {noun.removesuffix('s') if abs(change) == 1 else noun}"
 
 
-def counts(cases: Iterable[CaseComparison | CaseResult]) -> str:
+def counts(cases: Iterable[AnyCase]) -> str:
     """Such as "1 failed, 2 slower, 9 unchanged"."""
 
-    def kind(case: CaseComparison | CaseResult) -> str:
+    def kind(case: AnyCase) -> str:
         if isinstance(case, CaseComparison) and case.outcome in CHANGED and not is_speed(telling(case)[1]):
             return "worse" if case.outcome == "regressed" else "better"
         return case.outcome
@@ -187,12 +182,11 @@ def counts(cases: Iterable[CaseComparison | CaseResult]) -> str:
     return ", ".join(f"{tally[key]:,} {word}" for key, word in OUTCOME_WORDS.items() if tally[key])
 
 
-def outcome(case: CaseComparison | CaseResult) -> str:
+def outcome(case: AnyCase) -> str:
     """Such as "failed on head"."""
     words = case.outcome.replace("_", " ")
-    if case.outcome not in FAILURES or not isinstance(case, CaseComparison) or not case.side:
-        return words
-    return f"{words} on {'both sides' if case.side == 'both' else case.side}"
+    side = getattr(case, "side", None)
+    return f"{words} on {side.replace('both', 'both sides')}" if side and case.outcome in FAILURES else words
 
 
 def prospects(case: CaseComparison, comparison: Comparison) -> tuple[str, str]:
@@ -205,30 +199,6 @@ def prospects(case: CaseComparison, comparison: Comparison) -> tuple[str, str]:
         return "", f"about {numbers.duration(case.budget_needed)} more budget"
     is_hopeless = case.reason_code == "undecided" and telling(case)[1].interval
     return "", "a quieter machine or a larger threshold" if is_hopeless else ""
-
-
-def way_out(comparison: Comparison) -> str:
-    """For a comparison that leaves something unchecked. It does not blame the change."""
-
-    def advice(case: CaseComparison) -> str:
-        if case.ran_before:
-            return (
-                "A case that is skipped now ran in the default branch's last run on this machine. "
-                "Restore what it needs, and run it again."
-            )
-        if case.reason_code == "hangs":
-            return "Fix the cases that hung or failed, which left no time for others."
-        if comparison.counts_only:
-            return "A count that decides is unsteady or missing. Make every call of the case do the same."
-        return (
-            f"No slowdown was confirmed in the inconclusive cases, but one of {comparison.inconclusive_limit:g}% "
-            "could not be ruled out."
-        )
-
-    sentences = [*map(advice, passing.unchecked(comparison))]
-    if passing.measured_nothing(comparison):
-        sentences.append(NOTHING_COUNTED if comparison.counts_only else NOTHING_RAN)
-    return " ".join(dict.fromkeys(sentences))
 
 
 def pairs(values: Mapping[str, Any]) -> str:
@@ -245,35 +215,13 @@ def hardware(machine: Machine) -> str:
     return ", ".join(filter(None, (*machine.accelerators, machine.cpu, cores, memory, machine.os)))
 
 
-def commits(result: Comparison | Run, repository_url: str | None = None) -> str:
-    """Return what was measured, and where."""
-    ids = [result.commit] if isinstance(result, Run) else [result.base, result.head]
-    links = (escape.link(f"`{id[:10]}`", repository_url and f"{repository_url}/commit/{id}") for id in ids)
-    edits = " with uncommitted changes" if result.dirty else ""
-    return f"{' → '.join(links)}{edits} on {escape.code(result.machine.name)}"
-
-
-def footer(result: Comparison | Run, repository_url: str | None = None) -> str:
-    """Of the libraries it has those that differ between the sides, and the frameworks in use, or all if few."""
-    unused = getattr(result, "unused_libraries", ())
-    moved = getattr(result, "base_libraries", ())
-    how = method(result) if isinstance(result, Comparison) else ""
-    used = result.libraries.keys() - {*unused, "python"}
-    kept = {"python", *moved, *(used if len(used) <= FEW_LIBRARIES else used.intersection(FRAMEWORKS))}
-    libraries = [f"{name} {version}" for name, version in result.libraries.items() if name in kept]
-    machine = escape.prose(hardware(result.machine), 300)
-    parts = (commits(result, repository_url), machine, some(libraries, escape.prose, MOST_LIBRARIES), how)
-    return " · ".join(filter(None, parts))
-
-
-def method(comparison: Comparison) -> str:
-    time = [numbers.duration(comparison.duration)] if comparison.duration else []
-    if comparison.counts_only:
-        return ", ".join(["counts only", *time])
-    rounds = sorted({case.rounds for case in comparison.cases} - {0})
-    span = f"{rounds[0]} to " if len(rounds) > 1 else ""
-    rules = f"threshold {comparison.threshold:g}%, {comparison.confidence * 100:g}% confidence"
-    return ", ".join([*(span + numbers.count(most, "round") for most in rounds[-1:]), *time, rules])
+def libraries(result: Comparison | Run) -> list[str]:
+    """Python, those that differ between the sides, and of those in use the frameworks, or all if they are few."""
+    used = result.libraries.keys() - {"python", *getattr(result, "unused_libraries", ())}
+    if len(used) > FEW_LIBRARIES:
+        used &= {*FRAMEWORKS}
+    kept = {"python", *used, *getattr(result, "base_libraries", ())}
+    return [f"{name} {version}" for name, version in result.libraries.items() if name in kept]
 
 
 def gaps(merged: Merged) -> dict[str, str]:
@@ -293,55 +241,8 @@ def budget_option(seconds: float) -> str:
     return str(math.ceil(min(max(seconds, 1), 1e9)))
 
 
-def notes(result: Comparison | Run) -> list[str]:
-    """What the reader must know to trust the numbers."""
-    sentences = []
-    if result.dirty:
-        sentences.append("The working tree had uncommitted changes, so this is not the commit's own result.")
-    if result.overrides:
-        sentences.append(f"Parameters were overridden: {pairs(result.overrides)}")
-    if isinstance(result, Comparison):
-        sentences += _sides(result)
-    warnings = [f"**Warning:** {escape.sentence(warning, 1500)}" for warning in result.warnings]
-    return [escape.prose(sentence, 1500) for sentence in sentences] + warnings
-
-
 def has_unaccepted_output(result: Comparison) -> bool:
     return not result.accept_output and any(case.output_change for case in result.cases)
-
-
-def _sides(result: Comparison) -> Iterator[str]:
-    if result.versus:
-        yield "Base is {} and head is {}".format(*result.versus)
-    if has_unaccepted_output(result):
-        yield "If the difference in output is intended, --accept-output judges the speed alone."
-    if result.counts_only:
-        yield "Nothing was timed. A change can be slower and leave every count as it was."
-    if result.base_libraries:
-        versions = {name: (old, result.libraries.get(name)) for name, old in result.base_libraries.items()}
-        yield moves(versions)
-    if result.edited_benchmarks:
-        files = ", ".join(result.edited_benchmarks)
-        yield f"Benchmark files were edited, and head's version ran on both sides: {files}"
-
-
-def moves(versions: Mapping[str, tuple[str | None, str | None]]) -> str:
-    """Return unescaped text, given each library's version on base and on head."""
-    changes = (f"{name} {old or 'absent'} → {new or 'absent'}" for name, (old, new) in versions.items())
-    return f"Libraries differ between base and head: {', '.join(changes)}"
-
-
-def scope(result: Comparison) -> Iterator[str]:
-    """What `--affected` left out, and what the diff changed that no case runs."""
-    if left_out := sum(case.outcome == "unaffected" for case in result.cases):
-        yield (
-            f"Left out {left_out:,} of {numbers.count(len(result.cases), 'case')} as unaffected: "
-            f"nothing that {'they run or read' if left_out > 1 else 'it runs or reads'} differs."
-        )
-    if (coverage := result.coverage) and coverage.changed:
-        ran = coverage.changed - len(coverage.not_run)
-        names = f" Not run: {some(coverage.not_run, escape.code)}." if coverage.not_run else ""
-        yield f"The benchmarks ran {ran:,} of {numbers.count(coverage.changed, 'changed function')}.{names}"
 
 
 def mixed_commits(merged: Sequence[Merged]) -> list[str]:
@@ -379,7 +280,7 @@ def command(comparison: Comparison, case: CaseComparison, digits: int, name: str
         words += ["--set", escape.plain(f"{key}={literal(value)}", 200)]
     if comparison.threshold != 2.0:
         words += ["--threshold", f"{comparison.threshold:g}"]
-    budget = (comparison.budget or 0) + case.budget_needed if case.budget_needed else comparison.least_budget
+    budget = comparison.least_budget or (case.budget_needed and case.budget_needed + (comparison.budget or 0))
     if case.outcome == "inconclusive" and budget and case.reason_code != "hangs":
         words += ["--budget", budget_option(budget)]
     return shlex.join(words)
