@@ -22,9 +22,11 @@ def render(run: Run, output_format: str, *, show_all: bool, color: bool) -> str:
     elif len(skips) == len(run.cases):
         state, lead = "unsure", "Nothing was measured"
     headline = f"{lead}: {wording.counts(run.cases) or 'no cases'}"
-    footer = " · ".join(sentences("footer", run))
+    footer = sentences("footer", run)
     body: list[Block] = [main, *others, skipped, notes]
     if output_format == "markdown":
-        return write([f"### {headline}", *failed, *body, f"<sub>{footer}</sub>"], "markdown")
+        return write([f"### {headline}", *failed, *body, f"<sub>{' · '.join(footer)}</sub>"], "markdown")
     least = dict.fromkeys([notes, skipped, main], terminal.FEW) | dict.fromkeys(others, 0)
-    return terminal.screen([footer, *body, *failed], {} if show_all else least, headline, state, color)
+    return terminal.screen(
+        [" · ".join(footer[:2]), *body, *failed], {} if show_all else least, headline, state, color
+    )

@@ -40,6 +40,9 @@ class Section:
         self.comparison = result = merged.comparison
         cases = sorted(result.cases, key=rank)
         groups = grouped(cases, lambda case: _title(case, result))
+        if len(groups.get("Failed", ())) <= FAILURES_NAMED:
+            # `failures` names them all.
+            groups["Failed"] = []
         visible = {case.id for case in cases if _title(case, result) in VISIBLE}
         under, notes = remarks.arrange(cases, remarks.Remarks(result, repository_url, visible).on, visible)
         self.changed, self.inconclusive, *others = (

@@ -1,5 +1,6 @@
 """Lays results out as tables of unescaped text, for the comment and the terminal alike."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from perfbot.metrics import BUILT_IN, COUNTS, GROWTH, START_UP, order, prominence
@@ -11,7 +12,12 @@ from perfbot.report.document import Table
 from perfbot.report.tables import Code
 from perfbot.text import numbers
 
-MEMORY = (*PEAKS, "peak_load_memory", GROWTH, "energy")
+# The table for a metric that did not speak for its case. Start-up costs stay apart from run time.
+TITLES = {
+    **dict.fromkeys((*PEAKS, "peak_load_memory", GROWTH), "Memory"),
+    **dict.fromkeys(START_UP, "Compile and load time"),
+    "energy": "Energy",
+}
 LOADING = ("compile_time", "load_time")
 # An interval that reaches further than this to each side tells nothing of a metric that did not change.
 TELLING_NOISE = 0.1
@@ -28,17 +34,9 @@ def compared(name: str, metric: MetricComparison) -> tuple[str, ...]:
 
 
 def comparison_tables(cases: Sequence[CaseComparison], is_brief: bool) -> list[Table]:
-    """The metrics that did not speak for their case. Start-up costs stay apart from run time.
-
-    A brief report has perfbot's other metrics of a plain benchmark only when they change.
-    """
+    """A brief report has perfbot's other metrics of a plain benchmark only when they change."""
     working = [case for case in cases if case.outcome not in FAILURES]
-    rows: dict[str, list[Sequence[str]]] = {
-        "Other timings": [],
-        "Memory and energy": [],
-        "Compile and load time": [],
-    }
-    timings, memory, start_up = rows.values()
+    rows = defaultdict(list)
     for case in working:
         told = (telling(case)[0], *COUNTS)
         for name, metric in case.metrics.items():
@@ -50,8 +48,9 @@ def comparison_tables(cases: Sequence[CaseComparison], is_brief: bool) -> list[T
                 continue
             *values, change = compared(name, metric)
             is_telling = has_changed or metric.exact or (numbers.noise(metric) or 1) < TELLING_NOISE
-            group = memory if name in MEMORY else start_up if name in START_UP else timings
-            group.append((Code(case.id), *values, change if is_telling else ""))
+            rows[TITLES.get(name, "Other timings")].append(
+                (Code(case.id), *values, change if is_telling else "")
+            )
     details = (
         Table(title, ("Case", "Metric", "Base", "Head", "Change"), group) for title, group in rows.items()
     )
