@@ -10,6 +10,7 @@ from perfbot.doctor.selftest import Selftest
 from perfbot.doctor.sensitivity import Sensitivity
 from perfbot.records import FORMAT, Machine, to_json
 from perfbot.report import tables
+from perfbot.report.comparison.wording import hardware
 
 
 def render(
@@ -23,7 +24,17 @@ def render(
     for check in checks:
         rows.append((check.name, "ok" if check.ok else "warning", check.found))
         rows += [("", "", check.remedy)] if check.remedy else []
-    seen = [(tables.Code(case.id), case.rounds, *_figures(case)) for case in cases]
+    seen = [
+        (tables.Code(case.id), case.rounds, "", case.reason)
+        if case.smallest_change is None
+        else (
+            tables.Code(case.id),
+            case.rounds,
+            f"{case.measured_change:+.1%}",
+            f"{case.smallest_change:.1%}",
+        )
+        for case in cases
+    ]
     problems = sum(not check.ok for check in checks)
     parts = [
         tables.render(("Check", "State", f"On {machine.name}"), rows, output_format),
@@ -45,12 +56,7 @@ def render_selftest(result: Selftest, output_format: str) -> str:
     machine, states = result.machine, [answer.state for answer in result.checks]
     libraries = ", ".join(f"{name} {version}" for name, version in result.libraries.items())
     facts = [
-        (
-            "Machine",
-            ", ".join(
-                filter(None, (*machine.accelerators, machine.cpu, f"{machine.cores} cores", machine.os))
-            ),
-        ),
+        ("Machine", hardware(machine)),
         ("Ran on", ", ".join(result.devices) or "cpu"),
         ("Libraries", libraries),
     ]
@@ -63,9 +69,3 @@ def render_selftest(result: Selftest, output_format: str) -> str:
         f"{counts}, in {result.seconds:g} s.{advice if 'wrong' in states else ''}",
     ]
     return "\n\n".join(parts)
-
-
-def _figures(case: Sensitivity) -> tuple[str, str | None]:
-    if case.smallest_change is None:
-        return "", case.reason
-    return f"{case.measured_change:+.1%}", f"{case.smallest_change:.1%}"

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,16 +12,32 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from perfbot.errors import PerfbotError, suggest
 from perfbot.files import decode_text
-from perfbot.text import escape
+from perfbot.report.comparison import wording
+from perfbot.text import escape, numbers
 
-BUILT_IN = ("comment.md.j2", "run.md.j2")
+DEFAULT = "comment.md.j2"
 MAX_TEMPLATE_BYTES = 2**20
 # The file name that Jinja gives, in a traceback, to a template made from a string.
 FROM_STRING = "<template>"
 
 
-def built_in(name: str) -> Callable[..., str]:
-    return _environment().get_template(name).render
+def default() -> Callable[..., str]:
+    return _environment().get_template(DEFAULT).render
+
+
+def sentences(macro: str, *arguments: object) -> list[str]:
+    """Return the distinct lines that a macro of `sentences.md.j2` gives."""
+    return list(dict.fromkeys(filter(None, getattr(_macros(), macro)(*arguments).split("\n"))))
+
+
+@cache
+def _macros() -> object:
+    helpers = {"escape": escape, "numbers": numbers, "wording": wording}
+    return _environment().from_string(_source("sentences.md.j2"), helpers).module
+
+
+def _source(name: str) -> str:
+    return files("perfbot.templates").joinpath(name).read_text("utf-8")
 
 
 def custom(path: Path) -> Callable[..., str]:
@@ -33,7 +50,7 @@ def custom(path: Path) -> Callable[..., str]:
         raise _explain(path, error) from None
     if tree.find(nodes.Extends):
         # Jinja would ignore a mistyped block.
-        known = environment.get_template("comment.md.j2").blocks
+        known = environment.get_template(DEFAULT).blocks
         for node in tree.body:
             if isinstance(node, nodes.Block) and node.name not in known:
                 raise PerfbotError(
@@ -56,7 +73,7 @@ def custom(path: Path) -> Callable[..., str]:
 
 def _environment() -> jinja2.Environment:
     environment = ImmutableSandboxedEnvironment(
-        loader=jinja2.FunctionLoader(_source),
+        loader=jinja2.DictLoader({DEFAULT: _source(DEFAULT)}),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -68,12 +85,6 @@ def _environment() -> jinja2.Environment:
 
 def _on_any_value(function: Callable[[str], str]) -> Callable[[object], str]:
     return lambda value: "" if value is None else function(str(value))
-
-
-def _source(name: str) -> tuple[str, str, None] | None:
-    if name not in BUILT_IN:
-        return None
-    return files("perfbot.templates").joinpath(name).read_text("utf-8"), name, None
 
 
 def _read(path: Path) -> str:
