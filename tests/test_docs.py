@@ -30,7 +30,7 @@ def test_the_tutorial_leads_to_a_comment_and_to_pushed_workflows(tmp_path):
     assert re.search(r"Unique .* yes", shell(write, tmp_path))
     demo = tmp_path / "demo"
     comment = shell(catch, demo, status=1)
-    assert re.search(r"### 🔴 Action needed: `Unique` is [\d,]+% slower", comment)
+    assert re.search(r"### 🔴 Action needed: `Unique` is [\d.,]+(%| times) slower", comment)
 
     (example,) = [block for block in blocks("api.md", "python") if "perfbot.compare" in block]
     assert (

@@ -81,12 +81,14 @@ def test_a_case_that_passes_unsettled_gives_its_bound_and_keeps_the_comment_shor
     page = Page(render(results, "markdown"))
     assert any(row[0] == "b" and row[-1] == "at most 4.0% slower" for row in page.rows)
     assert len(page.visible_lines) == 4 and "accept" not in page.text
-    assert "it passes: at most 4.0% slower" in render(results, "text")
+    assert "  at most 4.0% slower" in render(results, "text")
 
 
 def test_a_case_that_was_not_checked_gives_the_way_out():
     visible = Page(render([comparison(WIDE)], "markdown")).visible
-    assert all(words in visible for words in ("No slowdown was confirmed", "more budget", "/perfbot accept"))
+    assert all(
+        words in visible for words in ("No slowdown was confirmed", "a quieter machine", "perfbot compare")
+    )
 
 
 def test_a_skip_counts_against_a_case_until_the_default_branch_skips_it_too(project):

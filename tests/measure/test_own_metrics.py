@@ -58,9 +58,7 @@ def test_recorded_metrics_decide_and_bases_limits_hold(project):
 
     (project.root.parent / "result.json").write_text(result.out)
     comment = project.perfbot("report", "../result.json", "--format", "markdown").out
-    assert (
-        "`Serve` is over its limit on `request.p99` (and 1 more)" in comment and "/perfbot accept" in comment
-    )
+    assert "`Serve` is over its limit on `request.p99` (and 1 more)" in comment and "/perfbot" not in comment
     stored = "select outcome, value from outcomes join results using (run_id, case_id) where metric = 'request.p99'"
     assert project.sql(f"{stored} order by value") == [
         {"outcome": "ok", "value": 0.02},

@@ -17,10 +17,23 @@ from perfbot.github.jobs.dispatch import DispatchInputs
 from perfbot.github.jobs.hosted import HostedJob
 from perfbot.github.jobs.plan import CommitPair, JobPlan, SkipReason
 from perfbot.history import backfill
+from perfbot.measure.workspace.project import REQUIREMENT_FILES
 from perfbot.store import Store
 
 # Whatever `paths` says: otherwise moving a pin would need nobody's acceptance.
-ALWAYS_MEASURED = ("perfbot.toml", "pyproject.toml", "setup.*", "*.lock", "*requirements*", "*constraints*")
+ALWAYS_MEASURED = (
+    *(
+        "perfbot.toml",
+        "pyproject.toml",
+        "setup.*",
+        "*.lock",
+        "Pipfile",
+        ".python-version",
+        "uv.toml",
+        "pip.conf",
+    ),
+    *("pylock*.toml", "*environment*.y*ml", "conda*.y*ml", *REQUIREMENT_FILES),
+)
 
 
 def backfill_notice(cause: str, base: str, head: str) -> str:

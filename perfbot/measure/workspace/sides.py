@@ -255,8 +255,14 @@ def _is_file_or_link(path: Path) -> bool:
 
 def _copy_file(source: str, target: str) -> None:
     """A benchmark may have left a socket or a pipe there."""
-    if os.path.isfile(source):
-        shutil.copy(source, target)
+    try:
+        if os.path.isfile(source):
+            shutil.copy(source, target)
+    except OSError as error:
+        # `copytree` would go on, and list an error for every file.
+        raise PerfbotError(
+            f"Cannot copy {source}: {error.strerror}. If the disk is full, free some space or set TMPDIR."
+        ) from None
 
 
 def is_same_file(one: Path, other: Path) -> bool:
