@@ -1,6 +1,5 @@
 """Takes other tools' results into the store. Each file in `formats/` reads one format."""
 
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from perfbot.store import Store
 __all__ = ["Options", "Summary", "import_paths"]
 
 
-class LeftOut(Struct, frozen=True, kw_only=True):
+class LeftOut(Struct):
     reason: str
     count: int
     example: str
@@ -46,13 +45,12 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 def _left_out(readings: list[ImportedFile]) -> list[LeftOut]:
-    counts: Counter[str] = Counter()
-    examples: dict[str, str] = {}
+    entries: dict[str, LeftOut] = {}
     for reading in readings:
-        counts.update(reading.left_out)
-        for reason, example in reading.examples.items():
-            examples.setdefault(reason, f"{example[:200]} in {reading.name}" if example else reading.name)
-    return [LeftOut(reason=reason, count=count, example=examples[reason]) for reason, count in counts.items()]
+        for reason, count in reading.left_out.items():
+            example = " in ".join(filter(None, (reading.examples[reason][:200], reading.name)))
+            entries.setdefault(reason, LeftOut(reason, 0, example)).count += count
+    return list(entries.values())
 
 
 def _summarise(readings: list[ImportedFile], lacking: set[str]) -> Summary:

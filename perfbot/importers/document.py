@@ -14,6 +14,8 @@ from perfbot.importers.model import Unreadable
 MAX_FILE_BYTES = 512 * 2**20
 # JSON, alone or as the value in a line of JavaScript such as data.js.
 JSON_START = re.compile(r"\s*(?:window\.\w+\s*=\s*|(?=[{\[]))")
+# What comes between the objects of JSON Lines.
+MORE = re.compile(r"[ \t\r]*\n\s*(?={)")
 
 Shape = TypeVar("Shape")
 
@@ -31,11 +33,10 @@ class SourceFile:
     def load(cls, path: Path) -> "SourceFile":
         try:
             with path.open("rb") as file:
-                too_big = path.stat().st_size > MAX_FILE_BYTES
-                data = b"" if too_big else file.read(MAX_FILE_BYTES + 1)
+                data = file.read(MAX_FILE_BYTES + 1)
         except OSError as error:
             raise Unreadable(f"cannot read it: {error.strerror}. Check the path.") from None
-        if too_big or len(data) > MAX_FILE_BYTES:
+        if len(data) > MAX_FILE_BYTES:
             raise Unreadable(f"it is over the limit of {MAX_FILE_BYTES >> 20} MB. Split it.")
         text = _decode(data)
         return cls(path, text, *_parse_json(text))
@@ -76,9 +77,16 @@ def _parse_json(text: str) -> tuple[dict[str, Any], str | None]:
         return {}, None
     try:
         # The standard decoder, because asv and Google Benchmark write NaN.
-        value, end = json.JSONDecoder().raw_decode(text, start.end())
+        decoder = json.JSONDecoder()
+        value, end = decoder.raw_decode(text, start.end())
+        lines = [value]
+        while more := MORE.match(text, end):
+            line, end = decoder.raw_decode(text, more.end())
+            lines.append(line)
         if text[end:].strip("; \t\r\n\x1a"):
-            value = _json_lines(text, end)
+            raise json.JSONDecodeError("Extra data", text, end)
+        if lines[1:]:
+            value = {f"line {number}": line for number, line in enumerate(lines, 1)}
         if re.search(r"\\u[dD][89a-fA-F]", text):
             json.dumps(value, ensure_ascii=False).encode()
     except UnicodeError:
@@ -88,15 +96,3 @@ def _parse_json(text: str) -> tuple[dict[str, Any], str | None]:
     except ValueError as error:
         return {}, str(error)
     return value if isinstance(value, dict) else {}, None
-
-
-def _json_lines(text: str, end_of_first: int) -> dict[str, Any]:
-    if "\n" in text[:end_of_first].strip() or not text.lstrip().startswith("{"):
-        raise json.JSONDecodeError("Extra data", text, end_of_first)
-    found = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            found[f"line {number}"] = json.loads(line) if line.strip() else None
-        except json.JSONDecodeError as error:
-            raise ValueError(f"{error.msg}: line {number} column {error.colno}") from None
-    return {key: value for key, value in found.items() if value is not None}

@@ -5,7 +5,6 @@ only what is new. A stored result matches one result of a file at most: equal re
 """
 
 import hashlib
-import logging
 import re
 import time
 from bisect import bisect_left
@@ -13,19 +12,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from functools import lru_cache
-from itertools import count, groupby
+from itertools import count, groupby, product
 
 import msgspec
+from dateutil.parser import isoparse
 
 from perfbot.errors import PerfbotError
 from perfbot.git import expand
-from perfbot.importers.dates import parse_moment
 from perfbot.importers.model import Batch, ImportedFile, ImportedValue
 from perfbot.records import CaseResult, Metric, Run, timestamp
 from perfbot.store.files import RunFiles
 from perfbot.text.names import same_case
-
-log = logging.getLogger(__name__)
 
 # The commit is in the id so that only the runs of the commits being imported have to be read.
 RUN_ID = re.compile(r"\d{8}T\d{6}Z-import-\d+-([0-9a-f]+)-[0-9a-f]+")
@@ -56,7 +53,7 @@ def new_runs(files: RunFiles, readings: list[ImportedFile]) -> Iterator[Run]:
     by_commit: dict[str, list[tuple[int, Batch]]] = defaultdict(list)
     for number, reading in enumerate(readings):
         for batch in reading.batches:
-            by_commit[expand(batch.commit or "", full)].append((number, batch))
+            by_commit[expand(batch.commit, full)].append((number, batch))
 
     now = int(time.time())
     commits_by_date: Counter[int | None] = Counter()
@@ -76,9 +73,8 @@ def new_runs(files: RunFiles, readings: list[ImportedFile]) -> Iterator[Run]:
                 points = [point for point in batch.points if id(point) not in known]
                 created = next(one for one in (batch.measured_at, batch.committed_at, now) if one is not None)
                 readings[number].added += len(points)
-                if number != numbered[-1][0]:
-                    for point in points:
-                        held[_key(batch, point)].append((point.value, created))
+                for point in points:
+                    held[_key(batch, point)].append((point.value, created))
                 yield from _runs(commit, batch, points, created, rank, taken, equals)
 
 
@@ -91,10 +87,10 @@ def _held(files: RunFiles, run_ids: list[str]) -> dict[Key, list[Held]]:
     for run_id in run_ids:
         try:
             run = files.read(run_id)
-        except PerfbotError as error:
-            log.debug("Its results count as new. %s", error)
+        except PerfbotError:
+            # The results of a damaged run count as new.
             continue
-        created = parse_moment(run.created_at) or 0
+        created = int(isoparse(run.created_at).timestamp())
         for case in run.cases:
             for name, metric in case.metrics.items():
                 held[run.machine.name, _same_case(case.id), name, metric.unit].append((metric.value, created))
@@ -104,33 +100,26 @@ def _held(files: RunFiles, run_ids: list[str]) -> dict[Key, list[Held]]:
 def _known(held: dict[Key, list[Held]], batches: list[Batch]) -> set[int]:
     """The `id` of each point that is already held."""
     known = set()
-    unmatched: dict[Key, list[Held]] = {}
-    rest = []
-    # Exact copies go first, so that a new result that resembles a stored one does not take its place.
-    for batch in batches:
-        for point in batch.points:
-            if (key := _key(batch, point)) not in held:
-                continue
-            if key not in unmatched:
-                unmatched[key] = sorted(held[key])
-            candidates, wanted = unmatched[key], (point.value, batch.measured_at or 0)
-            at = bisect_left(candidates, wanted)
-            if at < len(candidates) and candidates[at] == wanted:
-                del candidates[at]
-                known.add(id(point))
-            else:
-                rest.append((batch, point, candidates))
+    unmatched = {key: sorted(values) for key, values in held.items()}
     # In order of time, so that an early result's only match is not taken by a later one.
-    for batch, point, candidates in sorted(rest, key=lambda one: one[0].measured_at or 0):
-        at = bisect_left(candidates, (point.value, batch.measured_at or 0))
-        nearby = range(max(at - NEIGHBOURS, 0), min(at + NEIGHBOURS, len(candidates)))
-        for index in sorted(nearby, key=lambda index: abs(candidates[index][0] - point.value)):
-            value, created = candidates[index]
-            same_time = batch.measured_at is None or abs(batch.measured_at - created) <= batch.leeway
-            if same_time and _same_value(point, value):
-                del candidates[index]
-                known.add(id(point))
-                break
+    batches = sorted(batches, key=lambda batch: batch.measured_at or 0)
+    # Exact copies go first, so that a new result that resembles a stored one does not take its place.
+    for is_exact, batch in product((True, False), batches):
+        for point in batch.points:
+            candidates = [] if id(point) in known else unmatched.get(_key(batch, point), [])
+            wanted = point.value, batch.measured_at or 0
+            at = bisect_left(candidates, wanted)
+            nearby = (
+                candidates[at : at + 1] if is_exact else candidates[max(at - NEIGHBOURS, 0) : at + NEIGHBOURS]
+            )
+            for value, created in sorted(nearby, key=lambda pair: abs(pair[0] - point.value)):
+                is_same_time = batch.measured_at is None or abs(batch.measured_at - created) <= batch.leeway
+                if (value, created) == wanted or (
+                    not is_exact and is_same_time and _same_value(point, value)
+                ):
+                    del candidates[bisect_left(candidates, (value, created))]
+                    known.add(id(point))
+                    break
     return known
 
 
@@ -162,11 +151,12 @@ def _runs(
 
     `equals` counts the commit's results so far, by their value.
     """
-    repeats: dict[tuple[str, str], int] = {}
+    repeats: Counter[tuple[str, str]] = Counter()
     layers: dict[int, dict[str, CaseResult]] = defaultdict(dict)
     for point in points:
         series, unit = point.series, point.series.unit
-        layer = repeats[series.id, unit.metric] = repeats.get((series.id, unit.metric), -1) + 1
+        layer = repeats[series.id, unit.metric]
+        repeats[series.id, unit.metric] += 1
         same = _key(batch, point), point.value
         equals[same] += 1
         metric = Metric(

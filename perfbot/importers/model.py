@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from perfbot.errors import PerfbotError
 from perfbot.importers.units import Unit
 from perfbot.records import Machine
+from perfbot.text import escape
 from perfbot.text.names import tidy
 
 MAX_NAME = 2000
@@ -19,7 +20,6 @@ MAX_RESULTS = 5_000_000
 # Far past any measurement, and small enough for its square to stay finite.
 MAX_VALUE = 1e100
 UNNAMED_MACHINE = Machine(name="imported")
-NAMED_TWICE = "comes more than once in a run, so the later ones are series of their own, with `occurrence`"
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Options:
 
 class Unreadable(PerfbotError):
     """A fault inside a file. Whoever catches it adds the file's name."""
+
+
+class Ambiguous(ValueError):
+    """A date or a number has two readings. An option settles that, so such a row is never just left out."""
 
 
 class ImportedSeries(Struct, frozen=True, gc=False):
@@ -62,7 +66,8 @@ class ImportedValue(Struct, gc=False):
 class Batch(Struct, kw_only=True, gc=False):
     """Results of one commit on one machine. Times are seconds since 1970."""
 
-    commit: str | None = None
+    # Empty where the file names none.
+    commit: str = ""
     # The commit before it was expanded.
     named: str | None = None
     committed_at: int | None = None
@@ -95,12 +100,22 @@ class ImportedFile:
     @property
     def name(self) -> str:
         """The path, fit for a message."""
-        return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(self.path))
+        return escape.plain(str(self.path))
 
     def leave_out(self, reason: str, example: str, count: int = 1) -> None:
         """`reason` is a plural phrase, such as "rows without a value"."""
         self.left_out[reason] += count
         self.examples.setdefault(reason, example)
+
+    def tell_apart(self, name: str, occurrence: int) -> dict[str, Any]:
+        """Return the parameter that a name needs where it has come before in its run."""
+        if occurrence == 1:
+            return {}
+        self.warnings.append(
+            f"{quote(name)} comes more than once in a run, so the later ones are series of their own, "
+            "with `occurrence`"
+        )
+        return {"occurrence": occurrence}
 
     def add(
         self,

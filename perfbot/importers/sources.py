@@ -9,10 +9,10 @@ from msgspec import structs
 from perfbot.errors import PerfbotError
 from perfbot.importers import formats
 from perfbot.importers.document import SourceFile
+from perfbot.importers.formats import asv
 from perfbot.importers.model import (
     MAX_NAME,
     ImportedFile,
-    ImportedSeries,
     Options,
     Unreadable,
     quote,
@@ -92,10 +92,7 @@ def refusal(reading: ImportedFile, problem: str) -> PerfbotError:
 
 def _excuse(document: SourceFile) -> str | None:
     """Why a file in a folder is left out, unless it may be a result that was cut short."""
-    for reader in formats.readers():
-        if hasattr(reader, "passes_over") and (reason := reader.passes_over(document)):
-            return reason
-    return None if document.json_fault else UNKNOWN
+    return asv.passes_over(document) or (None if document.json_fault else UNKNOWN)
 
 
 def _warn_of_directions(reading: ImportedFile) -> None:
@@ -109,20 +106,15 @@ def _warn_of_directions(reading: ImportedFile) -> None:
 
 def _name_machines(reading: ImportedFile) -> None:
     name = reading.options.machine
-    relabelled: dict[tuple[int, str], tuple[ImportedSeries, ImportedSeries]] = {}
     for batch in reading.batches:
         own = batch.machine.name
         if max(len(name or own), len(batch.branch or "")) > MAX_NAME:
             raise Unreadable(f"a machine's or a branch's name is over {MAX_NAME:,} characters. Shorten it.")
-        if not name or name == own:
-            continue
-        batch.machine = structs.replace(batch.machine, name=name)
-        # Machines that the file tells apart must not become one series.
-        if not batch.machine_is_named:
-            continue
-        for point in batch.points:
-            old, key = point.series, (id(point.series), own)
-            if key not in relabelled:
-                params = {**old.params, "machine": own}
-                relabelled[key] = old, series_of(old.benchmark, old.unit, params, variant=old.variant)
-            point.series = relabelled[key][1]
+        if name and name != own:
+            batch.machine = structs.replace(batch.machine, name=name)
+            # Machines that the file tells apart must not become one series.
+            for point in batch.points if batch.machine_is_named else ():
+                old = point.series
+                point.series = series_of(
+                    old.benchmark, old.unit, old.params | {"machine": own}, variant=old.variant
+                )

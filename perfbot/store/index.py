@@ -1,15 +1,12 @@
 """Keeps the SQLite index in line with the run files. It holds nothing else, so it can always be rebuilt."""
 
 import sqlite3
-import time
 from contextlib import closing, suppress
 from pathlib import Path
 
 from perfbot.store.files import RunFiles
 from perfbot.store.tables import SCHEMA_VERSION, Tables
 
-# Some file systems keep times to two seconds, so a folder that changed since then could change unseen.
-SETTLED_NS = 3 * 10**9
 # A run adds a row to every series, and the last page of each should stay in memory.
 CACHE_KIB = 64 * 1024
 # SQLite's words for a lock, a full disk and a lack of permission. Rebuilding mends none of those.
@@ -54,9 +51,6 @@ def _update(db: sqlite3.Connection, files: RunFiles) -> None:
     if db.execute("pragma user_version").fetchone()[0] != SCHEMA_VERSION:
         raise sqlite3.DatabaseError("the index has another schema")
     db.execute("select * from results limit 1").fetchall()
-    state = _folder_state(files.folder)
-    if db.execute("select 1 from listed where folder = ?", [state]).fetchone():
-        return
     indexed = {name for (name,) in db.execute("select name from runs")}
     stored = files.ids()
     if indexed - stored:
@@ -65,15 +59,3 @@ def _update(db: sqlite3.Connection, files: RunFiles) -> None:
     if missing := stored - indexed:
         db.execute(f"pragma cache_size = -{CACHE_KIB}")
         Tables(db).add(files, missing)
-    # A file that was left out can be mended without a change to the folder, so it must be tried again.
-    with db:
-        db.execute("update listed set folder = ? where (select count(*) from runs) = ?", [state, len(stored)])
-
-
-def _folder_state(folder: Path) -> str | None:
-    """Text that stays the same until a file comes or goes, which spares listing the folder for each query."""
-    if not folder.is_dir():
-        return None
-    status = folder.stat()
-    settled = time.time_ns() - status.st_ctime_ns > SETTLED_NS
-    return f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}" if settled else None

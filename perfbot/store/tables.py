@@ -14,7 +14,7 @@ from perfbot.store.files import RunFiles
 log = logging.getLogger(__name__)
 
 # An index with another version is rebuilt, so a change of schema needs no migration.
-SCHEMA_VERSION = 6
+SCHEMA_VERSION = 7
 RUNS = {
     "name": str,
     "commit_id": str,
@@ -105,8 +105,6 @@ class Tables:
             runs = self.db.create_table("runs", RUNS, pk="id", foreign_keys=["installation"])
             runs.create_index(["name"], unique=True)
             runs.create_index(["commit_id"])
-            # Its one row says what state the folder of runs was in when the index last had all of them.
-            self.db.table("listed").insert({"folder": None})
             self.db.executescript(f"{BULK_TABLES} {VIEWS} pragma user_version = {SCHEMA_VERSION};")
 
     def add(self, files: RunFiles, names: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from perfbot.store import Store, index
+from perfbot.store import Store
 from perfbot.store.files import RunFiles
 from tests.history.builders import run
 
@@ -27,21 +27,12 @@ def test_adding_a_run_reads_no_other(store, monkeypatch):
     assert reads == [(added,)]
 
 
-def test_a_settled_folder_is_listed_again_only_once_it_changes(store, monkeypatch):
-    monkeypatch.setattr(index, "SETTLED_NS", -(10**9))
-    store.refresh()
-    listings = spy(monkeypatch, "ids")
-    assert (store.query(COUNT)[0][0], listings) == (5, [])
-    before = store.files.folder.stat().st_ctime_ns
+def test_a_run_that_is_gone_leaves_the_index(store):
     min(store.files.folder.iterdir()).unlink()
-    # The file system's clock may not have ticked yet, which is what SETTLED_NS waits for.
-    while store.files.folder.stat().st_ctime_ns == before:
-        store.files.folder.touch()
     assert store.query(COUNT)[0][0] == 4
 
 
-def test_a_run_file_mended_in_place_is_taken_in(store, monkeypatch):
-    monkeypatch.setattr(index, "SETTLED_NS", -(10**9))
+def test_a_run_file_mended_in_place_is_taken_in(store):
     path = min(store.files.folder.iterdir())
     whole = path.read_bytes()
     path.write_bytes(whole[:20])

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from perfbot.errors import PerfbotError
-from perfbot.importers import commits, document, merge
+from perfbot.importers import document, merge
 from perfbot.store import files
 
 A, B = "a1" * 20, "b2" * 20
@@ -52,9 +52,7 @@ def test_an_abbreviated_id_is_the_same_commit(importer, ids):
     assert [importer(table(f"{commit},2024-01-01,x,1,s")).added for commit in ids] == [1, 0]
 
 
-@pytest.mark.parametrize("most_lookups", [0, 100])
-def test_the_repository_gives_full_ids_and_dates(importer, project, monkeypatch, most_lookups):
-    monkeypatch.setattr(commits, "MOST_LOOKUPS", most_lookups)
+def test_the_repository_gives_full_ids_and_dates(importer, project, monkeypatch):
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-05-06T07:08:09+01:00")
     head = project.commit()
     project.git("tag", "--annotate", "--message", "Release", "v1.0")

@@ -3,8 +3,7 @@
 - `NAME`;
 - `recognises(document)`, from the content alone;
 - `read(document, reading)`, which calls `reading.add` for each result and `reading.leave_out` for the rest,
-  and raises `Unreadable` for a fault;
-- optionally `passes_over(document)`: why a file that the tool keeps among its results can be left out.
+  and raises `Unreadable` for a fault.
 """
 
 import importlib

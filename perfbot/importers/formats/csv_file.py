@@ -3,20 +3,27 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 
 from perfbot.importers import model
-from perfbot.importers.dates import AmbiguousDate, order_shown, parse_date
+from perfbot.importers.dates import order_shown, parse_date
 from perfbot.importers.document import SourceFile
-from perfbot.importers.model import Batch, ImportedFile, ImportedSeries, Unreadable, quote, series_of
+from perfbot.importers.model import (
+    Ambiguous,
+    Batch,
+    ImportedFile,
+    ImportedSeries,
+    Unreadable,
+    quote,
+    series_of,
+)
 from perfbot.importers.spreadsheet import (
     BRACKETED,
     COLUMNS,
     NEEDED,
-    AmbiguousNumber,
     Sheet,
     lacking,
     mark_shown,
@@ -70,16 +77,8 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
     for line, row in table.rows():
         try:
             rows.add(line, row)
-        except AmbiguousDate:
-            raise Unreadable(
-                f"line {line}: the date {quote(row[table.columns['date']])} could have the day or the month "
-                "first. Pass --date-order dmy or --date-order mdy."
-            ) from None
-        except AmbiguousNumber:
-            raise Unreadable(
-                f"line {line}: the value {quote(row[table.columns['value']])} could have a decimal mark or a "
-                "thousands separator. Pass --decimal point or --decimal comma."
-            ) from None
+        except Ambiguous as error:
+            raise Unreadable(f"line {line}: {error}") from None
         except (ValueError, Unreadable) as error:
             if table.repeats_header(row):
                 reading.leave_out("repeats of the header", f"line {line}")
@@ -114,13 +113,10 @@ class _Rows:
         # A column that the file lacks reads as the empty cell that is added to each row.
         self.positions = [columns.get(name, -1) for name in COLUMNS]
         self.mark = options.decimal or self._convention("value", mark_shown)
-        self.dates: dict[str, int] = {}
-        self.series: dict[tuple[str, ...], ImportedSeries] = {}
+        order = options.date_order or self._convention("date", order_shown)
+        self.parse_date = cache(partial(parse_date, order=order))
+        self.series = cache(self._series)
         self.batches: dict[tuple[str, int | None, str, str], Batch] = {}
-
-    @cached_property
-    def order(self) -> str | None:
-        return self.reading.options.date_order or self._convention("date", order_shown)
 
     def add(self, line: int, row: list[str]) -> None:
         if len(row) < self.needed or any(row[self.width :]):
@@ -134,13 +130,12 @@ class _Rows:
         value = parse_number(text, mark)
         if value is None and name:
             return self.reading.leave_out("rows without a value", f"line {line}")
-        if not commit and "commit" in self.table.columns and plain(name) in SUMS:
+        if plain(commit or name) in SUMS and "commit" in self.table.columns:
             raise ValueError("it is a total")
-        key = (name, unit, metric, variant, params, higher, *[cells[at] for at in self.param_positions])
-        series = self.series.get(key) or self.series.setdefault(key, self._series(*key))
-        if date and date not in self.dates:
-            self.dates[date] = parse_date(date, None if date[:4].isdigit() else self.order)
-        batch = self._batch(line, commit, self.dates.get(date), machine, branch)
+        series = self.series(
+            name, unit, metric, variant, params, higher, *[cells[at] for at in self.param_positions]
+        )
+        batch = self._batch(line, commit, self.parse_date(date) if date else None, machine, branch)
         if self.unread_positions:
             own = [cells[at] for at in self.unread_positions]
             first = self.unread.setdefault((commit, machine, id(series)), own)
@@ -186,11 +181,9 @@ class _Rows:
         key = (commit, when and when // DAY, machine, branch)
         batch = self.batches.get(key)
         if batch is None:
-            if plain(commit) in SUMS:
-                raise ValueError("it is a total")
             batch = self.batches[key] = Batch(
                 # Both wrappings keep a spreadsheet from reading an id as a number.
-                commit=commit.lstrip("'=").strip('"') or None,
+                commit=commit.lstrip("'=").strip('"'),
                 committed_at=when,
                 measured_at=when,
                 leeway=DAY - 1,

@@ -1,13 +1,12 @@
 """github-action-benchmark's data.js, and the same data as plain JSON."""
 
 from collections import Counter
-from typing import Any
 
 from msgspec import Struct
 
 from perfbot.importers.dates import from_milliseconds, parse_moment
 from perfbot.importers.document import SourceFile, shaped
-from perfbot.importers.model import NAMED_TWICE, Batch, ImportedFile, quote, series_of
+from perfbot.importers.model import Batch, ImportedFile, series_of
 from perfbot.importers.units import parse_unit
 from perfbot.text.names import tidy
 
@@ -58,10 +57,7 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
                 direction = DECLARED_DIRECTION.get(entry.tool) if unit.higher_is_better is None else None
                 key = tidy(bench.name), unit.metric, unit.name
                 seen[key] += 1
-                params: dict[str, Any] = {"suite": suite}
-                if seen[key] > 1:
-                    params["occurrence"] = seen[key]
-                    reading.warnings.append(f"{quote(bench.name)} {NAMED_TWICE}")
+                params = {"suite": suite} | reading.tell_apart(bench.name, seen[key])
                 reading.add(
                     batch, series_of(bench.name, unit, params, higher_is_better=direction), bench.value
                 )

@@ -12,7 +12,6 @@ from perfbot.importers.dates import parse_moment
 from perfbot.importers.document import SourceFile, shaped
 from perfbot.importers.model import (
     MAX_VALUE,
-    NAMED_TWICE,
     UNNAMED_MACHINE,
     Batch,
     ImportedFile,
@@ -87,10 +86,7 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
     seen: Counter[str] = Counter()
     for (name, _), rows in groups.items():
         seen[name] += 1
-        params: dict[str, Any] = {"executable": program} if program else {}
-        if seen[name] > 1:
-            params["occurrence"] = seen[name]
-            reading.warnings.append(f"{quote(name)} {NAMED_TWICE}")
+        params = ({"executable": program} if program else {}) | reading.tell_apart(name, seen[name])
         value, statistics = _combine(reading, rows)
         if value is not None:
             series = series_of(name, parse_unit("s"), params)

@@ -31,6 +31,10 @@ BACKEND = (
 NOT_PARAMETERS = {"max_new_tokens", "min_new_tokens", "token", "trust_remote_code", "cache_dir"}
 
 
+# A metric, its unit, its value and its statistics.
+Figure = tuple[str, str, float | None, dict[str, Any] | None]
+
+
 class Latency(Struct):
     unit: str = "s"
     values: list[float] | None = None
@@ -54,21 +58,12 @@ class Energy(Struct):
     unit: str = "kWh"
 
 
-class Memory(Struct):
-    unit: str = "MB"
-    max_ram: float | None = None
-    max_allocated: float | None = None
-    max_reserved: float | None = None
-    max_process_vram: float | None = None
-    max_global_vram: float | None = None
-
-
 class OptimumStage(Struct):
     """A stage, such as load, forward, prefill or decode. A metric that was not tracked is null."""
 
     latency: Latency | None = None
     throughput: Rate | None = None
-    memory: Memory | None = None
+    memory: dict[str, Any] | None = None
     energy: Energy | None = None
     efficiency: Rate | None = None
 
@@ -125,8 +120,8 @@ def _config_beside(document: SourceFile) -> dict[str, Any]:
     return neighbour(document.path.with_name("benchmark_config.json"))
 
 
-def _figures(target: OptimumStage) -> list[tuple[str, str, float | None, dict[str, Any] | None]]:
-    figures: list[tuple[str, str, float | None, dict[str, Any] | None]] = []
+def _figures(target: OptimumStage) -> list[Figure]:
+    figures: list[Figure] = []
     if latency := target.latency:
         statistics = structs.asdict(latency)
         unit, values = statistics.pop("unit"), statistics.pop("values")
@@ -136,9 +131,10 @@ def _figures(target: OptimumStage) -> list[tuple[str, str, float | None, dict[st
     for metric, rate in (("throughput", target.throughput), ("efficiency", target.efficiency)):
         if rate:
             figures.append((metric, rate.unit, rate.value, None))
-    if memory := target.memory:
-        peaks = {metric: getattr(memory, key) for key, metric in MEMORY.items()}
-        figures += [(metric, memory.unit, peak, None) for metric, peak in peaks.items() if peak is not None]
+    for key, metric in MEMORY.items():
+        if target.memory and target.memory.get(key) is not None:
+            unit = shaped(target.memory.get("unit", "MB"), str)
+            figures.append((metric, unit, shaped(target.memory[key], float), None))
     if target.energy:
         figures.append(("energy", target.energy.unit, target.energy.total, None))
     return figures

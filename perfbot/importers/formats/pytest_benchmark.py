@@ -11,7 +11,7 @@ from perfbot.importers.units import parse_unit
 from perfbot.records import Machine
 
 NAME = "pytest-benchmark"
-NO_COMMIT = ("unversioned", "unknown", "")
+NO_COMMIT = ("unversioned", "unknown")
 
 
 class Stats(Struct):
@@ -59,7 +59,7 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
     data = shaped(document.json, PytestFile)
     commit, info = data.commit_info, data.machine_info
     batch = Batch(
-        commit=None if commit.id in NO_COMMIT else commit.id,
+        commit="" if commit.id in NO_COMMIT else commit.id or "",
         committed_at=parse_moment(commit.time),
         measured_at=parse_moment(data.datetime),
         machine=_machine(info),

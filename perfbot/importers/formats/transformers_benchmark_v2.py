@@ -121,7 +121,7 @@ def _batch(metadata: Metadata) -> Batch:
     cores = f"{hardware.cpu_count} cores" if hardware.cpu_count else UNNAMED_MACHINE.name
     versions = {"python": hardware.python_version, "torch": hardware.torch_version}
     return Batch(
-        commit=metadata.commit_id if metadata.commit_id != "unknown" else None,
+        commit=(metadata.commit_id or "").removeprefix("unknown"),
         measured_at=parse_moment(metadata.timestamp),
         machine=Machine(name=gpu or cores, accelerators=(gpu,) if gpu else ()),
         libraries={
