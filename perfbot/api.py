@@ -27,7 +27,7 @@ from perfbot.measure.workspace import checkout
 from perfbot.measure.workspace.discovery import Selection
 from perfbot.measure.workspace.workspace import WORKING_TREE
 from perfbot.records import Comparison, Run, Source
-from perfbot.report.backfill import progress as backfill_progress
+from perfbot.report.backfill import progress
 from perfbot.settings import Percent, Seconds, Shards
 from perfbot.text import numbers
 
@@ -117,13 +117,16 @@ def backfill(commits: str, *, root: Folder = ".", restart: bool = False, **optio
             f"Measuring {len(left):,} of the range's {numbers.count(len(wanted), 'commit')}, "
             f"with a budget of {job.settings.budget:g} s for each."
         )
-        with (
-            contextlib.suppress(KeyboardInterrupt),
-            backfill_progress(len(left), shown=job.shows_progress) as tell,
-        ):
-            for one in backfilling.measure(job, left):
-                found[one.commit] = one
-                tell(one)
+        with contextlib.suppress(KeyboardInterrupt):
+            tell = progress(len(left))
+            for past in backfilling.measure(job, left):
+                if past.comparison and not past.comparison.runs:
+                    raise PerfbotError(
+                        f"The results of {past.commit[:8]} could not be stored, so the backfill stops. "
+                        "Check the free disk space and the permissions of .perfbot, then run it again to resume."
+                    )
+                found[past.commit] = past
+                tell(past)
         reached = tuple(found[commit] for commit in wanted if commit in found)
         return _whole(Backfill(commits=reached, interrupted=len(reached) < len(wanted)))
 

@@ -1,18 +1,27 @@
 """The commands for stored results."""
 
+import gc
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from perfbot.cli import options
+from perfbot.errors import PerfbotError, suggest
+from perfbot.logs import LOG
+
+if TYPE_CHECKING:
+    from perfbot.git import Repository
 
 INCLUDE = ["dirty", "overridden", "pull_request", "merge_group", "dispatch", "other_branch", "all"]
 
 by_keyword = click.option("-k", "keyword", metavar="TEXT", help="Keep the cases whose id holds this text.")
 by_metric = click.option("--metric", metavar="NAME", help="Keep one metric, such as latency.")
 by_machine = click.option("--machine", metavar="NAME", help="Keep one machine.")
+since = click.option("--since", metavar="WHEN", help="Start at this tag, commit or date (2026-01-31).")
+until = click.option("--until", metavar="WHEN", help="End at this tag, commit or date.")
+with_all = click.option("--all", "show_all", is_flag=True, help="List every row, not only what changed.")
 on_branch = click.option(
     "--branch", metavar="NAME", help="Follow this branch.  [default: the one checked out]"
 )
@@ -24,8 +33,8 @@ on_branch = click.option(
 @by_metric
 @by_machine
 @on_branch
-@click.option("--since", metavar="WHEN", help="Start at this tag, commit or date (2026-01-31).")
-@click.option("--until", metavar="WHEN", help="End at this tag, commit or date.")
+@since
+@until
 @click.option(
     "--include", type=click.Choice(INCLUDE), multiple=True, help="Add runs that are left out. Repeatable."
 )
@@ -36,18 +45,8 @@ on_branch = click.option(
     help="The smallest change to list.  [default: a quarter of the threshold setting]",
 )
 @options.output_format("csv")
-def trend_command(
-    commits: str | None,
-    keyword: str | None,
-    metric: str | None,
-    machine: str | None,
-    branch: str | None,
-    since: str | None,
-    until: str | None,
-    include: tuple[str, ...],
-    threshold: float | None,
-    output_format: str,
-) -> None:
+@with_all
+def trend_command(commits: str | None, output_format: str, show_all: bool, **filters: Any) -> None:
     """Show history and its change points.
 
     FROM..TO is short for --since FROM --branch TO. The exit status is 0 whatever history holds.
@@ -59,20 +58,10 @@ def trend_command(
         start, dots, end = commits.partition("..")
         if not dots or end.startswith("."):
             raise click.UsageError(f"{commits!r} is not a range such as v1.0..main. To pick cases, use -k.")
-        if (start and since) or (end and branch):
+        if (start and filters["since"]) or (end and filters["branch"]):
             raise click.UsageError("FROM..TO stands for --since and --branch. Give each only once.")
-        since, branch = start or since, end or branch
-    found = history.trend(
-        keyword=keyword,
-        metric=metric,
-        machine=machine,
-        branch=branch,
-        since=since,
-        until=until,
-        include=include,
-        threshold=threshold,
-    )
-    click.echo(render(found, output_format))
+        filters.update(since=start or filters["since"], branch=end or filters["branch"])
+    click.echo(render(history.trend(**filters), output_format, show_all=show_all))
 
 
 @click.command("diff")
@@ -82,21 +71,22 @@ def trend_command(
 @by_metric
 @by_machine
 @options.output_format()
-def diff_command(old: str, new: str | None, output_format: str, **filters: str | None) -> None:
+@with_all
+def diff_command(
+    old: str, new: str | None, output_format: str, show_all: bool, **filters: str | None
+) -> None:
     """Shows what changed between two commits or tags, from stored results.
 
     NEW defaults to the newest commit of this branch, and OLD..NEW works too. It measures nothing, and the exit
     status is 0 whatever changed.
     """
-    from perfbot.git import Repository
     from perfbot.history.difference import between
     from perfbot.report.trend import render_difference
 
     if new is None and ".." in old:
         old, new = re.split(r"\.{2,3}", old, maxsplit=1)
-    click.echo(
-        render_difference(between(Repository.find(), old or "HEAD", new or None, **filters), output_format)
-    )
+    difference = between(_repository(), old or "HEAD", new or None, **filters)
+    click.echo(render_difference(difference, output_format, show_all=show_all))
 
 
 @click.command("variants")
@@ -104,12 +94,11 @@ def diff_command(old: str, new: str | None, output_format: str, **filters: str |
 @click.option("--metric", metavar="NAME", help="Rank by this metric.  [default: latency, where there is one]")
 @by_machine
 @on_branch
-@click.option("--until", metavar="WHEN", help="As of this tag, commit or date.")
+@until
 @options.output_format()
 def variants_command(metric: str | None, output_format: str, **filters: Any) -> None:
     """Shows each benchmark's variants side by side on each machine, from stored results."""
     from perfbot import history
-    from perfbot.errors import PerfbotError, suggest
     from perfbot.report import variants
 
     series = history.trend(**filters).series
@@ -132,41 +121,40 @@ def sql_command(query: str, output_format: str) -> None:
 
     `pragma table_info(results)` lists a view's columns.
     """
-    import logging
-
-    from perfbot.errors import PerfbotError
-    from perfbot.git import Repository
     from perfbot.report import tables
     from perfbot.store import Store
 
     if not query.strip(" \t\r\n;"):
         raise PerfbotError('The query is empty. Try `perfbot sql "select * from results limit 10"`.')
-    rows = Store(Repository.find().project).query(query)
+    rows = Store(_repository().project).query(query)
     headers = rows[0].keys() if rows else []
     if rows or output_format == "json":
         click.echo(tables.render(headers, rows, output_format), color=True)
     else:
-        logging.getLogger(__name__).info("The query gave no rows.")
+        LOG.info("The query gave no rows.")
 
 
 @click.command("site")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @on_branch
-@click.option("--since", metavar="WHEN", help="Start at this tag, commit or date (2026-01-31).")
+@since
 @click.option(
     "--repository-url", metavar="URL", help="The web page that commits link to.  [default: from origin]"
 )
-def site_command(folder: Path, branch: str | None, since: str | None, repository_url: str | None) -> None:
+def site_command(folder: Path, **choices: str | None) -> None:
     """Writes the static dashboard of the stored history.
 
     Open DIR/index.html in a browser, or publish DIR. Other files in DIR are left alone.
     """
-    from perfbot.git import Repository
     from perfbot.report import site
 
-    click.echo(
-        site.write(Repository.find(), folder, branch=branch, since=since, repository_url=repository_url)
-    )
+    click.echo(site.write(_repository(), folder, **choices))
+
+
+def _repository() -> "Repository":
+    from perfbot.git import Repository
+
+    return Repository.find()
 
 
 def _name(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
@@ -205,18 +193,14 @@ def import_command(paths: tuple[Path, ...], output_format: str, **choices: Any) 
     transformers' benchmark_v2, and CSV with the columns commit,date,benchmark,value,unit. The format is
     detected. Only results that the store lacks are added, and nothing is if any file is broken.
     """
-    import gc
-    import logging
-
-    from perfbot.git import Repository
     from perfbot.importers import Options, import_paths
     from perfbot.report.imported import render
 
     # The collector would walk a million results again and again, and they hold no cycles.
     gc.disable()
-    summary = import_paths(Repository.find(), paths, Options(**choices))
+    summary = import_paths(_repository(), paths, Options(**choices))
     for warning in summary.warnings:
-        logging.getLogger(__name__).warning("%s", warning)
+        LOG.warning("%s", warning)
     click.echo(render(summary, output_format))
 
 
@@ -227,11 +211,10 @@ def sync_command() -> None:
     Takes the runs that this clone lacks or holds damaged. Sends imports, and clean runs of commits that origin has.
     """
     from perfbot import settings
-    from perfbot.git import Repository
     from perfbot.github.actions import git_credentials
     from perfbot.store.branch import sync
 
-    repository = Repository.find()
+    repository = _repository()
     name = settings.load(repository.project).github.data_branch
     with git_credentials():
         received, sent = sync(repository, name)

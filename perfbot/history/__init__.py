@@ -4,27 +4,17 @@ import logging
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
-from perfbot import settings
 from perfbot.errors import PerfbotError, suggest
 from perfbot.git import Repository
-from perfbot.history import catalog, timeline
+from perfbot.history import timeline
 from perfbot.history.analysis import BranchHistory
 from perfbot.history.branch import Branch
-from perfbot.history.records import (
-    ChangePoint,
-    Drift,
-    Mark,
-    Point,
-    Series,
-    Trend,
-)
-from perfbot.history.timeline import Window
+from perfbot.history.catalog import Query
+from perfbot.history.records import ChangePoint, Drift, Mark, Point, Series, Trend
 from perfbot.records import Comparison
-from perfbot.store import Store
 
 __all__ = ["ChangePoint", "Drift", "Mark", "Point", "Series", "Trend", "recent", "trend"]
 
@@ -51,29 +41,21 @@ def trend(
     the one checked out. `since` and `until` are dates, tags or commits, and are both included. `include` names
     the runs to add: dirty, overridden, pull_request, merge_group, dispatch, other_branch or all. `threshold`
     is the smallest change to list, in percent. Raises PerfbotError for a question that cannot be answered.
+
+        for series in perfbot.trend(metric="latency", since="v1.2").series:
+            print(series.id, [change.commit for change in series.changes])
     """
     if not Path(root).is_dir():
         raise PerfbotError(f"{root} is not a folder. Give a folder inside your project's clone.")
     if threshold is not None and not 0 <= threshold < math.inf:
         raise PerfbotError(f"The threshold is {threshold}. Give a percentage of 0 or more.")
-    include = _included(include)
+    words = {include} if isinstance(include, str) else set(include)
+    for word in words.difference(timeline.OPTIONAL, ["all"]):
+        raise PerfbotError(f"Cannot include {word!r}. {suggest(word, timeline.OPTIONAL)}")
     repository = Repository.find(Path(root))
-    config, store = settings.load(repository.project), Store(repository.project)
-    # git walks a long history while the index is being read.
-    with ThreadPoolExecutor(1) as pool:
-        walk = pool.submit(lambda: Branch.named(repository, branch) if branch else Branch.current(repository))
-        stored = catalog.load(store, config)
-        found = BranchHistory(
-            store, stored, catalog.matching(stored, keyword, metric, machine), walk.result, include
-        )
-    window = Window(since, until, found.branch, found.runs)
-    series = (found.series(key, course, window) for key, course in found.courses(config, threshold).items())
-    return Trend(
-        branch=found.branch.name,
-        series=tuple(filter(None, series)),
-        left_out=found.left_out,
-        failing=found.failing(window, keyword, machine),
-    )
+    query = Query(repository.project, keyword, metric, machine)
+    included = timeline.OPTIONAL if "all" in words else words
+    return BranchHistory(query, Branch.named(repository, branch), included, threshold).trend(since, until)
 
 
 def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, str, str], Sequence[float]]:
@@ -81,36 +63,25 @@ def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, 
 
     Only cases that changed are looked up. History that cannot be read costs a warning, never the report.
     """
-    wanted = {
+    changed = {
         (comparison.machine.name, case.id, name, metric.unit)
         for comparison in comparisons
         for case in comparison.cases
         if any(metric.verdict in ("regressed", "improved") for metric in case.metrics.values())
         for name, metric in case.metrics.items()
     }
-    store = Store(root)
-    if not wanted:
+    if not changed:
         return {}
     try:
-        stored = catalog.load(store, settings.load(root))
-        keys = {
-            key for key, entry in stored.items() if (key.machine, entry.id, key.metric, key.unit) in wanted
-        }
-        shown = (
-            BranchHistory(store, stored, keys, lambda: Branch.default(Repository(root))).shown if keys else {}
-        )
+        query = Query(root)
+        names = {key: (key.machine, entry.id, key.metric) for key, entry in query.stored.items()}
+        query.wanted = {key for key, name in names.items() if (*name, key.unit) in changed}
+        judged = BranchHistory(query, Branch.default(Repository(root))).judged if query.wanted else {}
     except PerfbotError as error:
         log.warning("The report has no history. %s", error)
         return {}
     return {
-        (key.machine, stored[key].id, key.metric): values[-RECENT_POINTS:]
-        for key, readings in shown.items()
-        if (values := [one.point.value for one in readings if not one.point.aside])
+        names[key]: [reading.point.value for reading in readings[-RECENT_POINTS:]]
+        for key, readings in judged.items()
+        if readings
     }
-
-
-def _included(words: Collection[str]) -> Collection[str]:
-    words = [words] if isinstance(words, str) else words
-    if unknown := sorted(set(words).difference(timeline.OPTIONAL, ["all"])):
-        raise PerfbotError(f"Cannot include {unknown[0]!r}. {suggest(unknown[0], timeline.OPTIONAL)}")
-    return timeline.OPTIONAL if "all" in words else words

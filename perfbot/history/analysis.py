@@ -4,21 +4,21 @@ import bisect
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from datetime import date
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from perfbot.history import blame, catalog, points, timeline
+from perfbot.history import blame, points, timeline
 from perfbot.history.branch import Branch
+from perfbot.history.catalog import Query
 from perfbot.history.changepoints import find_steps
-from perfbot.history.records import FailingCase, Latest, Series
-from perfbot.history.stored import Catalog, SeriesKey
+from perfbot.history.records import FailingCase, Latest, Series, Trend
+from perfbot.history.stored import SeriesKey
 from perfbot.history.timeline import PlacedRun, Window
 from perfbot.history.total import Course
-from perfbot.records import FAILURES
-from perfbot.settings import Settings
-from perfbot.store import Store
 from perfbot.store.rows import MeasurementRow
 from perfbot.text.names import same_case
 
@@ -29,49 +29,54 @@ STOPPED_AFTER = 3
 
 
 class BranchHistory:
-    """The points of the wanted series. `branch` is called once the index has been read."""
+    """The points of a query's series. `threshold` is the smallest change to list, in percent."""
 
     def __init__(
-        self,
-        store: Store,
-        stored: Catalog,
-        wanted: Collection[SeriesKey],
-        branch: Callable[[], Branch],
-        include: Collection[str] = (),
+        self, query: Query, branch: Branch, include: Collection[str] = (), threshold: float | None = None
     ) -> None:
-        self.stored = stored
-        linked = catalog.with_other_names(stored, wanted)
-        rows = catalog.measurements(store, linked)
+        self.query = query
+        self.branch = branch
+        self._threshold = threshold
+        linked = query.with_other_names()
+        keys = {row: key for key, entry in linked.items() for row in entry.rows}
+        rows = defaultdict(list)
+        for row in query.store.measurements(list(keys)):
+            rows[keys[row.series]].append(row)
         # A skip matters only to a series that it interrupts.
-        failures = store.failures(with_skips_of=[entry.id for entry in linked.values()])
+        failures = query.store.failures(with_skips_of=[entry.id for entry in linked.values()])
         # Every run of these machines is needed, since those without a case show that it has stopped.
         machines = {key.machine for key in linked} | {row["machine"] for row in failures}
-        runs = [PlacedRun(*astuple(run)) for run in store.runs() if run.machine in machines]
-        self.branch = branch()
-        self.runs, left_out = timeline.place(runs, self.branch, include)
-        matching = {row.run for key in wanted for row in rows[key]} if left_out else set()
-        self.left_out = dict(Counter(word for run, word in left_out.items() if run in matching))
+        runs = [PlacedRun(*astuple(run)) for run in query.store.runs() if run.machine in machines]
+        self.runs, left_out = timeline.place(runs, branch, include)
+        matching = {row.run for key in query.wanted for row in rows[key]}
+        self._left_out = dict(Counter(word for run, word in left_out.items() if run in matching))
 
         for key, entry in linked.items():
             if entry.successor:
                 self._carry(rows[key], rows[entry.successor])
-        names = {row: (entry.benchmark, entry.id) for entry in linked.values() for row in entry.rows}
-        self.shown = {
-            key: readings
-            for key in sorted(wanted)
-            if (readings := points.readings(rows.pop(key, []), self.runs, names, self.branch))
+        names = {row: (linked[key].benchmark, linked[key].id) for row, key in keys.items()}
+        self._shown = {
+            key: points.readings(rows.pop(key), self.runs, names, branch) for key in sorted(query.wanted)
+        }
+        self.judged = {
+            key: [reading for reading in shown if not reading.point.aside]
+            for key, shown in self._shown.items()
         }
 
         # As the base of a comparison, a commit ran under another commit's benchmarks.
         own = {key: run for key, run in self.runs.items() if not run.aside and not run.head}
-        self._commits: dict[str, dict[int, PlacedRun]] = defaultdict(dict)
-        for run in sorted(own.values(), key=lambda run: run.rank):
-            self._commits[run.machine][run.rank] = run
-        self._ranks = {machine: list(commits) for machine, commits in self._commits.items()}
-        self._failures: dict[tuple[str, str], list[tuple[PlacedRun, Any]]] = defaultdict(list)
-        for row in failures:
-            if row["run"] in own:
-                self._failures[row["machine"], same_case(row["case_id"])].append((own[row["run"]], row))
+        # By machine, one run of each commit that it measured, oldest first.
+        self._commits = defaultdict(list)
+        for (machine, _), run in sorted({(run.machine, run.rank): run for run in own.values()}.items()):
+            self._commits[machine].append(run)
+        # For each case that has ever failed on a machine, its runs, each with its failure or None.
+        self._outcomes: dict[tuple[str, str], list[tuple[PlacedRun, Any]]] = defaultdict(list)
+        for failure in failures:
+            if run := own.get(failure["run"]):
+                self._outcomes[run.machine, same_case(failure["case_id"])].append((run, failure))
+        for key, readings in self.judged.items():
+            if outcomes := self._outcomes.get((key.machine, key.case)):
+                outcomes += ((reading.run, None) for reading in readings)
 
     def _carry(self, old: list[MeasurementRow], new: list[MeasurementRow]) -> None:
         """Moves the results from before a rename. Later ones belong to another case that has taken the name."""
@@ -81,42 +86,52 @@ class BranchHistory:
         new += [row for rank, row in shown if rank < renamed_at]
         old[:] = [row for rank, row in shown if rank >= renamed_at]
 
-    def courses(self, config: Settings, threshold: float | None = None) -> dict[SeriesKey, Course]:
+    @cached_property
+    def courses(self) -> dict[SeriesKey, Course]:
         """Steps are sought in the whole series, so that a narrow window finds the same ones."""
-        judged = {key: [one for one in shown if not one.point.aside] for key, shown in self.shown.items()}
-        notes = {key: points.changed_conditions(readings) for key, readings in judged.items()}
-        values = {key: [one.point.value for one in readings] for key, readings in judged.items()}
-        sampled = [key for key in judged if not self.stored[key].exact]
+        notes = {key: points.changed_conditions(readings) for key, readings in self.judged.items()}
+        values = {key: [reading.point.value for reading in self.judged[key]] for key in notes}
+        sampled = [key for key in notes if not self.query.stored[key].exact]
         steps = dict(
             zip(sampled, find_steps([(values[key], list(notes[key])) for key in sampled]), strict=True)
         )
-        found = {}
-        for key, readings in judged.items():
-            higher, exact = self.stored[key].higher_is_better, self.stored[key].exact
-            limit = (config.threshold_for(key.metric) if threshold is None else threshold) / 100
-            changes, marks = blame.attribute(
-                readings,
-                blame.exact_steps(values[key]) if exact else steps[key],
-                notes[key],
-                higher_is_better=higher,
-                smallest=limit * SHARE_OF_THRESHOLD if threshold is None else limit,
-            )
-            found[key] = Course(
-                readings, changes, marks, higher_is_better=higher, threshold=limit, exact=exact
-            )
-        return found
+        courses = {}
+        for key, readings in self.judged.items():
+            entry = self.query.stored[key]
+            threshold = smallest = self._threshold
+            if threshold is None or smallest is None:
+                threshold = self.query.config.threshold_for(key.metric)
+                smallest = threshold * SHARE_OF_THRESHOLD
+            own_steps = blame.exact_steps(values[key]) if entry.exact else steps[key]
+            events = blame.attribute(readings, own_steps, notes[key], entry.higher_is_better, smallest / 100)
+            courses[key] = Course(entry, readings, *events, threshold / 100)
+        return courses
 
-    def series(self, key: SeriesKey, course: Course, window: Window) -> Series | None:
+    def trend(self, since: str | date | None = None, until: str | date | None = None) -> Trend:
+        window = Window(since, until, self.branch, self.runs)
+        return Trend(
+            branch=self.branch.name,
+            series=tuple(filter(None, (self._series(key, window) for key in self.courses))),
+            left_out=self._left_out,
+            failing=self.failing(window),
+        )
+
+    def _series(self, key: SeriesKey, window: Window) -> Series | None:
         """The part of a series within a window, if any."""
-        shown, entry = self.shown[key], self.stored[key]
-        if not (span := window.span([one.run for one in shown])):
+        shown = self._shown[key]
+        course = self.courses[key]
+        entry = course.entry
+        span = window.span([reading.run for reading in shown])
+        if not span:
             return None
-        places = [index for index, one in enumerate(shown) if not one.point.aside]
-        first, last = bisect.bisect_left(places, span.start), bisect.bisect_left(places, span.stop) - 1
-        latest = self.latest(key, course, last, window) if first <= last else None
+        places = [index for index, reading in enumerate(shown) if not reading.point.aside]
+        first = bisect.bisect_left(places, span.start)
+        last = bisect.bisect_left(places, span.stop) - 1
+        latest = self.latest(key, last, window) if first <= last else None
         if 0 < first <= last and not window.starts_at(course.readings[first].run):
             # The start itself was not measured: the level there is that of the point before it.
             first -= 1
+        changes, marks = course.events(first, last)
         return Series(
             id=entry.id,
             benchmark=entry.benchmark,
@@ -126,75 +141,70 @@ class BranchHistory:
             machine=key.machine,
             unit=key.unit,
             higher_is_better=entry.higher_is_better,
-            points=tuple(one.point for one in shown[span.start : span.stop]),
+            points=tuple(reading.point for reading in shown[span.start : span.stop]),
             changes=tuple(
-                replace(one, index=places[one.index] - span.start, undone=course.is_undone(one, last))
-                for one in course.changes
-                if first < one.index <= last
+                replace(
+                    change, index=places[change.index] - span.start, undone=course.is_undone(change, last)
+                )
+                for change in changes
             ),
-            marks=tuple(
-                replace(one, index=places[one.index] - span.start)
-                for one in course.marks
-                if first < one.index <= last
-            ),
+            marks=tuple(replace(mark, index=places[mark.index] - span.start) for mark in marks),
             threshold=round(course.threshold * 100, 9),
             drift=course.total(first, last),
             latest=latest,
         )
 
-    def latest(self, key: SeriesKey, course: Course, last: int, window: Window) -> Latest:
-        point, run = course.readings[last].point, course.readings[last].run
+    def latest(self, key: SeriesKey, last: int, window: Window) -> Latest:
+        course = self.courses[key]
+        run = course.readings[last].run
         latest = Latest(
-            commit=point.commit,
-            date=point.date,
-            value=point.value,
+            commit=run.commit,
+            date=run.date,
+            value=course.values[last],
             behind=max(window.last_position - run.position, 0),
             jumped_from=course.jumped_from(last),
+            noise=course.noise_at(last),
         )
-        failed, row = self._last_failure(key.machine, key.case, window)
-        has_no_value = failed and row["outcome"] != "over_limit"
-        if failed and has_no_value and _newer(failed, run) and not self._has_gone_on(failed, window):
-            return replace(latest, state=row["outcome"], failed_at=failed.commit, reason=row["reason"])
-        return replace(latest, state="stopped") if self._has_gone_on(run, window) else latest
+        failure: Any = self._failure(key.machine, key.case, window)
+        if failure and failure.outcome != "over_limit":
+            return replace(latest, state=failure.outcome, failed_at=failure.commit, reason=failure.reason)
+        return replace(latest, state="stopped") if self._has_gone_on(run, window, STOPPED_AFTER) else latest
 
-    def failing(self, window: Window, keyword: str | None, machine: str | None) -> tuple[FailingCase, ...]:
-        has_series = {(key.machine, key.case) for key in self.stored}
-        worked: dict[tuple[str, str], list[PlacedRun]] = defaultdict(list)
-        for key, shown in self.shown.items():
-            if (key.machine, key.case) in self._failures:
-                own = (one.run for one in shown if not one.point.aside and window.reaches(one.run))
-                worked[key.machine, key.case] += own
-        found = []
-        for case in sorted(self._failures):
-            run, row = self._last_failure(*case, window)
-            if not run or row["outcome"] not in (*FAILURES, "over_limit"):
-                continue
-            is_wanted = (keyword or "") in row["case_id"] and machine in (None, case[0])
-            if not is_wanted or (case in has_series and case not in worked):
-                continue
-            # A file that could not be imported never gets a value, so only a later run shows it mended.
-            patience = 1 if row["case_id"].endswith(".py") else STOPPED_AFTER
-            if all(_newer(run, one) for one in worked[case]) and not self._has_gone_on(run, window, patience):
-                found.append(
-                    FailingCase(
-                        id=row["case_id"],
-                        machine=case[0],
-                        commit=run.commit,
-                        outcome=row["outcome"],
-                        reason=row["reason"],
-                    )
-                )
-        return tuple(found)
+    def failing(self, window: Window) -> tuple[FailingCase, ...]:
+        query = self.query
+        # Without its points, a case that the filters left out would seem never to have been mended.
+        unknown = {(key.machine, key.case) for key in query.stored}
+        unknown -= {(key.machine, key.case) for key in query.wanted}
+        failures = (self._failure(*case, window) for case in sorted(self._outcomes.keys() - unknown))
+        return tuple(
+            case
+            for case in failures
+            if case and case.outcome != "skipped"
+            if query.keyword in case.id and query.machine in (None, case.machine)
+        )
 
-    def _last_failure(self, machine: str, case: str, window: Window) -> tuple[PlacedRun | None, Any]:
-        failures = (one for one in self._failures.get((machine, case), ()) if window.reaches(one[0]))
-        return max(failures, key=lambda one: (one[0].rank, one[0].created_at), default=(None, None))
+    def _failure(self, machine: str, case: str, window: Window) -> FailingCase | None:
+        """Return what went wrong in a case's newest run, unless its machine has gone on without the case."""
+        reached = (pair for pair in self._outcomes.get((machine, case), ()) if window.reaches(pair[0]))
+        # Failures come first, so one wins over the value of the same run.
+        newest = max(
+            reached, key=lambda pair: (pair[0].rank, not pair[0].head, pair[0].created_at), default=None
+        )
+        if not newest or not newest[1]:
+            return None
+        run, row = newest
+        # A file that could not be imported never gets a value, so only a later run shows it mended.
+        if self._has_gone_on(run, window, 1 if row["case_id"].endswith(".py") else STOPPED_AFTER):
+            return None
+        return FailingCase(
+            id=row["case_id"],
+            machine=machine,
+            commit=run.commit,
+            outcome=row["outcome"],
+            reason=row["reason"],
+        )
 
-    def _has_gone_on(self, run: PlacedRun, window: Window, commits: int = STOPPED_AFTER) -> bool:
-        ranks = self._ranks.get(run.machine, [])
-        at = bisect.bisect_right(ranks, run.rank) + commits - 1
-        return at < len(ranks) and window.reaches(self._commits[run.machine][ranks[at]])
-
-
-def _newer(failed: PlacedRun, worked: PlacedRun) -> bool:
-    return (failed.rank, failed.created_at) >= (worked.rank, worked.created_at)
+    def _has_gone_on(self, run: PlacedRun, window: Window, commits: int) -> bool:
+        measured = self._commits[run.machine]
+        at = bisect.bisect_right(measured, run.rank, key=lambda other: other.rank) + commits - 1
+        return at < len(measured) and window.reaches(measured[at])

@@ -128,4 +128,6 @@ def _digest(job: Job) -> str:
     else:
         listed = repository.git("ls-tree", "-r", "-z", job.benchmarks_from or "HEAD", "--", *paths)
         blobs = [entry.split()[2] for entry in listed.split("\0") if entry]
+    # A backfill that only counted leaves the timing still to do.
+    blobs += ["counts only"] if job.settings.counts_only else []
     return hashlib.sha256(repr((sorted(blobs), job.selection)).encode()).hexdigest()[:16]

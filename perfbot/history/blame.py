@@ -28,7 +28,6 @@ def attribute(
     readings: Sequence[MeasuredPoint],
     steps: Sequence[Step],
     conditions: Mapping[int, Notes],
-    *,
     higher_is_better: bool | None,
     smallest: float,
 ) -> tuple[list[ChangePoint], list[Mark]]:

@@ -4,7 +4,9 @@ import bisect
 import contextlib
 import itertools
 import re
-from datetime import date, datetime, time, timezone
+from datetime import datetime, timezone
+
+from dateutil.parser import isoparse
 
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
@@ -26,41 +28,38 @@ class Branch:
         self._seconds = list(itertools.accumulate(map(int, words[0::2]), min))[::-1]
 
     @classmethod
-    def named(cls, repository: Repository, name: str) -> "Branch":
-        tip = _newest(repository, name)
-        if not tip:
-            raise PerfbotError(
-                f"Unknown branch or revision {name!r}. Check it with `git branch --all`, or fetch it first."
-            )
-        return cls(repository, name.removeprefix("origin/"), tip)
+    def named(cls, repository: Repository, name: str | None) -> "Branch":
+        """With no name, the branch that is checked out. A detached HEAD inside the default branch stands for it."""
+        if name:
+            tip = _newest(repository, name)
+            if not tip:
+                raise PerfbotError(
+                    f"Unknown branch or revision {name!r}. Check it with `git branch --all`, or fetch it first."
+                )
+            return cls(repository, name.removeprefix("origin/"), tip)
+        if name := repository.branch():
+            return cls(repository, name, _newest(repository, name, "HEAD"))
+        head = repository.lookup("HEAD")
+        default = cls.default(repository)
+        return default if head in default.positions else cls(repository, None, head)
 
     @classmethod
     def default(cls, repository: Repository) -> "Branch":
         name, tip = default_tip(repository)
         return cls(repository, name, tip or repository.lookup("HEAD"))
 
-    @classmethod
-    def current(cls, repository: Repository) -> "Branch":
-        """The branch that is checked out. A detached HEAD inside the default branch stands for that branch."""
-        if name := repository.branch():
-            return cls(repository, name, _newest(repository, name, "HEAD"))
-        head, default = repository.lookup("HEAD"), cls.default(repository)
-        return default if head in default.positions else cls(repository, None, head)
+    def lookup(self, name: str) -> str | None:
+        """Return the commit that a name stands for here or on `origin`, which need not be on this branch."""
+        if name in self.positions:
+            return name
+        return self.repository.lookup(name) or self.repository.lookup(f"refs/remotes/origin/{name}")
 
     def position_at(self, moment: str) -> int:
         """The position of the last commit made by then, or -1."""
-        if not self._seconds:
-            return -1
-        try:
-            seconds = datetime.fromisoformat(moment.replace("Z", "+00:00")).timestamp()
-        except (ValueError, OverflowError):
-            return len(self.commits) - 1
-        return bisect.bisect_right(self._seconds, seconds) - 1
+        return bisect.bisect_right(self._seconds, moment, key=_as_timestamp) - 1
 
     def is_older_than(self, moment: str) -> bool:
-        return (
-            not self._seconds or timestamp(datetime.fromtimestamp(self._seconds[-1], timezone.utc)) < moment
-        )
+        return not self._seconds or _as_timestamp(self._seconds[-1]) < moment
 
     def position_of(self, commit: str) -> int:
         """The position of a commit, or of its newest ancestor on the chain, or -1."""
@@ -68,6 +67,10 @@ class Branch:
             return self.positions.get(commit, -1)
         later = self.repository.git("rev-list", "--first-parent", "--count", self.tip, f"^{commit}", "--")
         return len(self.commits) - int(later) - 1
+
+
+def _as_timestamp(seconds: int) -> str:
+    return timestamp(datetime.fromtimestamp(seconds, timezone.utc))
 
 
 def default_tip(repository: Repository) -> tuple[str | None, str | None]:
@@ -94,9 +97,7 @@ def parse_moment(text: str, *, end_of_day: bool) -> str | None:
     if not re.match(r"\d{4}-\d\d-\d\d", text):
         return None
     with contextlib.suppress(ValueError, OverflowError):
-        if len(text) == len("2000-01-01"):
-            moment = datetime.combine(date.fromisoformat(text), time.max if end_of_day else time.min)
-        else:
-            moment = datetime.fromisoformat(text.upper().replace("Z", "+00:00"))
-        return timestamp(moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).zfill(20)
+        is_day = len(text) == len("2000-01-01")
+        moment = isoparse(text.upper() + ("T23:59:59" if is_day and end_of_day else ""))
+        return timestamp(moment.replace(tzinfo=moment.tzinfo or timezone.utc)).zfill(20)
     return None

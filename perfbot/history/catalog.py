@@ -3,21 +3,40 @@
 import difflib
 import logging
 import re
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Set
+from pathlib import Path
 
+from perfbot import settings
 from perfbot.errors import PerfbotError, suggest
 from perfbot.history import imported
 from perfbot.history.stored import Catalog, SeriesKey, StoredSeries
-from perfbot.settings import Settings
 from perfbot.store import Store
-from perfbot.store.rows import MeasurementRow
 from perfbot.text.names import same_case, tidy
 
 log = logging.getLogger(__name__)
 
 
-def load(store: Store, config: Settings) -> Catalog:
+class Query:
+    """A project's stored series, and those among them that the filters keep."""
+
+    def __init__(
+        self, root: Path, keyword: str | None = None, metric: str | None = None, machine: str | None = None
+    ) -> None:
+        self.config = settings.load(root)
+        self.store = Store(root)
+        self.stored = _load(self.store, self.config)
+        self.wanted = _matching(self.stored, keyword, metric, machine)
+        self.keyword = keyword or ""
+        self.machine = machine
+
+    def with_other_names(self) -> Catalog:
+        """Return the wanted series, and all that `renames` links them to."""
+        last = {key: _names(self.stored, key)[-1] for key in self.stored}
+        wanted = {last[key] for key in self.wanted}
+        return {key: entry for key, entry in self.stored.items() if last[key] in wanted}
+
+
+def _load(store: Store, config: settings.Settings) -> Catalog:
     """A series comes before its successor."""
     found: Catalog = {}
     for row in store.series():
@@ -37,7 +56,7 @@ def load(store: Store, config: Settings) -> Catalog:
     _link_renames(found, config.renames)
     imported.link(store, found)
     _set_directions(found, config.directions)
-    return dict(sorted(found.items(), key=lambda item: -len(_successors(found, item[0]))))
+    return dict(sorted(found.items(), key=lambda item: -len(_names(found, item[0]))))
 
 
 def _link_renames(found: Catalog, renames: Mapping[str, str]) -> None:
@@ -47,7 +66,12 @@ def _link_renames(found: Catalog, renames: Mapping[str, str]) -> None:
         raise PerfbotError("The setting `renames` has an empty new name. Give the benchmark's name.")
     names = {name for entry in found.values() for name in (same_case(entry.id), entry.benchmark)}
     renames = {same_case(old): new for old, new in renames.items()}
-    _warn_of_typos(renames, names)
+    _warn_of_typos("renames", renames.keys(), names.union(map(same_case, renames.values())))
+    # A new name with no results is fine just after a rename, unless results go by a name very like it.
+    others = {name.casefold(): name for name in names - renames.keys()}
+    for new in {new for new in renames.values() if "[" not in new} - names - renames.keys():
+        for near in difflib.get_close_matches(new.casefold(), others, n=1, cutoff=0.8):
+            log.warning("`renames` leads to %r, which has no results. Did you mean %r?", new, others[near])
     by_case = {key.case: entry for key, entry in found.items()}
     waiting = list(found)
     while waiting:
@@ -87,30 +111,21 @@ def _renamed(entry: StoredSeries, renames: Mapping[str, str]) -> tuple[str, str]
     return benchmark, f"{benchmark}[{','.join([own, *lacking])}]"
 
 
-def _successors(found: Catalog, key: SeriesKey) -> list[SeriesKey]:
-    later: list[SeriesKey] = []
-    while successor := found[key].successor:
-        if successor in later:
+def _names(found: Catalog, key: SeriesKey) -> list[SeriesKey]:
+    """Return a series and its successors, oldest first."""
+    chain = [key]
+    while successor := found[chain[-1]].successor:
+        if successor in chain:
             raise PerfbotError(
                 f"The setting `renames` goes round in a circle at {key.case!r}. Remove one entry."
             )
-        later.append(key := successor)
-    return later
+        chain.append(successor)
+    return chain
 
 
-def _warn_of_typos(renames: Mapping[str, str], stored: set[str]) -> None:
-    """A new name with no results is fine just after a rename, unless results go by a name very like it."""
-    others = {name.casefold(): name for name in stored - renames.keys()}
-    for old, new in renames.items():
-        if old not in stored and old not in map(same_case, renames.values()):
-            log.warning(
-                "`renames` has %r, which is no stored benchmark or case. %s", old, suggest(old, stored)
-            )
-        elif "[" not in new and new not in stored and new not in renames:
-            for near in difflib.get_close_matches(new.casefold(), others, n=1, cutoff=0.8):
-                log.warning(
-                    "`renames` leads to %r, which has no results. Did you mean %r?", new, others[near]
-                )
+def _warn_of_typos(setting: str, keys: Set[str], known: Set[str]) -> None:
+    for key in sorted(keys - known):
+        log.warning("`%s` has %r, which matches no stored result. %s", setting, key, suggest(key, known))
 
 
 def _set_directions(found: Catalog, directions: Mapping[str, str]) -> None:
@@ -123,13 +138,10 @@ def _set_directions(found: Catalog, directions: Mapping[str, str]) -> None:
         known.update(narrowest_first)
         if name := next((name for name in narrowest_first if name in directions), None):
             entry.higher_is_better = directions[name] == "higher"
-    for name in sorted(directions.keys() - known):
-        log.warning(
-            "`directions` has %r, which is no stored case, metric or unit. %s", name, suggest(name, known)
-        )
+    _warn_of_typos("directions", directions.keys(), known)
 
 
-def matching(found: Catalog, keyword: str | None, metric: str | None, machine: str | None) -> set[SeriesKey]:
+def _matching(found: Catalog, keyword: str | None, metric: str | None, machine: str | None) -> set[SeriesKey]:
     """A filter that matches nothing gets a warning with the nearest name."""
     keys = set(found)
     if keys and keyword:
@@ -144,18 +156,3 @@ def matching(found: Catalog, keyword: str | None, metric: str | None, machine: s
             if not keys:
                 log.warning("No matching case has the %s %r. %s", name, wanted, suggest(wanted, known))
     return keys
-
-
-def with_other_names(found: Catalog, keys: Collection[SeriesKey]) -> Catalog:
-    """Those series, and all that `renames` links them to."""
-    last = {key: [key, *_successors(found, key)][-1] for key in found}
-    wanted = {last[key] for key in keys}
-    return {key: entry for key, entry in found.items() if last[key] in wanted}
-
-
-def measurements(store: Store, wanted: Catalog) -> dict[SeriesKey, list[MeasurementRow]]:
-    keys = {row: key for key, entry in wanted.items() for row in entry.rows}
-    by_series = defaultdict(list)
-    for row in store.measurements(list(keys)):
-        by_series[keys[row.series]].append(row)
-    return by_series

@@ -5,7 +5,7 @@ import itertools
 import json
 from collections.abc import Mapping, Sequence
 from statistics import median
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
@@ -44,9 +44,7 @@ def readings(
     for group in groups:
         chosen = group if len(group) == 1 else _alike(group, runs)
         first, run = chosen[0], runs[chosen[0].run]
-        aside: Literal["dirty", "other_branch", "old_base"] | None = run.aside
-        if not aside and run.commit in old_bases:
-            aside = "old_base"
+        aside: Any = run.aside or ("old_base" if run.commit in old_bases else None)
         if len(chosen) == 1 and first.stdev is None:
             value, low, high = first.value, None, None
         else:
@@ -94,8 +92,6 @@ def _old_bases(runs: list[PlacedRun]) -> set[str]:
     Their values would look like the undoing of whatever those commits did.
     """
     moved = [(run.commit, run.rewrite) for run in runs if run.rewrite]
-    if not moved:
-        return set()
     replaced = {rewrite.position for _, rewrite in moved}
     measured = [run.position for run in runs if run.on_chain and not run.aside]
     again = set(measured) & replaced
@@ -117,7 +113,8 @@ def changed_conditions(readings: Sequence[MeasuredPoint]) -> dict[int, Notes]:
     found = {}
     hardware: dict[str, Any] = {}
     libraries: dict[str, str] = {}
-    definition, threads, installed, last = None, None, None, None
+    installed: frozenset[str] = frozenset()
+    definition, threads, last = None, None, None
     for index, reading in enumerate(readings):
         run = reading.run
         now = reading.name, reading.definition, run.hardware, run.libraries, run.threads, run.installed
@@ -126,15 +123,15 @@ def changed_conditions(readings: Sequence[MeasuredPoint]) -> dict[int, Notes]:
         notes: Notes = []
         if moves := _update(hardware, json.loads(run.hardware)):
             notes.append(("hardware", ", ".join(moves)))
-        if moves := _library_moves(libraries, installed, readings, index):
+        if moves := _library_moves(libraries, installed, run):
             notes.append(("library", ", ".join(moves)))
         if threads and run.threads and run.threads != threads:
             notes.append(("threads", f"{threads} to {run.threads}"))
         if last and reading.name != last[0]:
             part = 0 if last[0][0] != reading.name[0] else 1
             notes.append(("rename", f"{last[0][part]} to {reading.name[part]}"))
-        elif definition and reading.definition and reading.definition != definition:
-            notes.append(("definition", "the benchmark was edited"))
+        elif _is_edited(definition, reading.definition):
+            notes.append(("definition", "the benchmark, a helper or its data was edited"))
         definition, threads, last = reading.definition or definition, run.threads or threads, now
         installed = run.installed or installed
         if notes:
@@ -142,27 +139,21 @@ def changed_conditions(readings: Sequence[MeasuredPoint]) -> dict[int, Notes]:
     return found
 
 
-def _library_moves(
-    known: dict[str, str], installed: frozenset[str] | None, readings: Sequence[MeasuredPoint], index: int
-) -> list[str]:
+def _is_edited(old: str | None, new: str | None) -> bool:
+    """A definition is a digest of the source, then one of its inputs, which imports and older runs lack."""
+    return any(a != b for a, b in zip((old or "").split(), (new or "").split(), strict=False))
+
+
+def _library_moves(known: dict[str, str], installed: frozenset[str], run: PlacedRun) -> list[str]:
     """A library that a commit merely starts or stops importing is that commit's doing, and no move."""
-    run = readings[index].run
     # setuptools-scm and its kin put the commit in the project's own version.
     used = {name: one for name, one in json.loads(run.libraries).items() if f"g{run.commit[:7]}" not in one}
-    moves = [
-        f"{name} {used[name]} added"
-        for name in used
-        if installed and run.installed and name in run.installed - installed
-    ]
-    for name in [name for name in known if name not in used]:
-        if run.installed:
-            is_gone = name not in run.installed and name != "python"
-        else:
-            later = (readings[at].run.libraries for at in range(index, len(readings)))
-            is_gone = "python" in used and not any(json.dumps(name) in libraries for libraries in later)
-        if is_gone:
-            moves.append(f"{name} {known.pop(name)} removed")
-    return _update(known, used) + moves
+    moves = _update(known, used)
+    if installed and run.installed:
+        moves += [f"{name} {used[name]} added" for name in used if name in run.installed - installed]
+        gone = known.keys() & (installed - run.installed)
+        moves += [f"{name} {known.pop(name)} removed" for name in sorted(gone)]
+    return moves
 
 
 def _update(known: dict[str, Any], recorded: dict[str, Any]) -> list[str]:

@@ -89,6 +89,8 @@ class Latest(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     # The level that this value jumped from, if it awaits confirmation.
     jumped_from: float | None = None
+    # The standard deviation of the series' values, as a fraction. Zero where nothing shows it.
+    noise: float = 0.0
 
 
 class Series(Struct, frozen=True, kw_only=True):
@@ -146,6 +148,8 @@ class SeriesDifference(Struct, frozen=True, kw_only=True):
     verdict: Verdict | Direction | Literal["new", "not_measured", "failed", "wrong_output"]
     # Its machine went on without it before the newer commit.
     stopped: bool = False
+    # The series as of the newer commit.
+    latest: Latest | None = None
     changes: tuple[ChangePoint, ...] = ()
     marks: tuple[Mark, ...] = ()
 

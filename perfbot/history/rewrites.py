@@ -34,16 +34,15 @@ def find(branch: Branch, commits: Collection[str]) -> dict[str, Rewrite]:
         return {}
     strays = {commit.id: commit for commit in _log(branch, [*commits, f"^{branch.tip}"])}
     forks = _forks(branch, strays)
-    old = [strays[commit] for commit in commits if commit in strays]
+    old = [commit for commit in strays.values() if commit.id in commits]
     if not old:
         return {}
     oldest = min(forks[commit.id] for commit in old)
     new = _log(branch, [branch.tip, *([f"^{branch.commits[oldest - 1]}"] if oldest > 0 else [])])
     authors, subjects = {commit.authored for commit in old}, {commit.subject for commit in old}
     alike = [commit for commit in new if commit.authored in authors or commit.subject in subjects]
-    authors, subjects = {commit.authored for commit in alike}, {commit.subject for commit in alike}
-    wanted = [commit for commit in old if commit.authored in authors or commit.subject in subjects]
-    patches = _patch_ids(branch, [*alike[:MAX_CANDIDATES], *wanted[:MAX_CANDIDATES]])
+    # The newest are the likeliest to have been rewritten.
+    patches = _patch_ids(branch, [*alike[:MAX_CANDIDATES], *old[:MAX_CANDIDATES]]) if alike else {}
     trees = {commit.id: commit.tree for commit in (*new, *strays.values())}
 
     def signs(commit: _LoggedCommit) -> list[tuple[str | None, ...]]:
@@ -95,8 +94,6 @@ def _forks(branch: Branch, strays: dict[str, _LoggedCommit]) -> dict[str, int]:
 
 
 def _patch_ids(branch: Branch, commits: list[_LoggedCommit]) -> dict[str, str]:
-    if not commits:
-        return {}
     ids = "".join(f"{commit.id}\n" for commit in commits).encode()
     # With no context, a patch stays the same when the lines around it change.
     diffs = branch.repository.call(

@@ -37,14 +37,12 @@ def place(
 ) -> tuple[dict[int, PlacedRun], dict[int, str]]:
     """By key: the runs to show, and the word of `include` that would add each of the others."""
     left_out = {}
-    wanted = []
     for run in runs:
-        if (run.dirty or run.overridden or run.source in OPTIONAL_SOURCES) and (
-            reasons := [reason for reason in _needs(run) if reason not in include]
-        ):
-            left_out[run.key] = reasons[0]
-        else:
-            wanted.append(run)
+        flags = {"dirty": run.dirty, "overridden": run.overridden, run.source: run.source in OPTIONAL_SOURCES}
+        for word, applies in flags.items():
+            if applies and word not in include:
+                left_out.setdefault(run.key, word)
+    wanted = [run for run in runs if run.key not in left_out]
     _place_strays([run for run in wanted if not _place_on_chain(run, branch)], branch)
     kept = []
     for run in wanted:
@@ -59,11 +57,6 @@ def place(
         kept.append(run)
     _rank(kept)
     return {run.key: run for run in kept}, left_out
-
-
-def _needs(run: PlacedRun) -> list[str]:
-    flags = {"dirty": run.dirty, "overridden": run.overridden, run.source: run.source in OPTIONAL_SOURCES}
-    return [word for word, applies in flags.items() if applies]
 
 
 def _place_on_chain(run: PlacedRun, branch: Branch) -> bool:
@@ -88,7 +81,7 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
         runs = [run for run in runs if not _place_on_chain(run, branch)]
 
     local = {run.commit for run in runs} & known
-    default_name, default = default_tip(branch.repository) if runs else (None, None)
+    default_name, default = default_tip(branch.repository)
     if local and default and default != branch.tip:
         # A cherry-pick does not replace the commit that it copies from the default branch.
         local -= set(git("rev-list", default, "--").split())
@@ -144,9 +137,8 @@ class Window:
         self._since = limit(str(since), branch, runs, end_of_day=False) if since else None
         self._until = limit(str(until), branch, runs, end_of_day=True) if until else None
         # The position of the newest commit within it.
-        self.last_position = len(branch.commits) - 1
-        if until:
-            self.last_position = max((run.position for run in runs.values() if self.reaches(run)), default=-1)
+        reached = (run.position for run in runs.values() if self.reaches(run))
+        self.last_position = max(reached, default=-1) if until else len(branch.commits) - 1
 
     def span(self, runs: Sequence[PlacedRun]) -> range:
         start, stop = 0, len(runs)
@@ -166,7 +158,7 @@ class Window:
 def limit(text: str, branch: Branch, runs: Mapping[int, PlacedRun], *, end_of_day: bool) -> Side:
     if moment := parse_moment(text, end_of_day=end_of_day):
         return lambda run: (run.date > moment) - (run.date < moment)
-    commit = branch.repository.lookup(text) or branch.repository.lookup(f"refs/remotes/origin/{text}")
+    commit = branch.lookup(text)
     prefix = commit or text.lower()
     named = {run.commit: run.rank for run in runs.values() if run.commit.startswith(prefix) and not run.dirty}
     if len(named) == 1 and len(prefix) >= 4 and commit not in branch.positions:

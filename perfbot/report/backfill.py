@@ -1,68 +1,65 @@
 """`perfbot backfill`'s progress and report."""
 
-import contextlib
+import itertools
 import logging
-import sys
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from perfbot.history.backfill import Backfill, PastCommit
 from perfbot.records import to_json
-from perfbot.report import tables
+from perfbot.report import tables, trend
 from perfbot.report.comparison import wording
 from perfbot.report.comparison.merge import CHANGED, worst_first
 from perfbot.text import escape, numbers
 
 log = logging.getLogger(__name__)
 
+QUIET = ("unchanged", "skipped", "unaffected")
 COUNTED = {"measured": "measured", "stored": "measured before", "failed": "could not run"}
 
 
-@contextlib.contextmanager
-def progress(total: int, *, shown: bool) -> Iterator[Callable[[PastCommit], None]]:
-    """Gives a function that tells of a finished commit: in a line, and on a terminal in a bar too."""
-    from rich import progress as rich
-    from rich.console import Console
+def progress(total: int) -> Callable[[PastCommit], None]:
+    """Return a function that tells of each finished commit, with the time that the rest will take."""
+    start = time.monotonic()
+    finished = itertools.count(1)
 
-    columns = (rich.BarColumn(), rich.MofNCompleteColumn(), "commits", rich.TimeElapsedColumn())
-    with rich.Progress(
-        *columns,
-        "· left:",
-        rich.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not (shown and sys.stderr.isatty()),
-        # Seldom, as redrawing competes with the benchmark for a core.
-        refresh_per_second=0.2,
-        speed_estimate_period=float("inf"),
-    ) as bar:
-        task = bar.add_task("", total=total)
+    def tell(past: PastCommit) -> None:
+        done = next(finished)
+        left = numbers.duration((time.monotonic() - start) * (total - done) / done)
+        place = f"{done} of {total}" + (f" ({left} left)" if done < total else "")
+        log.info(f"{place}, {past.commit[:8]}: {_result(past)}")
 
-        def tell(one: PastCommit) -> None:
-            bar.update(task, advance=1, refresh=True)
-            log.info(f"{bar.tasks[0].completed:g} of {total}, {one.commit[:8]}: {_result(one)}")
-
-        yield tell
+    return tell
 
 
-def render(result: Backfill, output_format: str) -> str:
+def render(result: Backfill, output_format: str, *, show_all: bool = False) -> str:
+    """A long report leaves out the commits at which nothing happened, unless `show_all` is set."""
     if output_format == "json":
         return to_json(result)
-    rows = [(one.commit[:8], escape.clip(one.subject, 40), _result(one)) for one in result.commits]
+    total = len(result.commits)
+    shown = [past for past in result.commits if show_all or total <= trend.FEW_ROWS or _is_notable(past)]
+    rows = [(past.commit[:8], escape.clip(past.subject, 40), _result(past)) for past in shown]
     tally = Counter[str](one.outcome for one in result.commits)
     counts = ", ".join(f"{tally[key]:,} {words}" for key, words in COUNTED.items() if tally[key])
-    last = [f"{numbers.count(len(rows), 'commit')}: {counts}."] if rows else []
+    last = [f"{numbers.count(total, 'commit')}: {counts}."] if total else []
+    if len(shown) < total:
+        last.append(f"{total - len(shown):,} with nothing new to show are left out: --all lists them.")
     if needed := [one.comparison.least_budget or 0 for one in result.commits if one.comparison]:
         budget = wording.budget_option(max(needed))
         last += [f"Some verdicts need more time: run it again with --budget {budget}."] if any(needed) else []
     if result.interrupted:
         last.append("It was interrupted. Run the same command again to resume.")
-    elif tally["failed"] < len(rows):
+    elif tally["failed"] < total:
         last.append("`perfbot trend` shows the history.")
     table = tables.render(("Commit", "Subject", "Result"), rows, output_format) if rows else ""
     return f"{table}\n\n{' '.join(last)}".lstrip("\n")
+
+
+def _is_notable(past: PastCommit) -> bool:
+    cases = past.comparison.cases if past.comparison else ()
+    return bool(past.reason) or any(case.output_change or case.outcome not in QUIET for case in cases)
 
 
 def _result(one: PastCommit) -> str:
@@ -74,6 +71,10 @@ def _result(one: PastCommit) -> str:
     ]
     if len(cases) > len(parts):
         parts.append(wording.counts(cases))
+    # The counts alone would not say which case to look at, or why.
+    if unsure := worst_first(cases, "failed", "over_limit", "inconclusive"):
+        why = f" ({escape.plain(unsure[0].reason, 120)})" if unsure[0].reason else ""
+        parts.append(f"check {wording.some([case.id for case in unsure], quote)}{why}")
     if changed := [case.id for case in cases if case.output_change]:
         parts.append(f"output changed: {wording.some(changed, quote)}")
     return "; ".join(parts)

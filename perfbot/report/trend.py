@@ -2,8 +2,9 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
+from typing import TypeVar
 
 from perfbot.history.records import (
     ChangePoint,
@@ -21,7 +22,9 @@ from perfbot.report import tables
 from perfbot.report.tables import sparkline
 from perfbot.text import escape, numbers
 
-BARS = 30
+BARS = 20
+# A report of up to this many rows fits a screen, so it leaves none out.
+FEW_ROWS = 15
 # Lines under one series. JSON and CSV hold them all.
 MOST_EVENTS = 20
 SHORT_ID = 8
@@ -39,53 +42,80 @@ MARKS = {
     "machine": "the machine's speed changed",
 }
 NOTHING = "No history to show. Add some with `perfbot run`, `perfbot sync` or `perfbot import`."
-OUTCOME_ORDER = (
-    "failed",
-    "wrong_output",
-    "regressed",
-    "changed",
-    "improved",
-    "inconclusive",
-    "new",
-    "not_measured",
-)
+CHANGED = ("regressed", "changed", "improved")
+WORST_FIRST = ("failed", "wrong_output", *CHANGED, "inconclusive", "new", "not_measured", "unchanged")
 
-Quote = Callable[[str], str]
+Row = TypeVar("Row", Series, SeriesDifference)
 
 
-def render(trend: Trend, output_format: str) -> str:
+def render(trend: Trend, output_format: str, *, show_all: bool = False) -> str:
     """The report as `text`, `markdown`, `json` or `csv`, without a final newline."""
     if output_format == "json":
         return to_json(trend)
     if output_format == "csv":
         return tables.as_csv(CSV_HEADERS, (row for series in trend.series for row in _csv_rows(series)))
-    markdown = output_format == "markdown"
-    quote: Quote = escape.code if markdown else escape.plain
+    is_markdown = output_format == "markdown"
+    shown = list(trend.series)
+    if not show_all and len(shown) > FEW_ROWS:
+        shown = [series for series in telling(shown) if has_news(series) or concern(series)]
     blocks = []
-    by_machine = sorted(trend.series, key=lambda series: series.machine)
-    for machine, group in itertools.groupby(by_machine, lambda series: series.machine):
-        title = f"History of {quote(trend.branch or 'HEAD')} on {quote(machine)}"
-        blocks += (_markdown if markdown else _text)(title, list(group))
-    blocks += _failing(trend.failing, markdown)
-    return "\n\n".join([*blocks, ("  \n" if markdown else "\n").join(_summary(trend))])
+    for machine in sorted({series.machine for series in shown}):
+        group = [series for series in shown if series.machine == machine]
+        blocks.append(_title("History of {} on {}", is_markdown, trend.branch or "HEAD", machine))
+        blocks += (_markdown if is_markdown else _text)(group)
+    summary = ("  \n" if is_markdown else "\n").join(_summary(trend, len(trend.series) - len(shown)))
+    return "\n\n".join([*blocks, *_failing(trend.failing, output_format), summary])
 
 
-def _text(title: str, group: list[Series]) -> list[str]:
+def has_news(series: Series | SeriesDifference) -> bool:
+    """Whether a metric moved, for whatever reason, or its newest value awaits confirmation."""
+    if isinstance(series, Series):
+        has_moved = series.changes or verdict(series) in CHANGED
+    else:
+        has_moved = series.verdict in CHANGED
+    return bool(has_moved) or has_jumped(series) or any(mark.change for mark in series.marks)
+
+
+def has_jumped(series: Series | SeriesDifference) -> bool:
+    return bool(series.latest and series.latest.state == "ok" and series.latest.jumped_from is not None)
+
+
+def has_crept(series: Series) -> bool:
+    """Whether the total is a regression that no lasting step accounts for."""
+    lasting = (step for step in series.changes if step.verdict == "regressed" and not step.undone)
+    return verdict(series) == "regressed" and not any(lasting)
+
+
+def telling(rows: Iterable[Row]) -> list[Row]:
+    """Return, for each case on each machine, every metric that has news, or else the one that leads."""
+    cases: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        cases.setdefault((row.id, row.machine), []).append(row)
+    ordered = (sorted(own, key=lambda row: prominence(row.metric)) for own in cases.values())
+    return [row for own in ordered for row in list(filter(has_news, own)) or own[:1]]
+
+
+def _title(pattern: str, is_markdown: bool, *names: str) -> str:
+    return ("### " if is_markdown else "") + pattern.format(
+        *map(escape.code if is_markdown else escape.plain, names)
+    )
+
+
+def _text(group: list[Series]) -> list[str]:
     head, *rows = tables.text_lines(HEADERS, map(_row, group))
     lines = [head]
     for series, row in zip(group, rows, strict=True):
-        lines += [row, *(f"    {event}" for event in _events(series, escape.plain))]
-    return [title, "\n".join(lines)]
+        lines += [row, *(f"    {escape.plain(event)}" for event in _events(series))]
+    return ["\n".join(lines)]
 
 
-def _markdown(title: str, group: list[Series]) -> list[str]:
+def _markdown(group: list[Series]) -> list[str]:
     events = [
-        f"- {escape.code(series.id)}, {escape.prose(numbers.label(series.metric))}: {event}"
+        f"- {escape.code(series.id)}, {escape.prose(f'{numbers.label(series.metric)}: {event}')}"
         for series in group
-        for event in _events(series, escape.code)
+        for event in _events(series)
     ]
-    table = tables.markdown_lines(HEADERS, map(_row, group))
-    return [f"### {title}", *("\n".join(lines) for lines in (table, events) if lines)]
+    return ["\n".join(lines) for lines in (tables.markdown_lines(HEADERS, map(_row, group)), events) if lines]
 
 
 def _row(series: Series) -> tuple[object, ...]:
@@ -103,28 +133,33 @@ def _row(series: Series) -> tuple[object, ...]:
     )
 
 
+def verdict(series: Series) -> str:
+    if series.latest and series.latest.state in FAILURES:
+        return series.latest.state
+    return series.drift.verdict if series.drift else "inconclusive"
+
+
 def total(series: Series, *, since: bool = True) -> str:
     drift = series.drift
-    if series.latest and series.latest.state in FAILURES:
+    if verdict(series) in FAILURES:
         return "now fails"
     if not drift:
         return "too few results"
     if drift.verdict == "unchanged":
         return "unchanged"
-    if drift.verdict == "inconclusive" and series.latest and series.latest.jumped_from is not None:
+    words = size(series, drift.change)
+    if drift.verdict != "inconclusive":
+        return f"{words} since {drift.since[:SHORT_ID]}" if since else words
+    if has_jumped(series):
         return "awaits confirmation"
-    words = "moved from zero" if drift.change is None else _size(series, drift.change)
-    words += f" since {drift.since[:SHORT_ID]}" if since else ""
-    if drift.verdict == "inconclusive":
-        return f"{'too few results' if drift.too_few else 'inconclusive'} ({words})"
-    return words
+    return f"{'too few results' if drift.too_few else 'inconclusive'} ({words})"
 
 
 def age(latest: Latest) -> str:
     return latest.date[:10] + (f", {numbers.count(latest.behind, 'commit')} ago" if latest.behind else "")
 
 
-def concern(series: Series) -> str:
+def concern(series: Series | SeriesDifference) -> str:
     """Why the last value cannot be taken for the present state, if so."""
     latest = series.latest
     if not latest:
@@ -135,8 +170,8 @@ def concern(series: Series) -> str:
     if latest.state == "stopped":
         return f"stopped: its machine has gone on without it since {latest.commit[:SHORT_ID]}"
     if latest.jumped_from is not None:
-        levels = " to ".join(numbers.quantity(one, series.unit) for one in (latest.jumped_from, latest.value))
-        return f"jumped from {levels} at {latest.commit[:SHORT_ID]}, which awaits confirmation"
+        jump = levels(series, latest.jumped_from, latest.value)
+        return f"jumped from {jump} at {latest.commit[:SHORT_ID]}, which awaits confirmation"
     return ""
 
 
@@ -145,71 +180,73 @@ def _gist(reason: str) -> str:
     return escape.clip(reason.strip().rpartition("\n")[2].strip(), 200)
 
 
-def _failing(cases: Sequence[FailingCase], markdown: bool) -> list[str]:
+def _failing(cases: Sequence[FailingCase], output_format: str) -> list[str]:
     rows = [
         (
-            tables.Code(one.id),
-            tables.Code(one.machine),
-            one.commit[:SHORT_ID],
-            _gist(one.reason or one.outcome),
+            tables.Code(case.id),
+            tables.Code(case.machine),
+            case.commit[:SHORT_ID],
+            _gist(case.reason or case.outcome),
         )
-        for one in cases
+        for case in cases
     ]
-    headers = ("Failing now", "Machine", "Commit", "Reason")
-    return [tables.render(headers, rows, "markdown" if markdown else "text")] if rows else []
+    return (
+        [tables.render(("Failing now", "Machine", "Commit", "Reason"), rows, output_format)] if rows else []
+    )
 
 
-def _events(series: Series, quote: Quote) -> list[str]:
+def _events(series: Series) -> Iterator[str]:
     events: list[ChangePoint | Mark] = [*series.changes, *series.marks]
     # Where there is not room for all, steps go before marks that moved nothing.
     kept = sorted(events, key=lambda one: (isinstance(one, ChangePoint) or one.change is not None, one.index))
-    lines = []
     if len(events) > MOST_EVENTS:
-        lines.append(
-            f"{len(events) - MOST_EVENTS:,} more are left out. Narrow with --since, or use --format json."
-        )
-    for event in sorted(kept[-MOST_EVENTS:], key=lambda one: one.index):
-        words = (
-            _change(series, event, quote) if isinstance(event, ChangePoint) else _mark(series, event, quote)
-        )
-        lines.append(f"{quote(event.commit[:SHORT_ID])}  {quote(event.date[:10])}  {words}")
-    if series.latest and (words := concern(series)):
-        reason = f": {quote(_gist(series.latest.reason))}" if series.latest.reason else ""
-        lines.append(f"{escape.prose(words) if quote is escape.code else escape.plain(words)}{reason}")
-    return lines
+        yield f"{len(events) - MOST_EVENTS:,} more are left out. Narrow with --since, or use --format json."
+    for event in sorted(kept[-MOST_EVENTS:], key=lambda event: event.index):
+        words = _change(series, event) if isinstance(event, ChangePoint) else mark_in_words(series, event)
+        yield f"{event.commit[:SHORT_ID]}  {event.date[:10]}  {words}"
+    if series.latest and concern(series):
+        yield concern(series) + (f": {_gist(series.latest.reason)}" if series.latest.reason else "")
 
 
-def _change(series: Series, change: ChangePoint, quote: Quote) -> str:
-    levels = " to ".join(numbers.quantity(level, series.unit) for level in (change.before, change.after))
-    size = "from zero" if change.change is None else _size(series, change.change)
-    parts = [f"{change.verdict}: {size}, {quote(levels)}"]
-    if change.evidence == "paired":
-        parts.append("confirmed by a paired comparison")
-    if change.undone:
-        parts.append("since undone")
-    if change.unmeasured:
-        span = quote(f"{change.previous[:SHORT_ID]}..{change.commit[:SHORT_ID]}")
-        parts.append(f"here or in {numbers.count(change.unmeasured, 'unmeasured commit')} before it ({span})")
+def _change(series: Series, change: ChangePoint) -> str:
+    new_self = series.points[change.index].rewritten_as
+    parts = (
+        f"{change.verdict}: {size(series, change.change)}, {levels(series, change.before, change.after)}",
+        change.evidence == "paired" and "confirmed by a paired comparison",
+        change.undone and "since undone",
+        suspects(change),
+        new_self and f"now {new_self[:SHORT_ID]}",
+    )
+    return "; ".join(str(part) for part in parts if part)
+
+
+def suspects(change: ChangePoint) -> str:
+    """Say which other commits may have made a change, if any."""
+    span = "..".join(commit[:SHORT_ID] for commit in change.likely_range or (change.previous, change.commit))
     if change.likely_range:
-        span = quote("..".join(commit[:SHORT_ID] for commit in change.likely_range))
-        parts.append(f"noise allows anywhere in {span}")
-    if new_self := series.points[change.index].rewritten_as:
-        parts.append(f"now {quote(new_self[:SHORT_ID])}")
-    return "; ".join(parts)
+        return f"noise allows anywhere in {span}"
+    if change.unmeasured:
+        return f"here or in {numbers.count(change.unmeasured, 'unmeasured commit')} before it ({span})"
+    return f"anywhere in {span}" if change.unmeasured is None else ""
 
 
-def _mark(series: Series, mark: Mark, quote: Quote) -> str:
-    detail = f" ({quote(mark.detail)})" if mark.kind != "definition" else ""
-    step = "" if mark.change is None else f": {_size(series, mark.change)}, for which no commit is blamed"
-    return f"{MARKS[mark.kind]}{detail}{step}"
+def mark_in_words(series: Series, mark: Mark) -> str:
+    step = "" if mark.change is None else f": {size(series, mark.change)}, for which no commit is blamed"
+    return f"{MARKS[mark.kind]} ({mark.detail}){step}"
 
 
-def _size(series: Series | SeriesDifference, change: float) -> str:
+def size(series: Series | SeriesDifference, change: float | None) -> str:
+    if change is None:
+        return "moved from zero"
     kind = MetricComparison(unit=series.unit, higher_is_better=bool(series.higher_is_better))
     return f"{numbers.percent(change)} {numbers.direction(kind, change, series.metric)}" if change else "0%"
 
 
-def _summary(trend: Trend) -> Iterator[str]:
+def levels(series: Series | SeriesDifference, *values: float) -> str:
+    return " to ".join(numbers.quantity(value, series.unit) for value in values)
+
+
+def _summary(trend: Trend, hidden: int) -> Iterator[str]:
     verdicts = Counter(change.verdict for series in trend.series for change in series.changes)
     latest = [series.latest for series in trend.series if series.latest]
     too_few = sum(not series.drift or series.drift.too_few for series in trend.series)
@@ -224,13 +261,17 @@ def _summary(trend: Trend) -> Iterator[str]:
     if verdicts["changed"]:
         yield f"{numbers.count(verdicts['changed'], 'change')} of unknown direction: set it in `[directions]`."
     doubts = {
+        # Creep has no change point, so without this line it would read as an all-clear.
+        "The total got worse with no commit to blame": sum(map(has_crept, trend.series)),
         "Too few results to tell": too_few,
-        "A jump awaits confirmation": sum(one.jumped_from is not None for one in latest),
+        "A jump awaits confirmation": sum(map(has_jumped, trend.series)),
         "Results have stopped": sum(one.state in ("stopped", "skipped") for one in latest),
     }
     for words, count in doubts.items():
         if count:
             yield f"{words} in {count:,} series."
+    if hidden:
+        yield f"{hidden:,} series with no change to show are left out: `--all` lists them."
     if trend.failing:
         yield f"{numbers.count(len(trend.failing), 'case')} now failing."
     for word, runs in sorted(trend.left_out.items()):
@@ -253,65 +294,46 @@ def _csv_rows(series: Series) -> Iterator[tuple[object, ...]]:
         )
 
 
-def render_difference(found: Difference, output_format: str) -> str:
-    """Each case has a row for every metric that changed, or else one for the metric that leads."""
+def render_difference(difference: Difference, output_format: str, *, show_all: bool = False) -> str:
     if output_format == "json":
-        return to_json(found)
-    markdown = output_format == "markdown"
-    quote: Quote = escape.code if markdown else escape.plain
-    cases: dict[tuple[str, str], list[SeriesDifference]] = {}
-    for one in sorted(found.series, key=lambda one: prominence(one.metric)):
-        cases.setdefault((one.id, one.machine), []).append(one)
-    shown = []
-    tally: Counter[str] = Counter()
-    for own in cases.values():
-        changed = [one for one in own if one.verdict in ("regressed", "improved", "changed")] or own[:1]
-        tally[min(changed, key=_worst_first).verdict] += 1
-        shown += changed
-    rows = [_difference_row(one) for one in sorted(shown, key=_worst_first)]
+        return to_json(difference)
+    rows = compared(difference)
+    # The worst row of a case is the last to be set.
+    cases = {(row.id, row.machine): row.verdict for row in reversed(rows)}
+    tally = Counter(cases.values())
+    counts = ", ".join(f"{tally[name]:,} {name.replace('_', ' ')}" for name in WORST_FIRST if tally[name])
+    summary = f"{numbers.count(len(cases), 'case')}: {counts}." if cases else NOTHING
+    notable = [row for row in rows if has_news(row) or concern(row)]
+    if not show_all and len(rows) > max(FEW_ROWS, len(notable)):
+        rows = notable
+        summary += " `--all` lists those with no change to show."
+    cells = [
+        (tables.Code(row.id), tables.Code(row.machine), numbers.label(row.metric), *compared_cells(row))
+        for row in rows
+    ]
     headers = ("Case", "Machine", "Metric", "Before", "After", "Change", "Notes")
-    title = f"From {quote(found.old)} to {quote(found.new)}"
-    counts = ", ".join(
-        f"{tally[one]:,} {one.replace('_', ' ')}" for one in (*OUTCOME_ORDER, "unchanged") if tally[one]
+    title = _title("From {} to {}", output_format == "markdown", difference.old, difference.new)
+    table = [tables.render(headers, cells, output_format)] if cells else []
+    return "\n\n".join([title, *table, *_failing(difference.failing, output_format), summary])
+
+
+def compared(difference: Difference) -> list[SeriesDifference]:
+    """Return the rows of a difference, worst first."""
+    return sorted(
+        telling(difference.series),
+        key=lambda row: (WORST_FIRST.index(row.verdict), -abs(row.change or 0), row.id),
     )
-    blocks = [
-        f"### {title}" if markdown else title,
-        *([tables.render(headers, rows, output_format)] if rows else []),
-        *_failing(found.failing, markdown),
-        f"{numbers.count(len(cases), 'case')}: {counts}." if cases else NOTHING,
-    ]
-    return "\n\n".join(blocks)
 
 
-def _worst_first(one: SeriesDifference) -> tuple[int, float, str]:
-    size = 0.0 if one.verdict == "unchanged" else abs(one.change or 0)
-    return (*OUTCOME_ORDER, "unchanged").index(one.verdict), -size, one.id
-
-
-def _difference_row(one: SeriesDifference) -> tuple[object, ...]:
-    ends = [
-        point.value if point else None
-        for point in (one.before, None if one.verdict in ("not_measured", *FAILURES) else one.after)
-    ]
-    words = one.verdict.replace("_", " ")
-    if one.change is not None and one.verdict != "unchanged":
-        size = _size(one, one.change)
-        words = f"inconclusive ({size})" if one.verdict == "inconclusive" else size
-    commits = [change.commit[:SHORT_ID] for change in one.changes]
-    notes = (
-        [f"at {', '.join(commits[:3])}{f' and {len(commits) - 3:,} more' if commits[3:] else ''}"]
-        if commits
-        else []
-    )
-    notes += dict.fromkeys(MARKS[mark.kind] for mark in one.marks)
-    if one.stopped and one.after:
-        notes.append(f"stopped after {one.after.commit[:SHORT_ID]}")
-    levels = (numbers.quantity(value, one.unit, like=numbers.smallest(ends)) for value in ends)
-    return (
-        tables.Code(one.id),
-        tables.Code(one.machine),
-        numbers.label(one.metric),
-        *levels,
-        words,
-        "; ".join(notes),
-    )
+def compared_cells(row: SeriesDifference) -> tuple[str, ...]:
+    """Return the values before and after, the change and the notes."""
+    after = None if row.verdict in ("not_measured", *FAILURES) else row.after
+    ends = [point.value if point else None for point in (row.before, after)]
+    words = row.verdict.replace("_", " ")
+    if row.change is not None and row.verdict != "unchanged":
+        words = size(row, row.change) if row.verdict in CHANGED else f"{words} ({size(row, row.change)})"
+    places = [suspects(change) or f"at {change.commit[:SHORT_ID]}" for change in row.changes]
+    places[3:] = [f"and {len(places) - 3:,} more"] if places[3:] else []
+    notes = dict.fromkeys([", ".join(places), *(MARKS[mark.kind] for mark in row.marks), concern(row)])
+    values = (numbers.quantity(value, row.unit, like=numbers.smallest(ends)) for value in ends)
+    return *values, words, "; ".join(filter(None, notes))

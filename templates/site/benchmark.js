@@ -38,7 +38,7 @@ function eventList(events, commits, severalLines, name, size) {
       event.levels && span("value", event.levels),
       event.undone && span("muted", "since undone"),
       commitLink(event.commit),
-      event.kind === "mark" ? span("muted", "not a change in the code") : suspects(event),
+      event.kind !== "mark" && suspects(event),
       span("muted date", day(commits[event.at].date)),
     );
   return [list, inParts(events, size, (part) => list.append(...part.map(toItem)))];
@@ -90,7 +90,8 @@ function chartCard(group, chart, timeline, labels, wantsLog) {
 
   function zoom(from, to) {
     const whole = from === null || (from <= 0 && to >= places.length - 1);
-    go(whole ? { from: null, to: null } : { from: idAt(Math.max(from, 0)), to: idAt(Math.min(to, places.length - 1)) });
+    // `chart` says which of the page's charts a shared link opens at.
+    go(whole ? { from: null, to: null, chart: null } : { from: idAt(Math.max(from, 0)), to: idAt(Math.min(to, places.length - 1)), chart: group.params });
   }
 
   // Around the picked commit if it is in view, and otherwise towards the newest.
@@ -209,7 +210,7 @@ function benchmarkPage(main, state) {
     fillLater(slot, "A chart", async () => {
       const [timeline, { charts, variants }] = await Promise.all([loadTimeline(), load(group.file)]);
       if (closed) return;
-      slot.append(...variants.filter((one) => one.metric === metric).map((table) => variantCard(group, table)));
+      slot.append(...variants.filter((one) => one.metric === metric && one.rows.length > 1).map((table) => variantCard(group, table)));
       for (const chart of charts.filter((one) => one.metric === metric)) {
         add(slot, chartCard(group, chart, timeline, labels, logarithmic));
       }
@@ -225,6 +226,9 @@ function benchmarkPage(main, state) {
       sweepSlot.append(inParts(plots, 2, (part) => part.forEach((one) => add(shown, sweepCard(one, labels, logarithmic)))));
     });
 
+  const drawn = groups.filter((group) => group.metrics.includes(metric));
+  const zoomed = drawn.findIndex((group) => group.params === state.get("chart"));
+  const loads = [];
   main.append(
     el(
       "div",
@@ -237,15 +241,13 @@ function benchmarkPage(main, state) {
     unknown,
     sweepSlot,
     list,
-    inParts(
-      groups.filter((group) => group.metrics.includes(metric)),
-      12,
-      (part) => part.forEach((group) => fill(list.appendChild(el("div")), group)),
-    ),
+    inParts(drawn, Math.max(12, zoomed + 1), (part) => loads.push(...part.map((group) => fill(list.appendChild(el("div")), group)))),
   );
   const [, sweepFile] = site.sweeps.find(([benchmark]) => benchmark === name) ?? [];
-  if (sweepFile && !chosen.length) fillSweeps();
+  if (sweepFile && !chosen.length) loads.push(fillSweeps());
   else if (sweepFile) sweepSlot.append(el("p", {}, el("a", { href: address({ benchmark: name, metric }) }, "Plot against its parameters")));
+  // Whatever is above the zoomed chart must have its height first.
+  Promise.all(loads).then(() => closed || scrollY || focusedName || list.children[zoomed]?.querySelector(".chart")?.scrollIntoView());
   return {
     update(next) {
       cards.forEach((card) => card.update(next));

@@ -28,7 +28,7 @@ const span = (className, ...children) => el("span", { className }, ...children);
 const button = (text, onclick, properties = {}) => el("button", { type: "button", onclick, ...properties }, text);
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const day = (date) => date.slice(0, 10);
-const short = (commit) => commit.slice(0, 10);
+const short = (commit) => commit.slice(0, 8);
 
 // All that is on screen is in the address, so that it can be shared.
 const view = () => new URLSearchParams(location.hash.slice(1));
@@ -100,6 +100,7 @@ async function loadTimeline() {
     commits: data.commits.map(([id, date, subject]) => ({ id, date, subject })),
     placeOf: new Map(data.commits.map(([id], place) => [id, place])),
     tags: new Map(data.tags),
+    comparisons: new Map(Object.entries(data.comparisons)),
     // The place of a tag, a commit or the start of its id. One without results stands for the last that has some.
     find(name) {
       if (!name) return undefined;
@@ -137,13 +138,10 @@ function repositoryLink(path, text, className = "") {
 
 const commitLink = (commit) => repositoryLink(`commit/${commit}`, short(commit), "commit");
 
-// Where commits before a change were not measured, any of them may be its cause.
+// Where commits before a change were not measured, or noise hides its place, any of them may be its cause.
 function suspects(change) {
-  if (change.unmeasured === 0) return change.paired && span("muted", "confirmed against its parent");
-  const text = change.unmeasured
-    ? `or one of ${plural(change.unmeasured, "unmeasured commit")} before it`
-    : `or any commit since ${short(change.previous)}`;
-  return repositoryLink(`compare/${change.previous}...${change.commit}`, text, "muted");
+  if (!change.suspects) return change.paired && span("muted", "confirmed against its parent");
+  return repositoryLink(`compare/${change.range.join("...")}`, change.suspects, "muted");
 }
 
 // Shows a long list a part at a time. `append` adds the given items to the page.

@@ -1,85 +1,85 @@
-// Any two commits or tags, across all cases: #compare=v1.2..v1.3, or #compare=v1.2 for what changed since.
+// Two commits or tags, across all cases: #compare=v1.2..v1.3, or #compare=v1.2 for what changed since.
+// Every verdict and figure here is that of `perfbot diff`, worked out when the site was written.
 "use strict";
 
 const SECTIONS = {
+  failed: "Failed",
+  wrong_output: "Gave wrong output",
+  jumped: "The newest value awaits confirmation",
   regressed: "Regressed",
   changed: "Changed, in an unknown direction",
   improved: "Improved",
-  unexplained: "The values differ, but no commit is blamed",
-  missing: "Without results at both ends",
-  steady: "No change found",
+  inconclusive: "Inconclusive",
+  new: "New",
+  not_measured: "Not measured in between",
+  unchanged: "Unchanged",
+  steps: "Changes found between the two",
 };
-// Without a change point, values that differ by more than this are still pointed out.
-const WORTH_A_LOOK = 0.05;
 
-const percent = (change) => `${Math.abs(change * 100).toLocaleString("en", { maximumFractionDigits: Math.abs(change) < 0.1 ? 1 : 0 })}%`;
-
-// Each end is the line's last point at or before that place. The change is the product of those between them.
-function compareLine(group, chart, line, from, to) {
-  const [start, end] = [from, to].map((place) => line.at.findLastIndex((at) => at <= place));
-  const [before, after] = [line.values[start], start === end ? undefined : line.values[end]];
-  const found = { group, chart, line, before, after, size: 0, commits: [], notes: [] };
-  if (to >= line.at.at(-1) && line.concern) found.notes.push(line.concern);
-  if (before === undefined || after === undefined) {
-    const words = before === undefined ? (after === undefined ? "" : "new") : "not measured";
-    return words && { ...found, kind: "missing", words };
-  }
-  const between = line.events.filter(({ at }) => at > Math.min(from, to) && at <= Math.max(from, to));
-  const steps = between.filter(({ kind }) => kind !== "mark");
-  found.commits = steps.map(({ commit }) => commit);
-  found.notes.push(...new Set(between.filter(({ kind }) => kind === "mark").map(({ cause }) => cause)));
-  const measured = after === before ? 0 : (after - before) / Math.abs(before);
-  const product = steps.reduce((ratio, { change }) => ratio * (1 + change), 1);
-  const hasRatios = before > 0 && after > 0 && steps.every(({ change }) => change !== null && change > -1);
-  const change = hasRatios ? (from < to ? product : 1 / product) - 1 : measured;
-  const inWords = (one) => {
-    const [up, down] = chart.unit === "s" && !chart.higher_is_better ? ["slower", "faster"] : ["higher", "lower"];
-    return Number.isFinite(one) ? `${percent(one)} ${one > 0 ? up : down}` : "from zero";
-  };
-  if (steps.length && Math.abs(change) >= line.threshold) {
-    const kind = chart.higher_is_better === null ? "changed" : change > 0 === chart.higher_is_better ? "improved" : "regressed";
-    return { ...found, kind, size: Math.abs(change), words: inWords(change) };
-  }
-  const differs = Math.abs(measured) > Math.max(WORTH_A_LOOK, line.threshold);
-  return { ...found, kind: differs ? "unexplained" : "steady", size: Math.abs(measured), words: differs ? inWords(measured) : "" };
+function comparedRow({ id, machine, metric, kind, commit, values, words, notes }) {
+  const note = [`${metricLabels.get(metric) ?? metric} on ${machine}`, notes].filter(Boolean).join(" · ");
+  return caseRow({ group: groupOf(id, machine), id, metric, commit, note, value: values, verdict: span("verdict", span(kind, words)) });
 }
 
-function comparedRow({ group, chart, line, before, after, kind, words, commits, notes }) {
-  const format = quantities(chart.unit, Math.abs(after ?? before));
-  const at = commits.length && `at ${commits.slice(0, 3).map(short).join(", ")}${commits.length > 3 ? " and more" : ""}`;
-  return caseRow({
-    group,
-    id: line.id,
-    metric: chart.metric,
-    commit: commits.at(-1),
-    note: [`${metricLabels.get(chart.metric)} on ${line.machine}`, at, ...notes].filter(Boolean).join(" · "),
-    value: [before, after].map((value) => (value === undefined ? "–" : format.text(value))).join(" → "),
-    verdict: span("verdict", span(kind, words)),
-  });
+function judgedRow([id, machine, metric, kind, jumped, before, after, words, notes]) {
+  const section = jumped && kind === "inconclusive" ? "jumped" : kind;
+  return { id, machine, metric, kind, section, words, notes, values: `${before || "–"} → ${after || "–"}` };
 }
 
-// A case is listed for each metric that a commit changed, or else for its first.
-async function comparedSections(from, to) {
+// For a pair that was not worked out ahead: each change between the two, as history found it, with no total.
+async function stepRows(from, to) {
   const loaded = await Promise.all(site.groups.map((group) => load(group.file)));
-  const lines = site.groups.flatMap((group, number) =>
-    loaded[number].charts.flatMap((chart) => chart.lines.map((line) => compareLine(group, chart, line, from, to))),
-  );
-  const rows = grouped(lines.filter(Boolean), ({ line }) => JSON.stringify([line.id, line.machine])).flatMap((own) => {
-    const changed = own.filter(({ kind }) => ["regressed", "improved", "changed"].includes(kind));
-    return changed.length ? changed : own.slice(0, 1);
-  });
-  return Object.entries(SECTIONS).flatMap(([kind, title]) => {
-    const own = rows.filter((row) => row.kind === kind).sort((a, b) => b.size - a.size);
-    const card = el("div", { className: "card compared", id: kind });
+  const ofLine = ({ id, machine, events }, metric) =>
+    events
+      .filter(({ at, kind }) => kind !== "mark" && at > Math.min(from, to) && at <= Math.max(from, to))
+      .map(({ kind, commit, levels, text, suspects }) => {
+        return { id, machine, metric, kind, commit, section: "steps", values: levels, words: text, notes: suspects || `at ${short(commit)}` };
+      });
+  return loaded.flatMap(({ charts }) => charts.flatMap(({ lines, metric }) => lines.flatMap((line) => ofLine(line, metric))));
+}
+
+function comparedSections(rows) {
+  return Object.entries(SECTIONS).flatMap(([section, title]) => {
+    const own = rows.filter((row) => row.section === section);
+    if (!own.length) return [];
+    const card = el("div", { className: "card compared", id: section });
     const more = inParts(own, 30, (part) => card.append(...part.map(comparedRow)));
-    return own.length ? [el("h2", { className: "heading" }, `${title} (${own.length.toLocaleString("en")})`), card, more] : [];
+    return [el("h2", { className: "heading" }, `${title} (${own.length.toLocaleString("en")})`), card, more];
   });
 }
+
+// Returns the rows, the cases that fail at the newer end, and anything that must be said first.
+async function compared(timeline, older, newer) {
+  const names = [older, newer || "HEAD"];
+  const unknown = names.find((name) => !timeline.tags.has(name) && timeline.find(name) === undefined);
+  if (unknown) return { note: notice(`The link names ${unknown}, which is not a commit or a tag in this history.`) };
+  const [from, to] = names.map((name) => timeline.find(name));
+  const oldKey = timeline.tags.has(older) ? older : timeline.commits[from].id;
+  const newKey = timeline.tags.has(newer) ? newer : to === timeline.commits.length - 1 ? "" : timeline.commits[to].id;
+  const file = timeline.comparisons.get(`${oldKey}..${newKey}`);
+  if (file) {
+    const { rows, failing } = await load(file);
+    return { rows: rows.map(judgedRow), failing };
+  }
+  const command = el("code", {}, ["perfbot diff", older, newer].join(" ").trim());
+  const isOnBranch = from !== undefined && to !== undefined;
+  const shown = isOnBranch ? " The single changes between them are below, oldest to newest, without creep or failures." : "";
+  return { note: notice("This site has no verdicts for these two. ", command, ` gives them.${shown}`), rows: isOnBranch ? await stepRows(from, to) : [] };
+}
+
+// The last page is kept, so that Back finds it as it was left, with all the rows that were shown.
+let lastCompared;
 
 function comparePage(main, state) {
-  const [older = "", newer = ""] = state.get("compare").split(/\.{2,3}/);
+  if (lastCompared?.question !== state.get("compare")) lastCompared = buildComparison(state.get("compare"));
+  document.title = lastCompared.title;
+  main.append(backLink(), lastCompared.element);
+  return lastCompared;
+}
+
+function buildComparison(question) {
+  const [older = "", newer = ""] = question.split(/\.{2,3}/);
   const newest = site.branch ?? "HEAD";
-  document.title = `${older ? `${older} to ${newer || newest}` : "Compare"} · ${site.title} · perfbot`;
   const fields = [
     el("input", { name: "from", ariaLabel: "From", placeholder: "A tag or a commit", value: older, required: true }),
     el("input", { name: "to", ariaLabel: "To", placeholder: newest, value: newer }),
@@ -89,23 +89,28 @@ function comparePage(main, state) {
     event.preventDefault();
     go({ compare: fields.map((field) => field.value.trim()).filter(Boolean).join("..") });
   };
-  const [tags, slot] = [el("datalist", { id: "tags" }), el("div")];
+  const [tags, list, search] = [el("datalist", { id: "tags" }), el("div"), filterField()];
+  const slot = el("div", {}, el("p", { className: "card empty", role: "status" }, "Loading…"));
   const form = el("form", { className: "controls", onsubmit }, fields[0], "to", fields[1], el("button", { name: "compare" }, "Compare"), tags);
-  main.append(backLink(), el("h1", {}, "What changed"), form, slot);
+  let [result, query] = [null, null];
+
+  function update(state) {
+    if (!result || query === (state.get("q") ?? "")) return;
+    query = state.get("q") ?? "";
+    if (document.activeElement !== search) search.value = query;
+    const matches = matcher(query);
+    const rows = (result.rows ?? []).filter((row) => matches(row.id, row.machine, row.notes));
+    const nothing = result.rows && !rows.length ? el("p", { className: "card empty" }, query ? "No case matches." : "There is nothing to list.") : "";
+    list.replaceChildren(...attentionList(matches, result.failing ?? [], []), ...comparedSections(rows), nothing);
+  }
 
   fillLater(slot, "The comparison", async () => {
     const timeline = await loadTimeline();
     tags.replaceChildren(...[...timeline.tags.keys()].map((value) => el("option", { value })));
-    if (!older) return;
-    const names = [older, newer || newest];
-    const [from, to] = names.map((name) => timeline.find(name));
-    const unknown = names.find((name) => timeline.find(name) === undefined);
-    if (unknown) slot.append(notice(`The link names ${unknown}, which is not a commit or a tag in this history.`));
-    else if (from === to) slot.append(notice("Nothing was measured between the two."));
-    else {
-      const sections = await comparedSections(from, to);
-      slot.append(...(to === timeline.commits.length - 1 ? attentionList(matcher("")) : []), ...sections);
-    }
+    result = older ? await compared(timeline, older, newer) : {};
+    slot.replaceChildren(result.note ?? "", result.rows?.length ? search : "", list);
+    update(view());
   });
-  return { update() {}, close() {} };
+  const title = `${older ? `${older} to ${newer || newest}` : "Compare"} · ${site.title} · perfbot`;
+  return { question, title, element: el("div", {}, el("h1", {}, "What changed"), form, slot), update, close() {} };
 }

@@ -18,11 +18,15 @@ function sparkline(values, step) {
   return picture;
 }
 
+const caseRows = site.groups.flatMap((group) => group.rows.map((row) => ({ ...row, group })));
+const groupsByCase = new Map(caseRows.map((row) => [`${row.machine}\n${row.id}`, row.group]));
+const groupOf = (id, machine) => groupsByCase.get(`${machine}\n${id}`);
+const chartAddress = (group, metric, commit) => address({ benchmark: group.benchmark, params: group.params || null, metric, commit });
+
 function caseRow({ group, id, metric, commit, note, picture, value, verdict }) {
-  const href = address({ benchmark: group.benchmark, params: group.params || null, metric, commit });
   return el(
-    "a",
-    { className: "row", href },
+    group ? "a" : "div",
+    { className: "row", href: group && chartAddress(group, metric, commit) },
     span("name", span("id", id), span("muted", note)),
     picture,
     span("value", value),
@@ -37,12 +41,18 @@ function matcher(query) {
   return (...texts) => words.every((word) => texts.join(" ").toLowerCase().includes(word));
 }
 
+function filterField() {
+  const label = "Filter by case, machine or commit";
+  const field = el("input", { type: "search", placeholder: label, ariaLabel: label, oninput: () => goInPlace({ q: field.value || null }) });
+  return field;
+}
+
 function regressionRow(one, ownRange) {
   const [first, ...others] = one.metrics.map((metric) => metricLabels.get(metric));
   const also = others.length ? ` · also ${others.join(", ")}` : "";
-  const range = ownRange && one.unmeasured !== 0 ? ` · or any commit since ${short(one.previous)}` : "";
+  const range = ownRange && one.suspects ? ` · ${one.suspects}` : "";
   return caseRow({
-    group: site.groups[one.group],
+    group: groupOf(one.id, one.machine),
     id: one.id,
     metric: one.metrics[0],
     commit: one.commit,
@@ -56,7 +66,7 @@ function regressionRow(one, ownRange) {
 // One entry for a commit. Many cases stay folded, and are not built, until it is opened.
 function commitCard(regressions) {
   const [worst] = regressions;
-  const oneRange = regressions.every((one) => one.previous === worst.previous);
+  const oneRange = regressions.every((one) => one.suspects === worst.suspects);
   const title = [commitLink(worst.commit), worst.subject && span("subject", worst.subject), oneRange && suspects(worst)];
   const card = el("div", { className: "card" }, el("h3", {}, title, span("muted date", day(worst.date))));
   const rows = el("div");
@@ -84,37 +94,49 @@ function regressionList(matches, filtered) {
   if (!commits.length) {
     const unsure = caseRows.filter((row) => row.drift.startsWith("too few")).length;
     const doubt = unsure ? ` ${plural(unsure, "case")} of ${caseRows.length} had too few results to tell.` : "";
-    const text = filtered ? "No regression matches." : `No regression is confirmed in this history.${doubt}`;
+    const text = filtered ? "No regression matches." : `No single commit is confirmed as a regression.${doubt}`;
     return [el("p", { className: "card empty" }, text), older || ""];
   }
   const list = el("div");
   return [list, inParts(commits, 5, (part) => list.append(...part.map(commitCard))), older || ""];
 }
 
-const caseRows = site.groups.flatMap((group) => group.rows.map((row) => ({ ...row, group })));
-
-// Cases that fail now, and jumps that no later result has confirmed yet.
-function attentionList(matches) {
-  const item = (row, id, machine, words, detail) => {
-    const href = row && address({ benchmark: row.group.benchmark, params: row.group.params || null, commit: row.jumped });
-    return el("li", {}, row ? el("a", { href }, id) : span("", id), span("muted", `on ${machine}`), words, detail);
+// Cases that fail now, jumps that no later result has confirmed yet, and totals that crept up.
+function attentionList(matches, failing = site.failing, rows = caseRows) {
+  const item = ({ id, machine, metric, jumped }, ...words) => {
+    const group = groupOf(id, machine);
+    const name = group ? el("a", { href: chartAddress(group, metric, jumped || null) }, id) : span("", id);
+    return el("li", {}, name, span("muted", `${metricLabels.get(metric) ?? ""} on ${machine}`), words);
   };
-  const failing = site.failing.filter((one) => matches(one.id, one.machine));
-  const jumps = caseRows.filter((row) => row.jumped && row.concern.startsWith("jumped") && matches(row.id, row.machine));
-  const toItem = (one) => {
-    if (one.group) return item(one, one.id, one.machine, span("changed", one.concern));
-    const row = caseRows.find(({ id, machine }) => id === one.id && machine === one.machine);
+  const failure = (one) => {
     const words = `${{ failed: "failed", over_limit: "broke a limit" }[one.outcome] ?? "gave wrong output"} at ${short(one.commit)}`;
-    return item(row, one.id, one.machine, span("regressed", words), span("muted", one.reason?.trim().split("\n").at(-1)));
+    return item(one, span("regressed", words), span("muted", one.reason?.trim().split("\n").at(-1)));
   };
-  if (!failing.length && !jumps.length) return [];
+  const jump = (row) => item(row, span("changed", row.concern));
+  const creep = (row) => item(row, span("regressed", row.drift), span("muted", "since the start, with no commit to blame"));
+  // Many rows of one kind make one entry, which is built only when it is opened.
+  const entries = (own, toItem, describe) => {
+    if (own.length <= OPEN_UP_TO) return own.map((row) => () => toItem(row));
+    const list = el("ul", { className: "events" });
+    const fill = () => list.children.length || details.append(inParts(own, 50, (part) => list.append(...part.map(toItem))));
+    const cases = plural(new Set(own.map((row) => `${row.machine}\n${row.id}`)).size, "case");
+    const details = el("details", { ontoggle: fill }, el("summary", {}, describe(cases)), list);
+    return [() => el("li", { className: "folded" }, details)];
+  };
+  const byCommit = (own, key) => grouped(own.filter((row) => row[key] && matches(row.id, row.machine, row[key])), (row) => row[key]);
+  const all = [
+    ...byCommit(failing, "commit").flatMap((own) => entries(own, failure, (cases) => span("regressed", `${cases} failing at ${short(own[0].commit)}`))),
+    ...byCommit(rows, "jumped").flatMap((own) => entries(own, jump, (cases) => span("changed", `${cases} jumped at ${short(own[0].jumped)}, which awaits confirmation`))),
+    ...entries(rows.filter((row) => row.crept && matches(row.id, row.machine)), creep, (cases) => span("regressed", `${cases} got worse with no commit to blame`)),
+  ];
+  if (!all.length) return [];
   const list = el("ul", { className: "events card" });
-  const more = inParts([...failing, ...jumps], 4, (part) => list.append(...part.map(toItem)));
+  const more = inParts(all, 9, (part) => list.append(...part.map((build) => build())));
   return [el("h2", { className: "heading" }, "Needs attention"), list, more];
 }
 
 function benchmarkList(matches) {
-  const matching = caseRows.filter((row) => matches(row.id, row.machine));
+  const matching = caseRows.filter((row) => matches(row.id, row.machine, row.jumped || ""));
   if (!matching.length) return [el("p", { className: "card empty" }, "No benchmark matches.")];
   const titles = [span("name", "Case"), span("", "Recent commits"), span("value", "Latest"), span("verdict", "Since the start")];
   const card = el("div", { className: "card" }, el("div", { className: "row titles" }, titles));
@@ -147,16 +169,11 @@ function buildOverview() {
   }
   const facts = [
     plural(new Set(site.groups.map((group) => group.benchmark)).size, "benchmark"),
-    plural(site.machines.length, "machine"),
+    plural(new Set(caseRows.map((row) => row.machine)).size, "machine"),
     plural(site.commit_count, "commit") + (site.branch ? ` of ${site.branch}` : ""),
     `up to ${day(site.last_date)}`,
   ];
-  const search = el("input", {
-    type: "search",
-    placeholder: "Filter by case or machine",
-    ariaLabel: "Filter by case or machine",
-    oninput: () => goInPlace({ q: search.value || null }),
-  });
+  const search = filterField();
   const [attention, regressions, benchmarks] = ["attention", "regressions", "benchmarks"].map((id) => el("div", { id }));
   const element = el(
     "div",

@@ -3,7 +3,7 @@
 
 function dataTable(headers, rows, classOf = () => "") {
   const isNumeric = headers.map((_, column) => rows.every((row) => /^(-?\d[\d,.]*(×| \S+)?)?$/.test(row[column])));
-  const cells = (tag, row) => row.map((cell, column) => el(tag, { className: isNumeric[column] ? "value" : "" }, cell));
+  const cells = (tag, row) => row.map((cell, column) => el(tag, { className: headers[column] === "Note" ? "note" : isNumeric[column] ? "value" : "" }, cell));
   const body = rows.map((row, index) => el("tr", { className: classOf(index) }, cells("td", row)));
   const table = el("table", {}, el("thead", {}, el("tr", {}, cells("th", headers))), el("tbody", {}, body));
   return el("div", { className: "scrolls", tabIndex: 0 }, table);
@@ -15,7 +15,10 @@ function variantCard(group, { headers, rows, best }) {
 }
 
 // The steps are evenly spaced, since most sweeps double.
-function sweepCard({ param, others, metric, unit, steps, lines }, labels, wantsLog) {
+function sweepCard({ param, others, metric, unit, lines: byLabel }, labels, wantsLog) {
+  const points = Object.entries(byLabel).map(([label, own]) => [label, new Map(Object.entries(own).map(([step, value]) => [Number(step), value]))]);
+  const steps = [...new Set(points.flatMap(([, own]) => [...own.keys()]))].sort((a, b) => a - b);
+  const lines = points.map(([label, own]) => ({ label, values: steps.map((step) => own.get(step) ?? null) }));
   const values = lines.flatMap((line) => line.values).filter((value) => value !== null);
   const logarithmic = wantsLog && values.every((value) => value > 0);
   const format = quantities(unit, Math.max(...values.map(Math.abs)));

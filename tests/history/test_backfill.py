@@ -2,7 +2,10 @@ import pytest
 
 import perfbot
 from perfbot.errors import Interrupted, PerfbotError
+from perfbot.history.backfill import Backfill, PastCommit
+from perfbot.report.backfill import render
 from tests.measure.plain import BENCHMARKS, library, sleeper
+from tests.report import builders
 
 
 @pytest.mark.long
@@ -51,3 +54,16 @@ def test_a_bad_range_names_its_cause(project, commits, cause):
     project.commit()
     with pytest.raises(PerfbotError, match=cause):
         perfbot.backfill(commits, root=project.root)
+
+
+def test_a_long_report_names_the_cases_to_check_and_counts_the_rest():
+    def past(number, outcome):
+        comparison = builders.comparison(builders.case("parse", outcome=outcome))
+        return PastCommit(commit=f"{number:040}", subject="Work", outcome="measured", comparison=comparison)
+
+    result = Backfill(
+        commits=(*(past(number, "unchanged") for number in range(30)), past(30, "inconclusive"))
+    )
+    text = render(result, "text")
+    assert text.count("Work") == 1 and "check parse" in text and "30 with nothing new" in text
+    assert render(result, "text", show_all=True).count("Work") == 31

@@ -124,3 +124,14 @@ def test_the_manuals_python_runs(project, ids):
     (example,) = [block for block in blocks("api.md", "python") if "perfbot.trend" in block]
     done = subprocess.run([sys.executable, "-c", example], cwd=project.root, capture_output=True, text=True)
     assert done.stdout == f"decode[size=1] {ids[12]} regressed\n", done.stderr
+
+
+def test_a_large_suite_shows_what_changed_and_counts_the_rest(project):
+    ids = commits(project, 12)
+    values = {f"op{number}": noisy((1, 12), noise=0.02) for number in range(30)}
+    values |= {"stepped": [1] * 6 + [2] * 6, "jumped": [1] * 11 + [2]}
+    store(project, [run(ids[at], own[at], name=name) for name, own in values.items() for at in range(12)])
+    for command in (["trend"], ["diff", ids[0]]):
+        text = project.perfbot(*command).out
+        assert sorted(re.findall(r"(\w+)\[size", text)) == ["jumped", "stepped"] and "--all" in text
+        assert project.perfbot(*command, "--all").out.count("[size=1]") == 32

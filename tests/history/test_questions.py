@@ -76,9 +76,9 @@ def test_variants_side_by_side(project):
     text = variants.render(variants.compare(history.trend(project.root).series), "markdown")
     assert Page(text).rows == [
         ["Machine", "Variant", "Latency", "Against eager", "Peak memory", "Compile time", "Note"],
-        ["gpu", "eager", "2,000 ms", "1.00×", "1.00 GiB", "9.00 s", ""],
-        ["gpu", "compiled", "500 ms", "4.00×", "1.00 GiB", "9.00 s", "best"],
         ["gpu", "int8", "100 ms", "", "1.00 GiB", "9.00 s", f"failed at {new[:8]}"],
+        ["gpu", "compiled", "500 ms", "4.00×", "1.00 GiB", "9.00 s", "best"],
+        ["gpu", "eager", "2,000 ms", "1.00×", "1.00 GiB", "9.00 s", ""],
         ["mac", "eager", "4,000 ms", "1.00×", "1.00 GiB", "9.00 s", "best"],
         ["mac", "compiled", "5,000 ms", "0.800×", "1.00 GiB", "9.00 s", ""],
     ]
@@ -89,3 +89,27 @@ def test_an_unconfirmed_jump_shows_at_its_size(project):
     ids = commits(project, 20)
     fill(project, ids, noisy((1, 19), (3, 1), noise=0.001))
     assert verdicts(project, ids[0])["decode"] == ("inconclusive", pytest.approx(2, abs=0.02))
+
+
+def test_a_jump_in_a_later_metric_has_its_row(project):
+    ids = commits(project, 20)
+    fill(project, ids, noisy((1, 20), noise=0.001))
+    fill(project, ids, [2**30] * 19 + [2**31], metric="peak_memory", unit="bytes")
+    text = project.perfbot("diff", ids[0]).out
+    assert "inconclusive (100% more)" in text and "awaits confirmation" in text
+
+
+def test_no_variant_is_best_inside_the_noise(project):
+    values = noisy((1, 20), noise=0.05)
+    runs = [
+        run(
+            result("Chat[eager]", value, benchmark="Chat", variant="eager"),
+            result("Chat[int8]", value * 0.95, benchmark="Chat", variant="int8"),
+            id=commit,
+            commit=commit,
+        )
+        for commit, value in zip(commits(project, 20), values, strict=True)
+    ]
+    store(project, runs)
+    (table,) = variants.compare(history.trend(project.root).series)
+    assert [(row.variant, row.best) for row in table.rows] == [("int8", False), ("eager", False)]

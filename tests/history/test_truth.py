@@ -6,8 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from perfbot import history
-from perfbot.records import Machine
+from perfbot.measure.workspace import inputs
+from perfbot.measure.workspace.sides import Side
+from perfbot.protocol import CaseSpec
+from perfbot.records import Change, Machine
 from perfbot.report.trend import render
+from perfbot.settings import Settings
 from perfbot.store import Store
 from tests.history.builders import commits, fill, noisy, only, paired, run, shown, store
 from tests.history.test_blame import push_all
@@ -62,7 +66,6 @@ USED, UNUSED = {"python": "3", "flash": "2"}, {"python": "3"}
             {"libraries": USED, "installed": ("a", "flash")},
             "flash 2 added",
         ),
-        ({"libraries": USED}, {"libraries": UNUSED}, "flash 2 removed"),
         ({"libraries": USED, "installed": ("flash",)}, {"libraries": UNUSED, "installed": ("flash",)}, None),
         ({"libraries": UNUSED, "installed": ("flash",)}, {"libraries": USED, "installed": ("flash",)}, None),
         (
@@ -208,3 +211,59 @@ def test_a_run_records_what_history_needs(project, tmp_path, monkeypatch):
     project.write({"benchmarks/b.py": f"{source}SIZE = 2\n"})
     base, _ = project.perfbot("compare", "HEAD", "--budget", "0.1", "--format", "json").json["runs"]
     assert Store(project.root).files.read(base).dirty
+
+
+def test_a_time_and_its_rate_have_the_same_total(project):
+    """Two gains. The second, at the newest commit, is too noisy for a verdict on a metric that does not decide."""
+    ids = commits(project, 12)
+    speeds = [1] * 6 + [1.45] * 5 + [3.2]
+    runs = []
+    for index, commit in enumerate(ids):
+        gain = speeds[index] / speeds[max(index - 1, 0)]
+        doubt = 1.3 if index == 11 else 1.005
+        for metric, power in (("latency", -1), ("throughput", 1)):
+            low, high = gain**power / doubt - 1, gain**power * doubt - 1
+            verdict = (
+                "unchanged" if gain == 1 else "inconclusive" if (index, power) == (11, 1) else "improved"
+            )
+            pair = Change(change=gain**power - 1, interval=(low, high), verdict=verdict)
+            runs.append(run(commit, speeds[index] ** power, metric=metric, base=ids[index - 1], pair=pair))
+    store(project, runs)
+    totals = [(series.drift.change, series.drift.verdict) for series in history.trend(project.root).series]
+    assert totals == [(pytest.approx(1 / 3.2 - 1), "improved"), (pytest.approx(2.2), "improved")]
+
+
+BENCHMARK = "import perfbot\nROWS = 4\n@perfbot.benchmark\ndef parse(): pass\n"
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_marked"),
+    [
+        ({"benchmarks/_sizes.py": "SIZE = 2"}, True),
+        ({"benchmarks/rows.csv": "1,2"}, True),
+        ({"benchmarks/b.py": BENCHMARK.replace("4", "8")}, True),
+        ({"benchmarks/_sizes.py": "SIZE = 1  # Rows."}, False),
+        ({"benchmarks/b.py": f"import os\n{BENCHMARK}@perfbot.benchmark\ndef load(): pass"}, False),
+        ({"benchmarks/c.py": BENCHMARK.replace("parse", "other"), "lib.py": "x = 2"}, False),
+    ],
+)
+def test_a_definition_covers_helpers_and_data_but_not_other_benchmarks(project, edit, is_marked):
+    def definition():
+        side = Side("head", "", False, project.root, project.root, (".",))
+        homes = {"parse": "benchmarks/b.py", "load": "benchmarks/b.py"}
+        homes |= {"other": "benchmarks/c.py"} if (project.root / "benchmarks/c.py").exists() else {}
+        specs = [CaseSpec(id=name, benchmark=name, file=file) for name, file in homes.items()]
+        return inputs.with_digests(specs, side, Settings())[0].definition
+
+    project.write(
+        {"benchmarks/b.py": BENCHMARK, "benchmarks/_sizes.py": "SIZE = 1", "benchmarks/rows.csv": "1"}
+    )
+    before = definition()
+    project.write(edit)
+    assert (definition() != before) == is_marked
+
+
+def test_runs_that_did_not_digest_their_inputs_make_no_mark(project):
+    definitions = zip(commits(project, 3), ("source", "source inputs", "source others"), strict=True)
+    store(project, [run(commit, 1, definition=definition) for commit, definition in definitions])
+    assert [(mark.kind, mark.index) for mark in only(project).marks] == [("definition", 2)]

@@ -7,11 +7,11 @@ import pytest
 
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
-from perfbot.history import Point, Series
 from perfbot.records import Metric
 from perfbot.report import site
 from perfbot.report.site import data
 from perfbot.store import Store
+from tests.history.builders import commits
 from tests.report.builders import result, run
 
 
@@ -84,13 +84,12 @@ def test_commits_link_to_origin_without_its_password(project, origin, expected):
         data.web_address(Repository(project.root), "javascript:alert(1)")
 
 
-def test_the_branchs_order_wins_over_dates():
-    dates = {"a": "3", "b": "1", "c": "2", "d": "0"}
-
-    def series(names):
-        points = tuple(Point(name, 1.0, dates[name]) for name in names)
-        same = dict.fromkeys(("id", "benchmark", "variant", "metric", "machine", "unit"), "x")
-        return Series(**same, params={}, higher_is_better=False, points=points)
-
-    assert list(data.in_order([series("bcd"), series("abd")])) == list("abcd")
-    assert set(data.in_order([series("ab"), series("ba")])) == set("ab")
+def test_the_branchs_order_wins_over_dates(project, tmp_path):
+    ids = commits(project, 4)
+    dates = [f"2026-01-0{day}T00:00:00Z" for day in (4, 2, 3, 1)]
+    Store(project.root).add(
+        run(result("a"), id=commit, commit=commit, committed_at=date)
+        for commit, date in zip(ids, dates, strict=True)
+    )
+    name = write(project, tmp_path)["commits"]
+    assert re.findall("[0-9a-f]{40}", (tmp_path / site.ASSETS / f"{name}.js").read_text())[:4] == ids

@@ -1,6 +1,7 @@
 """The dashboard in a real Chromium, opened from a file, on imported history."""
 
 import csv
+import re
 import shutil
 from datetime import date, timedelta
 
@@ -11,7 +12,8 @@ from perfbot.git import Repository
 from perfbot.records import Machine, Metric
 from perfbot.report import site
 from perfbot.store import Store
-from tests.history.builders import commits, noisy
+from tests.history import builders
+from tests.history.builders import commits, fill, noisy, paired
 from tests.report.builders import result, run
 from tests.support import SHARED_DATA, Project
 
@@ -146,7 +148,7 @@ def test_a_zoomed_chart_can_be_shared(visit, dashboard):
     page.mouse.up()
     expect(page.locator(".event.regressed")).to_have_count(0)
     shared = visit(page.url)
-    expect(shared.locator(".readout a")).to_have_text(COMMITS[35][:10])
+    expect(shared.locator(".readout a")).to_have_text(COMMITS[35][:8])
     assert not painted(shared, "regressed")
     shared.get_by_role("button", name="All").click()
     expect(shared.locator(".event.regressed")).to_have_count(2)
@@ -283,20 +285,94 @@ def test_variants_have_a_table_and_a_plot_against_the_swept_parameter(visit, tea
 def test_a_link_compares_two_commits(visit, team):
     address, ids = team[0].as_uri(), team[1]
     page = visit(f"{address}#compare=v1.2")
-    expect(page.locator("h2")).to_contain_text(["Needs attention", "Regressed (201)"])
+    expect(page.locator("h2")).to_contain_text(
+        ["Needs attention", "Failed (1)", "awaits confirmation (1)", "Regressed (201)"]
+    )
     expect(page.locator("#regressed .row").first).to_contain_text("5 → 12")
+    page.get_by_role("searchbox").fill("op1")
+    page.get_by_role("button", name="Show more").first.click()
+    row = page.locator("#regressed .row").nth(50)
+    row.scroll_into_view_if_needed()
+    row.click()
+    expect(page.locator("canvas")).to_be_visible()
+    page.go_back()
+    expect(row).to_be_in_viewport()
     page.get_by_label("From").fill(ids[15][:7])
     page.get_by_label("To", exact=True).fill("v1.2")
     page.keyboard.press("Enter")
-    expect(page.locator("h2").first).to_have_text("Improved (201)")
+    expect(page.locator(".notice")).to_contain_text(f"perfbot diff {ids[15][:7]} v1.2")
+    expect(page.locator("h2").first).to_have_text("Changes found between the two (100)")
     expect(page.get_by_label("To", exact=True)).to_be_focused()
     expect(visit(f"{address}#compare=v9").locator(".notice")).to_contain_text("v9")
+
+
+def test_a_shared_zoom_opens_at_its_chart(visit, team):
+    page = visit(f"{team[0].as_uri()}#benchmark=Chat")
+    page.get_by_role("button", name="Zoom in").last.click()
+    expect(visit(page.url).locator(".chart").last).to_be_in_viewport()
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """Creep, spikes, little data, a failure and paired results, with tags on and off the branch."""
+    project = Project(tmp_path_factory.mktemp("awkward"))
+    ids = commits(project, 40)
+    project.git("tag", "v1", ids[2])
+    project.git("tag", "unmeasured", ids[10])
+    project.git("switch", "-qc", "release", ids[15])
+    patches = [project.commit({"a": str(number)}) for number in range(3)]
+    project.git("tag", "patch")
+    project.git("switch", "-q", "main")
+    del ids[10]
+    calm = noisy((1, 39), noise=0.001)
+    fill(project, ids, [one * 1.006**n * (0.9 if n >= 20 else 1) for n, one in enumerate(calm)], name="creep")
+    fill(project, patches, [0.5] * 3, name="creep")
+    for name, memory in (("swells", [1.012**n for n in range(39)]), ("doubles", [1] * 38 + [2])):
+        fill(project, ids, calm, name=name)
+        fill(project, ids, [size * 2**30 for size in memory], name=name, metric="peak_memory", unit="bytes")
+    fill(project, ids, [one * (1.4 if n == 2 else 1) for n, one in enumerate(calm)], name="spike")
+    fill(project, [ids[0], ids[-1]], [1, 1.3], name="sparse")
+    fill(project, ids[:-1], calm[:-1], name="broken")
+    runs = [
+        run(result("broken[size=1]", outcome="failed"), id="f", commit=ids[-1], machine=Machine(name="mac"))
+    ]
+    for n, commit in enumerate(ids):
+        pair = paired(0.2, "regressed") if n == 30 else paired(0, "unchanged")
+        runs.append(builders.run(commit, 1.2 if n >= 30 else 1, name="paired", base=ids[n - 1], pair=pair))
+    builders.store(project, runs)
+    return project, site.write(Repository(project.root), project.root / "site").as_uri()
+
+
+@pytest.mark.parametrize("question", ["v1", "unmeasured", "patch", "v1..patch", "patch..v1"])
+def test_the_page_gives_the_verdicts_and_figures_of_diff(visit, awkward, question):
+    project, address = awkward
+    answer = project.perfbot("diff", question, "--format", "json").json["series"]
+    expected = {(one["id"], one["metric"].replace("_", " ")): one for one in answer}
+    page = visit(f"{address}#compare={question}")
+    expect(page.locator(".compared").first).to_be_visible()
+    rows = page.locator(".compared .row").evaluate_all(
+        """(rows) => rows.map((row) => [...[".id", ".name .muted", ".verdict"].map((part) =>
+            row.querySelector(part).textContent), row.querySelector(".verdict span").className])"""
+    )
+    shown = set()
+    for case, note, words, verdict in rows:
+        shown.add(key := (case, note.partition(" on ")[0]))
+        assert verdict == expected[key]["verdict"]
+        if figure := re.search(r"([\d.]+)%", words):
+            assert float(figure[1]) == pytest.approx(abs(expected[key]["change"]) * 100, abs=0.5)
+    assert {case for case, _ in shown} == {case for case, _ in expected}
+    assert shown >= {key for key, one in expected.items() if one["verdict"] in ("regressed", "failed")}
+
+
+def test_the_first_page_tells_of_every_metric(visit, awkward):
+    attention = visit(awkward[1]).locator("#attention li")
+    expect(attention).to_contain_text(["broken", "doubles", "creep", "swells"])
 
 
 def test_the_picked_commit_is_never_lost(visit, team):
     address, ids = f"{team[0].as_uri()}#benchmark=Count", team[1]
     page = visit(f"{address}&commit={ids[2]}")
-    expect(page.locator(".events .picked .value")).to_have_text("3 → 4")
+    expect(page.locator(".events .picked .value")).to_have_text("3 to 4")
     expect(page.locator(".legend .value")).to_have_text("4")
     page.goto(f"{address}&commit={ids[2]}&from={ids[10]}&to={ids[15]}")
     expect(page.locator(".notice")).to_contain_text("outside this zoom")

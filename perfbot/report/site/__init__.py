@@ -4,17 +4,19 @@ import hashlib
 import itertools
 import logging
 import os
-from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 import msgspec
 
-from perfbot import history
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
+from perfbot.history.analysis import BranchHistory
 from perfbot.history.branch import Branch
+from perfbot.history.catalog import Query
+from perfbot.history.difference import Comparer
+from perfbot.metrics import prominence
 from perfbot.report.site import data
 from perfbot.text import numbers
 
@@ -35,6 +37,10 @@ LICENCE = "vendor/uPlot.LICENSE.txt"
 # Every file starts with this. One that does not is somebody else's.
 MARK = "Written by `perfbot site`, which replaces this file."
 ASSETS = "perfbot-site"
+# Comparisons are worked out ahead, as the page judges nothing. These bound the time that takes.
+NEWEST_TAGS = 8
+FEWEST_COMPARISONS, MOST_COMPARISONS = 4, 100
+COMPARED_SERIES = 20_000
 
 
 def write(
@@ -48,18 +54,35 @@ def write(
     """Writes the dashboard and returns the path of its page. Only files that perfbot wrote are replaced."""
     url = data.web_address(repository, repository_url)
     site = SiteFolder(folder)
-    trend = history.trend(repository.project, branch=branch, since=since)
+    history = BranchHistory(Query(repository.project), Branch.named(repository, branch))
+    trend = history.trend(since)
     if not trend.series:
         log.warning("There is no history to show yet. Use `perfbot sync`, `perfbot run` or `perfbot import`.")
-    order = data.in_order(trend.series)
+    shown = {point.commit for series in trend.series for point in series.points}
+    order = {
+        run.commit: run.date
+        for run in sorted(history.runs.values(), key=lambda run: run.rank)
+        if run.commit in shown
+    }
     subjects = data.subjects(repository, order)
     places = {commit: place for place, commit in enumerate(order)}
     known = [(commit, date, subjects.get(commit, "")) for commit, date in order.items()]
-    line = Branch.named(repository, branch) if branch else Branch.current(repository)
-    commits_file = site.add_data({"commits": known, **data.other_names(line, places)})
+    comparer = Comparer(history)
+    comparisons = {
+        f"{old}..{new}": site.add_data(data.comparison(comparer.between(old, new)))
+        for old, new in _likely_questions(list(repository.tags()), list(order), len(trend.series))
+    }
+    commits_file = site.add_data(
+        {"commits": known, "comparisons": comparisons, **data.other_names(history.branch, places)}
+    )
     groups = data.groups(trend.series)
     # Points refer to commits by place, so a cached file must never meet another list of commits.
-    group_files = [site.add_data(data.details(group, places), salt=commits_file) for group in groups]
+    summaries = [
+        data.summary(group) | {"file": site.add_data(data.details(group, places), salt=commits_file)}
+        for group in groups
+    ]
+    regressions = data.regressions(itertools.chain(*groups), places, subjects)
+    metrics = sorted({series.metric for series in trend.series}, key=prominence)
     by_benchmark = itertools.groupby(groups, lambda group: group[0].benchmark)
     sweeps = [(name, site.add_data(plots)) for name, own in by_benchmark if (plots := data.sweeps(list(own)))]
     overview = {
@@ -72,14 +95,16 @@ def write(
         "sweeps": sweeps,
         "failing": trend.failing,
         "scales": numbers.SCALES,
-        **data.overview(groups, group_files, places, subjects),
+        "metrics": [(metric, numbers.label(metric)) for metric in metrics],
+        "groups": summaries,
+        "regressions": regressions[: data.LATEST_REGRESSIONS],
+        "older_regressions": len(regressions[data.LATEST_REGRESSIONS :]),
     }
-    assets = dict(_assets(site))
     page = jinja2.Template(_source("index.html.j2").decode(), autoescape=True, trim_blocks=True).render(
         mark=MARK,
-        styles=[assets[name] for name in STYLES],
-        scripts=[assets[name] for name in SCRIPTS],
-        licence=assets[LICENCE],
+        styles=map(site.add_asset, STYLES),
+        scripts=map(site.add_asset, SCRIPTS),
+        licence=site.add_asset(LICENCE),
         folder=ASSETS,
         # Inside a script element, only "<" can end the data early.
         overview=msgspec.json.encode(overview).decode().replace("<", "\\u003c"),
@@ -87,11 +112,15 @@ def write(
     return site.finish(page)
 
 
-def _assets(site: "SiteFolder") -> Iterator[tuple[str, str]]:
-    for name in (*STYLES, *SCRIPTS, LICENCE):
-        content = _source(name)
-        address = site.add(name.removeprefix("vendor/"), content)
-        yield name, f"{address}?v={hashlib.sha256(content).hexdigest()[:8]}"
+def _likely_questions(tags: list[str], commits: list[str], series: int) -> list[tuple[str, str]]:
+    """Return the pairs to compare, likeliest first. An empty name stands for the newest commit."""
+    newest = tags[:NEWEST_TAGS]
+    pairs = [(tag, "") for tag in newest]
+    pairs += itertools.permutations(newest, 2)
+    pairs += [(name, "") for name in (*tags[NEWEST_TAGS:], *commits[-2::-1])]
+    return (
+        pairs[: min(max(COMPARED_SERIES // series, FEWEST_COMPARISONS), MOST_COMPARISONS)] if series else []
+    )
 
 
 def _source(name: str) -> bytes:
@@ -105,24 +134,27 @@ class SiteFolder:
         self._page = folder / "index.html"
         self._assets = folder / ASSETS
         self._written: set[str] = set()
-        if self._assets.is_symlink():
-            raise _in_the_way(self._assets)
         for path in (folder, self._assets):
-            if os.path.lexists(path) and not path.is_dir():
-                raise _in_the_way(path)
+            if self._assets.is_symlink() or (os.path.lexists(path) and not path.is_dir()):
+                raise _in_the_way(self._assets if folder.is_dir() else folder)
         _require_ours(self._page)
 
-    def add(self, name: str, content: bytes) -> str:
+    def add_asset(self, name: str) -> str:
         """Returns the file's address from the page."""
+        content = _source(name)
+        name = name.removeprefix("vendor/")
+        self._add(name, content)
+        return f"{ASSETS}/{name}?v={hashlib.sha256(content).hexdigest()[:8]}"
+
+    def _add(self, name: str, content: bytes) -> None:
         _replace(self._assets / name, f"/* {MARK} */\n".encode() + content)
         self._written.add(name)
-        return f"{ASSETS}/{name}"
 
     def add_data(self, value: object, salt: str = "") -> str:
         """Returns the name under which the page can load the value. It changes when the value does."""
         encoded = msgspec.json.encode(value)
         name = f"data-{hashlib.sha256(salt.encode() + encoded).hexdigest()[:16]}"
-        self.add(f"{name}.js", b'receive("%s",%s);\n' % (name.encode(), encoded))
+        self._add(f"{name}.js", b'receive("%s",%s);\n' % (name.encode(), encoded))
         return name
 
     def finish(self, page: str) -> Path:
