@@ -3,18 +3,13 @@
 import gc
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from perfbot.cli import options
 from perfbot.errors import PerfbotError, suggest
 from perfbot.logs import LOG
-
-if TYPE_CHECKING:
-    from perfbot.git import Repository
-
-INCLUDE = ["dirty", "overridden", "pull_request", "merge_group", "dispatch", "other_branch", "all"]
 
 by_keyword = click.option("-k", "keyword", metavar="TEXT", help="Keep the cases whose id holds this text.")
 by_metric = click.option("--metric", metavar="NAME", help="Keep one metric, such as latency.")
@@ -36,7 +31,10 @@ on_branch = click.option(
 @since
 @until
 @click.option(
-    "--include", type=click.Choice(INCLUDE), multiple=True, help="Add runs that are left out. Repeatable."
+    "--include",
+    metavar="WORD",
+    multiple=True,
+    help="Add runs that are left out: dirty, overridden, pull_request, merge_group, dispatch, other_branch or all.",
 )
 @click.option(
     "--threshold",
@@ -80,12 +78,13 @@ def diff_command(
     NEW defaults to the newest commit of this branch, and OLD..NEW works too. It measures nothing, and the exit
     status is 0 whatever changed.
     """
+    from perfbot.git import Repository
     from perfbot.history.difference import between
     from perfbot.report.trend import render_difference
 
     if new is None and ".." in old:
         old, new = re.split(r"\.{2,3}", old, maxsplit=1)
-    difference = between(_repository(), old or "HEAD", new or None, **filters)
+    difference = between(Repository.find(), old or "HEAD", new or None, **filters)
     click.echo(render_difference(difference, output_format, show_all=show_all))
 
 
@@ -121,12 +120,13 @@ def sql_command(query: str, output_format: str) -> None:
 
     `pragma table_info(results)` lists a view's columns.
     """
+    from perfbot.git import Repository
     from perfbot.report import tables
     from perfbot.store import Store
 
     if not query.strip(" \t\r\n;"):
         raise PerfbotError('The query is empty. Try `perfbot sql "select * from results limit 10"`.')
-    rows = Store(_repository().project).query(query)
+    rows = Store(Repository.find().project).query(query)
     headers = rows[0].keys() if rows else []
     if rows or output_format == "json":
         click.echo(tables.render(headers, rows, output_format), color=True)
@@ -146,15 +146,10 @@ def site_command(folder: Path, **choices: str | None) -> None:
 
     Open DIR/index.html in a browser, or publish DIR. Other files in DIR are left alone.
     """
+    from perfbot.git import Repository
     from perfbot.report import site
 
-    click.echo(site.write(_repository(), folder, **choices))
-
-
-def _repository() -> "Repository":
-    from perfbot.git import Repository
-
-    return Repository.find()
+    click.echo(site.write(Repository.find(), folder, **choices))
 
 
 def _name(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
@@ -193,12 +188,13 @@ def import_command(paths: tuple[Path, ...], output_format: str, **choices: Any) 
     transformers' benchmark_v2, and CSV with the columns commit,date,benchmark,value,unit. The format is
     detected. Only results that the store lacks are added, and nothing is if any file is broken.
     """
+    from perfbot.git import Repository
     from perfbot.importers import Options, import_paths
     from perfbot.report.imported import render
 
     # The collector would walk a million results again and again, and they hold no cycles.
     gc.disable()
-    summary = import_paths(_repository(), paths, Options(**choices))
+    summary = import_paths(Repository.find(), paths, Options(**choices))
     for warning in summary.warnings:
         LOG.warning("%s", warning)
     click.echo(render(summary, output_format))
@@ -211,10 +207,11 @@ def sync_command() -> None:
     Takes the runs that this clone lacks or holds damaged. Sends imports, and clean runs of commits that origin has.
     """
     from perfbot import settings
+    from perfbot.git import Repository
     from perfbot.github.actions import git_credentials
     from perfbot.store.branch import sync
 
-    repository = _repository()
+    repository = Repository.find()
     name = settings.load(repository.project).github.data_branch
     with git_credentials():
         received, sent = sync(repository, name)

@@ -72,7 +72,8 @@ class BranchHistory:
         # For each case that has ever failed on a machine, its runs, each with its failure or None.
         self._outcomes: dict[tuple[str, str], list[tuple[PlacedRun, Any]]] = defaultdict(list)
         for failure in failures:
-            if run := own.get(failure["run"]):
+            if failure["run"] in own:
+                run = own[failure["run"]]
                 self._outcomes[run.machine, same_case(failure["case_id"])].append((run, failure))
         for key, readings in self.judged.items():
             if outcomes := self._outcomes.get((key.machine, key.case)):

@@ -38,7 +38,10 @@ def attribute(
     for index, pair in confirmed.items():
         if pair.change is None or abs(pair.change) >= smallest:
             before, after = readings[index - 1].point.value, readings[index].point.value
-            step = Step(index, _base_level(pair, before, after), after, index, index)
+            # Base's level in the comparison, which the previous point may have met on another processor.
+            if min(before, after) > 0 and (pair.change or 0) > -1:
+                before = after / (1 + (pair.change or 0))
+            step = Step(index, before, after, index, index)
             changes.append(_change(readings, step, higher_is_better, pair))
 
     notes, shifts = dict(conditions), {}
@@ -53,17 +56,17 @@ def attribute(
                 continue
             step = _to_possible_place(step, size, pairs)
         own = pairs.get(step.index)
-        if step.index in confirmed and (size is None or _explains(confirmed[step.index], size)):
-            continue
-        if step.index not in conditions:
-            if step.index not in confirmed and (
-                not own or (_allows(own, size) if size else own.verdict != "unchanged")
-            ):
-                changes.append(_change(readings, step, higher_is_better, None))
+        if own and step.index in confirmed:
+            if size is None or _explains(own, size):
                 continue
-            notes[step.index] = [("machine", "the paired comparison does not show this step")]
-        if size is not None and step.index in confirmed:
-            size = relative(1 + (confirmed[step.index].change or 0), 1 + size)
+            # The commit answers for what its comparison found, and the rest is not the code's.
+            size = relative(1 + (own.change or 0), 1 + size)
+        elif step.index not in conditions and (
+            not own or (_allows(own, size) if size else own.verdict != "unchanged")
+        ):
+            changes.append(_change(readings, step, higher_is_better, None))
+            continue
+        notes.setdefault(step.index, [("machine", "the paired comparison does not show this step")])
         shifts[step.index] = size
 
     marks = [
@@ -83,16 +86,7 @@ def attribute(
 
 def pair_at(readings: Sequence[MeasuredPoint], index: int) -> Change | None:
     """The paired comparison that spans exactly the way from the previous point."""
-    pairs = readings[index].pairs
-    return pairs.get(readings[index - 1].point.commit) if pairs else None
-
-
-def _base_level(pair: Change, previous: float, head: float) -> float:
-    """Base's level in the comparison, which the previous point may have met on another processor."""
-    if pair.change is None:
-        return 0.0
-    base = head / (1 + math.copysign(1, previous) * pair.change) if abs(pair.change) != 1 else previous
-    return base if base * previous > 0 else previous
+    return readings[index].pairs.get(readings[index - 1].point.commit)
 
 
 def _allows(pair: Change, size: float) -> bool:

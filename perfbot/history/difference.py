@@ -14,7 +14,7 @@ from perfbot.history.catalog import Query
 from perfbot.history.points import MeasuredPoint
 from perfbot.history.records import ChangePoint, Difference, Drift, Latest, Mark, SeriesDifference
 from perfbot.history.stored import SeriesKey
-from perfbot.history.timeline import Window
+from perfbot.history.timeline import SHORTEST_PREFIX, Window
 
 
 class Way(NamedTuple):
@@ -47,7 +47,7 @@ class Comparer:
 
     def __init__(self, history: BranchHistory) -> None:
         self.history = history
-        self._others: dict[str, BranchHistory] = {}
+        self._others: dict[str, tuple[BranchHistory, list[str]]] = {}
 
     def between(self, old: str, new: str | None) -> Difference:
         branch = self.history.branch
@@ -72,8 +72,13 @@ class Comparer:
         if not commit or commit in branch.positions:
             return self.history, branch.commits[: branch.positions.get(commit or "", -1) + 1]
         if commit not in self._others:
-            self._others[commit] = BranchHistory(self.history.query, Branch(branch.repository, None, commit))
-        return self._others[commit], self._others[commit].branch.commits
+            query = self.history.query
+            other = Branch(branch.repository, None, commit)
+            # A release branch with no results of its own needs no history of its own.
+            own = {name[:SHORTEST_PREFIX] for name in other.commits if name not in branch.positions}
+            is_measured = any(run.commit[:SHORTEST_PREFIX] in own for run in query.store.runs())
+            self._others[commit] = BranchHistory(query, other) if is_measured else self.history, other.commits
+        return self._others[commit]
 
     def _compare(self, key: SeriesKey, old: Way | None, new: Way | None) -> SeriesDifference:
         course = self.history.courses[key]
@@ -96,7 +101,7 @@ class Comparer:
             return replace(result, verdict=new.latest.state)
         if not old or not new or old.latest.commit == new.latest.commit:
             return result
-        pair = (new.end.pairs or {}).get(old.latest.commit)
+        pair = new.end.pairs.get(old.latest.commit)
         if pair and pair.verdict != "inconclusive":
             return replace(result, change=pair.change, verdict=pair.verdict)
         totals = [way.total for way in ways if way.total]

@@ -27,7 +27,7 @@ class MeasuredPoint(Struct, gc=False):
     name: tuple[str, str]
     definition: str | None
     # Paired comparisons of this commit, by base.
-    pairs: Mapping[str, Change] | None
+    pairs: Mapping[str, Change]
 
 
 def readings(
@@ -54,8 +54,7 @@ def readings(
             low = max(low, 0.0) if min(one.value for one in chosen) >= 0 else low
         new_self = branch.commits[run.position] if run.rewrite else None
         point = Point(run.commit, value, run.date, low, high, len(chosen), new_self, aside)
-        pairs = _pairs(group, runs) if len(group) > 1 or first.verdict else None
-        result.append(MeasuredPoint(point, run, names[first.series], first.definition, pairs))
+        result.append(MeasuredPoint(point, run, names[first.series], first.definition, _pairs(group, runs)))
     return result
 
 

@@ -93,25 +93,30 @@ class Latest(Struct, frozen=True, kw_only=True):
     noise: float = 0.0
 
 
-class Series(Struct, frozen=True, kw_only=True):
-    """One metric of one case on one machine, oldest point first."""
+class SeriesSummary(Struct, frozen=True, kw_only=True):
+    """One metric of one case on one machine, and what happened to it."""
 
     id: str
-    benchmark: str
-    variant: str | None
-    params: dict[str, Any]
     metric: str
     machine: str
     unit: str
     higher_is_better: bool | None
+    changes: tuple[ChangePoint, ...] = ()
+    marks: tuple[Mark, ...] = ()
+    # None if it has no point that takes part in finding changes.
+    latest: Latest | None = None
+
+
+class Series(SeriesSummary, frozen=True, kw_only=True):
+    """A series with its points, oldest first."""
+
+    benchmark: str
+    variant: str | None
+    params: dict[str, Any]
     points: tuple[Point, ...]
     # In percent: the least total change that gets a verdict.
     threshold: float = 2.0
-    changes: tuple[ChangePoint, ...] = ()
-    marks: tuple[Mark, ...] = ()
     drift: Drift | None = None
-    # None if every point is aside.
-    latest: Latest | None = None
 
 
 class FailingCase(Struct, frozen=True, kw_only=True):
@@ -133,14 +138,9 @@ class Trend(Struct, frozen=True, kw_only=True):
     failing: tuple[FailingCase, ...] = ()
 
 
-class SeriesDifference(Struct, frozen=True, kw_only=True):
+class SeriesDifference(SeriesSummary, frozen=True, kw_only=True):
     """One series between two commits. Each end is its last point up to that commit, at the level there."""
 
-    id: str
-    metric: str
-    machine: str
-    unit: str
-    higher_is_better: bool | None
     before: Point | None
     after: Point | None
     # As far as it is the code's, so it need not be the ratio of the two values.
@@ -148,10 +148,6 @@ class SeriesDifference(Struct, frozen=True, kw_only=True):
     verdict: Verdict | Direction | Literal["new", "not_measured", "failed", "wrong_output"]
     # Its machine went on without it before the newer commit.
     stopped: bool = False
-    # The series as of the newer commit.
-    latest: Latest | None = None
-    changes: tuple[ChangePoint, ...] = ()
-    marks: tuple[Mark, ...] = ()
 
 
 class Difference(Struct, frozen=True, kw_only=True):

@@ -36,7 +36,7 @@ def place(
     runs: Sequence[PlacedRun], branch: Branch, include: Collection[str]
 ) -> tuple[dict[int, PlacedRun], dict[int, str]]:
     """By key: the runs to show, and the word of `include` that would add each of the others."""
-    left_out = {}
+    left_out: dict[int, str] = {}
     for run in runs:
         flags = {"dirty": run.dirty, "overridden": run.overridden, run.source: run.source in OPTIONAL_SOURCES}
         for word, applies in flags.items():
@@ -71,14 +71,14 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
     git = branch.repository.git
     # Asking git about each id in turn is slow for those that it lacks.
     known = set(git("rev-list", "--all", "--reflog").split()).union(branch.commits)
-    if short := [run for run in runs if len(run.commit) < 40]:
-        ordered = sorted(known)
-        stored = sorted({run.commit for run in runs if len(run.commit) >= 40})
-        for run in short:
-            run.commit = expand(run.commit, ordered)
-            if len(run.commit) >= SHORTEST_PREFIX:
-                run.commit = expand(run.commit, stored)
-        runs = [run for run in runs if not _place_on_chain(run, branch)]
+    # Imports may name a commit by the start of its id.
+    ordered = sorted(known)
+    stored = sorted({run.commit for run in runs if len(run.commit) >= 40})
+    for run in runs:
+        run.commit = expand(run.commit, ordered)
+        if len(run.commit) >= SHORTEST_PREFIX:
+            run.commit = expand(run.commit, stored)
+    runs = [run for run in runs if not _place_on_chain(run, branch)]
 
     local = {run.commit for run in runs} & known
     default_name, default = default_tip(branch.repository)
@@ -87,12 +87,11 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
         local -= set(git("rev-list", default, "--").split())
     rewritten = rewrites.find(branch, local)
     own_names = {None, branch.name, *(USUAL_DEFAULTS if branch.name == default_name else [default_name])}
-    dates: dict[str, tuple[str, int]] = {}
+    dates: dict[str, str] = {}
     # Every run of a commit takes one date, so that they stay together.
     for run in sorted(runs, key=lambda run: run.date):
-        if run.commit not in dates:
-            dates[run.commit] = run.date, branch.position_at(run.date)
-        run.date, run.position = dates[run.commit]
+        run.date = dates.setdefault(run.commit, run.date)
+        run.position = branch.position_at(run.date)
         run.rewrite = rewritten.get(run.commit)
         if run.rewrite:
             run.position = run.rewrite.position
@@ -134,28 +133,32 @@ class Window:
         branch: Branch,
         runs: Mapping[int, PlacedRun],
     ) -> None:
-        self._since = limit(str(since), branch, runs, end_of_day=False) if since else None
-        self._until = limit(str(until), branch, runs, end_of_day=True) if until else None
+        self._since = _limit(since, branch, runs, end_of_day=False)
+        self._until = _limit(until, branch, runs, end_of_day=True)
         # The position of the newest commit within it.
         reached = (run.position for run in runs.values() if self.reaches(run))
         self.last_position = max(reached, default=-1) if until else len(branch.commits) - 1
 
     def span(self, runs: Sequence[PlacedRun]) -> range:
-        start, stop = 0, len(runs)
-        if self._since:
-            start = next((index for index, run in enumerate(runs) if self._since(run) >= 0), stop)
-        while self._until and stop > start and self._until(runs[stop - 1]) > 0:
+        stop = len(runs)
+        start = next((index for index, run in enumerate(runs) if self._since(run) >= 0), stop)
+        while stop > start and not self.reaches(runs[stop - 1]):
             stop -= 1
         return range(start, stop)
 
     def reaches(self, run: PlacedRun) -> bool:
-        return not self._until or self._until(run) <= 0
+        return self._until(run) <= 0
 
     def starts_at(self, run: PlacedRun) -> bool:
-        return not self._since or self._since(run) == 0
+        return self._since(run) == 0
 
 
-def limit(text: str, branch: Branch, runs: Mapping[int, PlacedRun], *, end_of_day: bool) -> Side:
+def _limit(
+    when: str | date | None, branch: Branch, runs: Mapping[int, PlacedRun], *, end_of_day: bool
+) -> Side:
+    if not when:
+        return lambda _: 0
+    text = str(when)
     if moment := parse_moment(text, end_of_day=end_of_day):
         return lambda run: (run.date > moment) - (run.date < moment)
     commit = branch.lookup(text)

@@ -44,9 +44,9 @@ class Course:
 
     def __post_init__(self) -> None:
         self.values = [reading.point.value for reading in self.readings]
-        breaks = (mark for mark in self.marks if mark.change is not None or mark.kind == "hardware")
+        breaks = (mark.index for mark in self.marks if mark.change is not None or mark.kind == "hardware")
         # No level is taken across one of these.
-        self.edges = sorted({0, len(self.values), *(event.index for event in (*self.changes, *breaks))})
+        self.edges = sorted({0, len(self.values), *breaks, *(change.index for change in self.changes)})
 
     @cached_property
     def noise(self) -> float:
@@ -174,13 +174,14 @@ class Course:
                 continue
             for index in indexes:
                 pair = self.pairs[index]
-                low, high = map(_log, pair.interval or (pair.change, 0))
-                part = _log(pair.change), abs(high - low) / 2 if pair.interval else abs(low)
+                low, high = map(_log, pair.interval or (pair.change, pair.change))
+                size, margin = _log(pair.change), (high - low) / 2 or abs(low)
                 # A metric that decides nothing may be left inconclusive, though its interval shows a large change.
-                is_sure = index in steps or abs(part[0]) - part[1] > self.threshold
-                (sure if is_sure else quiet).append(part)
-                if not is_sure and pair.verdict == "inconclusive":
-                    unsettled.append(part[1])
+                if index in steps or abs(size) - margin > self.threshold:
+                    sure.append((size, margin))
+                else:
+                    quiet.append((size, margin))
+                    unsettled += [margin] if pair.verdict == "inconclusive" else []
         size, margin = _add(sure)
         creep, doubt = _add(quiet)
         if len(quiet) >= ENOUGH_PAIRS:

@@ -18,7 +18,6 @@ from perfbot.importers.model import (
     quote,
     series_of,
 )
-from perfbot.importers.spreadsheet import why_no_table
 
 MAX_FILES = 200_000
 SUFFIXES = (".json", ".jsonl", ".js", ".csv", ".tsv")
@@ -73,12 +72,11 @@ def _read(path: Path, options: Options, *, named: bool) -> ImportedFile:
             )
         elif not document.text.strip():
             raise Unreadable("it is empty. Write it again with its tool, or leave it out.")
-        elif not document.text.lstrip().startswith(("{", "[")) and (fault := why_no_table(document.text)):
-            raise Unreadable(f"as CSV, {fault} Use the columns commit,date,benchmark,value,unit.")
         else:
             known = ", ".join(one.NAME for one in formats.readers())
             raise Unreadable(
                 f"it is in none of the formats that perfbot reads: {known}. "
+                f"It starts with {quote(document.text.strip()[:200].splitlines()[0])}. "
                 "Convert it to CSV with the header commit,date,benchmark,value,unit."
             )
     except Unreadable as error:

@@ -96,18 +96,6 @@ class Sheet:
         return _columns(row) == self.columns
 
 
-def lacking(missing: list[str], header: list[str]) -> str:
-    found = ", ".join(quote(cell) for cell in header[:20] if cell)
-    return f"the header lacks {', '.join(f'`{name}`' for name in missing)}, and has {found}."
-
-
-def why_no_table(text: str) -> str | None:
-    """For text whose first line has several cells, but too few known names to count as a header."""
-    line = text.strip()[:2000].splitlines()[0]
-    header = [cell.strip(' "') for cell in max((line.split(one) for one in SEPARATORS), key=len)]
-    return lacking([name for name in NEEDED if name not in _columns(header)], header) if header[1:] else None
-
-
 def plain(name: str) -> str:
     """A column's name without its letter case, punctuation or unit."""
     return re.sub(r"[\W_]", "", BRACKETED.sub("", name[:200]).casefold())

@@ -14,6 +14,7 @@ from perfbot.history.records import (
     Mark,
     Series,
     SeriesDifference,
+    SeriesSummary,
     Trend,
 )
 from perfbot.metrics import prominence
@@ -76,7 +77,7 @@ def has_news(series: Series | SeriesDifference) -> bool:
     return bool(has_moved) or has_jumped(series) or any(mark.change for mark in series.marks)
 
 
-def has_jumped(series: Series | SeriesDifference) -> bool:
+def has_jumped(series: SeriesSummary) -> bool:
     return bool(series.latest and series.latest.state == "ok" and series.latest.jumped_from is not None)
 
 
@@ -159,7 +160,7 @@ def age(latest: Latest) -> str:
     return latest.date[:10] + (f", {numbers.count(latest.behind, 'commit')} ago" if latest.behind else "")
 
 
-def concern(series: Series | SeriesDifference) -> str:
+def concern(series: SeriesSummary) -> str:
     """Why the last value cannot be taken for the present state, if so."""
     latest = series.latest
     if not latest:
@@ -198,7 +199,9 @@ def _failing(cases: Sequence[FailingCase], output_format: str) -> list[str]:
 def _events(series: Series) -> Iterator[str]:
     events: list[ChangePoint | Mark] = [*series.changes, *series.marks]
     # Where there is not room for all, steps go before marks that moved nothing.
-    kept = sorted(events, key=lambda one: (isinstance(one, ChangePoint) or one.change is not None, one.index))
+    kept = sorted(
+        events, key=lambda event: (isinstance(event, ChangePoint) or bool(event.change), event.index)
+    )
     if len(events) > MOST_EVENTS:
         yield f"{len(events) - MOST_EVENTS:,} more are left out. Narrow with --since, or use --format json."
     for event in sorted(kept[-MOST_EVENTS:], key=lambda event: event.index):
@@ -223,11 +226,10 @@ def _change(series: Series, change: ChangePoint) -> str:
 def suspects(change: ChangePoint) -> str:
     """Say which other commits may have made a change, if any."""
     span = "..".join(commit[:SHORT_ID] for commit in change.likely_range or (change.previous, change.commit))
-    if change.likely_range:
-        return f"noise allows anywhere in {span}"
-    if change.unmeasured:
-        return f"here or in {numbers.count(change.unmeasured, 'unmeasured commit')} before it ({span})"
-    return f"anywhere in {span}" if change.unmeasured is None else ""
+    if change.likely_range or change.unmeasured is None:
+        return f"somewhere in {span}"
+    unmeasured = numbers.count(change.unmeasured, "unmeasured commit")
+    return f"here or in {unmeasured} before it ({span})" if change.unmeasured else ""
 
 
 def mark_in_words(series: Series, mark: Mark) -> str:
@@ -235,14 +237,14 @@ def mark_in_words(series: Series, mark: Mark) -> str:
     return f"{MARKS[mark.kind]} ({mark.detail}){step}"
 
 
-def size(series: Series | SeriesDifference, change: float | None) -> str:
+def size(series: SeriesSummary, change: float | None) -> str:
     if change is None:
         return "moved from zero"
     kind = MetricComparison(unit=series.unit, higher_is_better=bool(series.higher_is_better))
     return f"{numbers.percent(change)} {numbers.direction(kind, change, series.metric)}" if change else "0%"
 
 
-def levels(series: Series | SeriesDifference, *values: float) -> str:
+def levels(series: SeriesSummary, *values: float) -> str:
     return " to ".join(numbers.quantity(value, series.unit) for value in values)
 
 
@@ -264,6 +266,8 @@ def _summary(trend: Trend, hidden: int) -> Iterator[str]:
         # Creep has no change point, so without this line it would read as an all-clear.
         "The total got worse with no commit to blame": sum(map(has_crept, trend.series)),
         "Too few results to tell": too_few,
+        "Noise leaves the total inconclusive": hidden
+        and sum(verdict(one) == "inconclusive" for one in trend.series) - too_few,
         "A jump awaits confirmation": sum(map(has_jumped, trend.series)),
         "Results have stopped": sum(one.state in ("stopped", "skipped") for one in latest),
     }
@@ -280,9 +284,6 @@ def _summary(trend: Trend, hidden: int) -> Iterator[str]:
 
 def _csv_rows(series: Series) -> Iterator[tuple[object, ...]]:
     changes = {change.index: change for change in series.changes}
-    marks: dict[int, list[str]] = {}
-    for mark in series.marks:
-        marks.setdefault(mark.index, []).append(f"{mark.kind}: {mark.detail}")
     names = series.benchmark, series.variant, to_json(series.params, indent=0), series.id, series.metric
     for index, point in enumerate(series.points):
         change = changes.get(index)
@@ -290,7 +291,8 @@ def _csv_rows(series: Series) -> Iterator[tuple[object, ...]]:
             *(point.commit, point.date, *names, series.machine, point.value, series.unit),
             *(point.low, point.high, point.runs),
             *((change.change, change.verdict) if change else (None, None)),
-            *("; ".join(marks.get(index, ())), point.aside),
+            "; ".join(f"{mark.kind}: {mark.detail}" for mark in series.marks if mark.index == index),
+            point.aside,
         )
 
 
@@ -300,7 +302,7 @@ def render_difference(difference: Difference, output_format: str, *, show_all: b
     rows = compared(difference)
     # The worst row of a case is the last to be set.
     cases = {(row.id, row.machine): row.verdict for row in reversed(rows)}
-    tally = Counter(cases.values())
+    tally = Counter[str](cases.values())
     counts = ", ".join(f"{tally[name]:,} {name.replace('_', ' ')}" for name in WORST_FIRST if tally[name])
     summary = f"{numbers.count(len(cases), 'case')}: {counts}." if cases else NOTHING
     notable = [row for row in rows if has_news(row) or concern(row)]
@@ -332,7 +334,12 @@ def compared_cells(row: SeriesDifference) -> tuple[str, ...]:
     words = row.verdict.replace("_", " ")
     if row.change is not None and row.verdict != "unchanged":
         words = size(row, row.change) if row.verdict in CHANGED else f"{words} ({size(row, row.change)})"
-    places = [suspects(change) or f"at {change.commit[:SHORT_ID]}" for change in row.changes]
+    # The total may be creep that a step in the other direction did not cancel.
+    places = [
+        ("" if step.verdict == row.verdict else f"{size(row, step.change)} ")
+        + (suspects(step) or f"at {step.commit[:SHORT_ID]}")
+        for step in row.changes
+    ]
     places[3:] = [f"and {len(places) - 3:,} more"] if places[3:] else []
     notes = dict.fromkeys([", ".join(places), *(MARKS[mark.kind] for mark in row.marks), concern(row)])
     values = (numbers.quantity(value, row.unit, like=numbers.smallest(ends)) for value in ends)

@@ -142,7 +142,7 @@ class Store:
                 self.refresh(rebuild=rebuild)
             except PerfbotError as error:
                 log.debug("Indexing in memory. %s", error)
-                self._in_memory = index.in_memory(self.database, self.files, rebuild=rebuild)
+                self._in_memory = index.in_memory(self.files)
         opened = (
             nullcontext(self._in_memory) if self._in_memory else closing(index.open_to_read(self.database))
         )

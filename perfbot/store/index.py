@@ -1,7 +1,7 @@
 """Keeps the SQLite index in line with the run files. It holds nothing else, so it can always be rebuilt."""
 
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from perfbot.store.files import RunFiles
@@ -27,17 +27,11 @@ def update(path: Path, files: RunFiles, *, rebuild: bool) -> None:
         update(path, files, rebuild=True)
 
 
-def in_memory(path: Path, files: RunFiles, *, rebuild: bool) -> sqlite3.Connection:
-    """An index that is up to date, for a store that cannot be written. It starts from the one on disk."""
-    if not rebuild:
-        with suppress(sqlite3.DatabaseError), closing(open_to_read(path)) as stored:
-            copy = sqlite3.connect(":memory:")
-            stored.backup(copy)
-            _update(copy, files)
-            return copy
-    fresh = sqlite3.connect(":memory:")
-    _update(fresh, files)
-    return fresh
+def in_memory(files: RunFiles) -> sqlite3.Connection:
+    """An index for a store that cannot be written."""
+    db = sqlite3.connect(":memory:")
+    _update(db, files)
+    return db
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:

@@ -56,14 +56,15 @@ async function compared(timeline, older, newer) {
   const [from, to] = names.map((name) => timeline.find(name));
   const oldKey = timeline.tags.has(older) ? older : timeline.commits[from].id;
   const newKey = timeline.tags.has(newer) ? newer : to === timeline.commits.length - 1 ? "" : timeline.commits[to].id;
-  const file = timeline.comparisons.get(`${oldKey}..${newKey}`);
+  // An older tag on the branch stands for the last commit that has results.
+  const file = timeline.comparisons.get(`${oldKey}..${newKey}`) ?? timeline.comparisons.get(`${timeline.commits[from]?.id}..${newKey}`);
   if (file) {
     const { rows, failing } = await load(file);
     return { rows: rows.map(judgedRow), failing };
   }
   const command = el("code", {}, ["perfbot diff", older, newer].join(" ").trim());
   const isOnBranch = from !== undefined && to !== undefined;
-  const shown = isOnBranch ? " The single changes between them are below, oldest to newest, without creep or failures." : "";
+  const shown = isOnBranch ? " The single changes between them are below, each from the older commit to the newer, without creep or failures." : "";
   return { note: notice("This site has no verdicts for these two. ", command, ` gives them.${shown}`), rows: isOnBranch ? await stepRows(from, to) : [] };
 }
 

@@ -46,6 +46,8 @@ def test_what_changed_since_a_tag(project, ids):
 def test_commits_in_either_order_and_on_different_branches(project, ids):
     assert verdicts(project, "main", "v1")["slower"] == ("improved", -0.33)
     project.git("switch", "-qc", "release", "v1")
+    project.commit({"notes": "."})
+    assert verdicts(project, "release", "main")["slower"] == ("regressed", 0.5)
     fill(project, [project.commit({"a": str(number)}) for number in range(8)], [1] * 8, name="slower")
     assert verdicts(project, "release", "main")["slower"] == ("regressed", pytest.approx(2, abs=0.02))
 

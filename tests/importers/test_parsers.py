@@ -58,6 +58,7 @@ def test_a_number_never_shows_the_wrong_mark_and_reads_back(value, style, locale
             ("%m/%d/%Y %I:%M:%S %p", "mdy"),
             ("%d/%m/%Y, %H:%M:%S", "dmy"),
             ("%a, %d %b %Y %H:%M:%S +0000", None),
+            ("%d. %m. %Y %H:%M:%S", None),
             ("%B %d, %Y at %H:%M:%S", None),
         ]
     ),

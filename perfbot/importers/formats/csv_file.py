@@ -25,7 +25,6 @@ from perfbot.importers.spreadsheet import (
     COLUMNS,
     NEEDED,
     Sheet,
-    lacking,
     mark_shown,
     parse_number,
     plain,
@@ -237,7 +236,8 @@ class _Rows:
         if missing:
             options = " and ".join(f"--{name}" for name in missing if name in given)
             raise Unreadable(
-                f"line {table.header_line}: {lacking(missing, table.header)} "
+                f"line {table.header_line}: the header lacks `{'`, `'.join(missing)}`, "
+                f"and has {', '.join(map(quote, table.header[:20]))}. "
                 f"Use the columns commit,date,benchmark,value,unit{f', or pass {options}' if options else ''}."
             )
 

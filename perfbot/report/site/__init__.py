@@ -117,7 +117,7 @@ def _likely_questions(tags: list[str], commits: list[str], series: int) -> list[
     newest = tags[:NEWEST_TAGS]
     pairs = [(tag, "") for tag in newest]
     pairs += itertools.permutations(newest, 2)
-    pairs += [(name, "") for name in (*tags[NEWEST_TAGS:], *commits[-2::-1])]
+    pairs += [(commit, "") for commit in commits[-2::-1]]
     return (
         pairs[: min(max(COMPARED_SERIES // series, FEWEST_COMPARISONS), MOST_COMPARISONS)] if series else []
     )

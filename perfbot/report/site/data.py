@@ -21,9 +21,11 @@ Group = list[Series]
 LATEST_REGRESSIONS = 3000
 RECENT_POINTS = 40
 # A user name and password are matched only to be left out: the page is published.
-_WEB = re.compile(r"(?P<scheme>https?)://(?:[^/]*@)?(?P<host>[\w.-]+(?::\d+)?)/(?P<path>[\w.~%/-]+)")
-_SSH = re.compile(r"(?:ssh|git)://(?:[^/]*@)?(?P<host>[\w.-]+)(?::\d+)?/(?P<path>[\w.~%/-]+)")
-_SCP = re.compile(r"(?:[^/]*@)?(?P<host>[\w-]+\.[\w.-]+):(?P<path>[\w.~%-][\w.~%/-]*)")
+_REMOTE = re.compile(
+    r"(?:(?P<scheme>https?)://|(?:ssh|git)://|(?=[^/]*\.[^/]*:))(?:[^/]*@)?"
+    # Only a web address keeps its port.
+    r"(?P<host>[\w.-]+(?(scheme)(?::\d+)?))(?::\d+(?=/))?[:/](?P<path>[\w.~%-][\w.~%/-]*?)(?:\.git)?/*"
+)
 SUBJECT_LENGTH = 300
 
 
@@ -88,8 +90,10 @@ def _label(series: Series) -> str:
 def _line(series: Series, places: Mapping[str, int]) -> dict[str, Any]:
     points = series.points
     spread = any(point.low != point.high for point in points)
-    changes = [_change(series, step) | {"value": points[step.index].value} for step in series.changes]
-    marks = [
+    events: list[dict[str, Any]] = [
+        _change(series, step) | {"value": points[step.index].value} for step in series.changes
+    ]
+    events += [
         {"commit": mark.commit, "kind": "mark", "text": trend.mark_in_words(series, mark)}
         for mark in series.marks
     ]
@@ -98,7 +102,7 @@ def _line(series: Series, places: Mapping[str, int]) -> dict[str, Any]:
         "values": [_short(point.value) for point in points],
         "low": [_short(p.value if p.low is None else p.low) for p in points] if spread else None,
         "high": [_short(p.value if p.high is None else p.high) for p in points] if spread else None,
-        "events": [event | {"at": places[event["commit"]]} for event in (*changes, *marks)],
+        "events": [event | {"at": places[event["commit"]]} for event in events],
         "id": series.id,
         "machine": series.machine,
         "concern": trend.concern(series),
@@ -182,16 +186,14 @@ def comparison(difference: Difference) -> dict[str, Any]:
 
 
 def web_address(repository: Repository, given: str | None) -> str | None:
-    if given is not None and not _WEB.fullmatch(given):
+    match = _REMOTE.fullmatch(
+        given or repository.call("config", "remote.origin.url").stdout.decode(errors="replace").strip()
+    )
+    if given and not (match and match["scheme"]):
         raise PerfbotError(
             "--repository-url is not a web address. Give one like https://github.com/OWNER/NAME."
         )
-    remote = given or repository.call("config", "remote.origin.url").stdout.decode(errors="replace").strip()
-    match = _WEB.fullmatch(remote) or _SSH.fullmatch(remote) or _SCP.fullmatch(remote)
-    if not match:
-        return None
-    path = match["path"].strip("/").removesuffix(".git")
-    return f"{match.groupdict().get('scheme', 'https')}://{match['host']}/{path}"
+    return f"{match['scheme'] or 'https'}://{match['host']}/{match['path']}" if match else None
 
 
 def subjects(repository: Repository, commits: Container[str]) -> dict[str, str]:
