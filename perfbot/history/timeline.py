@@ -36,15 +36,13 @@ def place(
     runs: Sequence[PlacedRun], branch: Branch, include: Collection[str]
 ) -> tuple[dict[int, PlacedRun], dict[int, str]]:
     """By key: the runs to show, and the word of `include` that would add each of the others."""
-    left_out = {}
-    wanted = []
+    left_out: dict[int, str] = {}
     for run in runs:
-        if (run.dirty or run.overridden or run.source in OPTIONAL_SOURCES) and (
-            reasons := [reason for reason in _needs(run) if reason not in include]
-        ):
-            left_out[run.key] = reasons[0]
-        else:
-            wanted.append(run)
+        flags = {"dirty": run.dirty, "overridden": run.overridden, run.source: run.source in OPTIONAL_SOURCES}
+        for word, applies in flags.items():
+            if applies and word not in include:
+                left_out.setdefault(run.key, word)
+    wanted = [run for run in runs if run.key not in left_out]
     _place_strays([run for run in wanted if not _place_on_chain(run, branch)], branch)
     kept = []
     for run in wanted:
@@ -61,11 +59,6 @@ def place(
     return {run.key: run for run in kept}, left_out
 
 
-def _needs(run: PlacedRun) -> list[str]:
-    flags = {"dirty": run.dirty, "overridden": run.overridden, run.source: run.source in OPTIONAL_SOURCES}
-    return [word for word, applies in flags.items() if applies]
-
-
 def _place_on_chain(run: PlacedRun, branch: Branch) -> bool:
     run.position = branch.positions.get(run.commit, -1)
     run.on_chain = run.position >= 0
@@ -78,28 +71,27 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
     git = branch.repository.git
     # Asking git about each id in turn is slow for those that it lacks.
     known = set(git("rev-list", "--all", "--reflog").split()).union(branch.commits)
-    if short := [run for run in runs if len(run.commit) < 40]:
-        ordered = sorted(known)
-        stored = sorted({run.commit for run in runs if len(run.commit) >= 40})
-        for run in short:
-            run.commit = expand(run.commit, ordered)
-            if len(run.commit) >= SHORTEST_PREFIX:
-                run.commit = expand(run.commit, stored)
-        runs = [run for run in runs if not _place_on_chain(run, branch)]
+    # Imports may name a commit by the start of its id.
+    ordered = sorted(known)
+    stored = sorted({run.commit for run in runs if len(run.commit) >= 40})
+    for run in runs:
+        run.commit = expand(run.commit, ordered)
+        if len(run.commit) >= SHORTEST_PREFIX:
+            run.commit = expand(run.commit, stored)
+    runs = [run for run in runs if not _place_on_chain(run, branch)]
 
     local = {run.commit for run in runs} & known
-    default_name, default = default_tip(branch.repository) if runs else (None, None)
+    default_name, default = default_tip(branch.repository)
     if local and default and default != branch.tip:
         # A cherry-pick does not replace the commit that it copies from the default branch.
         local -= set(git("rev-list", default, "--").split())
     rewritten = rewrites.find(branch, local)
     own_names = {None, branch.name, *(USUAL_DEFAULTS if branch.name == default_name else [default_name])}
-    dates: dict[str, tuple[str, int]] = {}
+    dates: dict[str, str] = {}
     # Every run of a commit takes one date, so that they stay together.
     for run in sorted(runs, key=lambda run: run.date):
-        if run.commit not in dates:
-            dates[run.commit] = run.date, branch.position_at(run.date)
-        run.date, run.position = dates[run.commit]
+        run.date = dates.setdefault(run.commit, run.date)
+        run.position = branch.position_at(run.date)
         run.rewrite = rewritten.get(run.commit)
         if run.rewrite:
             run.position = run.rewrite.position
@@ -141,32 +133,35 @@ class Window:
         branch: Branch,
         runs: Mapping[int, PlacedRun],
     ) -> None:
-        self._since = limit(str(since), branch, runs, end_of_day=False) if since else None
-        self._until = limit(str(until), branch, runs, end_of_day=True) if until else None
+        self._since = _limit(since, branch, runs, end_of_day=False)
+        self._until = _limit(until, branch, runs, end_of_day=True)
         # The position of the newest commit within it.
-        self.last_position = len(branch.commits) - 1
-        if until:
-            self.last_position = max((run.position for run in runs.values() if self.reaches(run)), default=-1)
+        reached = (run.position for run in runs.values() if self.reaches(run))
+        self.last_position = max(reached, default=-1) if until else len(branch.commits) - 1
 
     def span(self, runs: Sequence[PlacedRun]) -> range:
-        start, stop = 0, len(runs)
-        if self._since:
-            start = next((index for index, run in enumerate(runs) if self._since(run) >= 0), stop)
-        while self._until and stop > start and self._until(runs[stop - 1]) > 0:
+        stop = len(runs)
+        start = next((index for index, run in enumerate(runs) if self._since(run) >= 0), stop)
+        while stop > start and not self.reaches(runs[stop - 1]):
             stop -= 1
         return range(start, stop)
 
     def reaches(self, run: PlacedRun) -> bool:
-        return not self._until or self._until(run) <= 0
+        return self._until(run) <= 0
 
     def starts_at(self, run: PlacedRun) -> bool:
-        return not self._since or self._since(run) == 0
+        return self._since(run) == 0
 
 
-def limit(text: str, branch: Branch, runs: Mapping[int, PlacedRun], *, end_of_day: bool) -> Side:
+def _limit(
+    when: str | date | None, branch: Branch, runs: Mapping[int, PlacedRun], *, end_of_day: bool
+) -> Side:
+    if not when:
+        return lambda _: 0
+    text = str(when)
     if moment := parse_moment(text, end_of_day=end_of_day):
         return lambda run: (run.date > moment) - (run.date < moment)
-    commit = branch.repository.lookup(text) or branch.repository.lookup(f"refs/remotes/origin/{text}")
+    commit = branch.lookup(text)
     prefix = commit or text.lower()
     named = {run.commit: run.rank for run in runs.values() if run.commit.startswith(prefix) and not run.dirty}
     if len(named) == 1 and len(prefix) >= 4 and commit not in branch.positions:

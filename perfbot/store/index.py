@@ -1,15 +1,12 @@
 """Keeps the SQLite index in line with the run files. It holds nothing else, so it can always be rebuilt."""
 
 import sqlite3
-import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from perfbot.store.files import RunFiles
 from perfbot.store.tables import SCHEMA_VERSION, Tables
 
-# Some file systems keep times to two seconds, so a folder that changed since then could change unseen.
-SETTLED_NS = 3 * 10**9
 # A run adds a row to every series, and the last page of each should stay in memory.
 CACHE_KIB = 64 * 1024
 # SQLite's words for a lock, a full disk and a lack of permission. Rebuilding mends none of those.
@@ -30,17 +27,11 @@ def update(path: Path, files: RunFiles, *, rebuild: bool) -> None:
         update(path, files, rebuild=True)
 
 
-def in_memory(path: Path, files: RunFiles, *, rebuild: bool) -> sqlite3.Connection:
-    """An index that is up to date, for a store that cannot be written. It starts from the one on disk."""
-    if not rebuild:
-        with suppress(sqlite3.DatabaseError), closing(open_to_read(path)) as stored:
-            copy = sqlite3.connect(":memory:")
-            stored.backup(copy)
-            _update(copy, files)
-            return copy
-    fresh = sqlite3.connect(":memory:")
-    _update(fresh, files)
-    return fresh
+def in_memory(files: RunFiles) -> sqlite3.Connection:
+    """An index for a store that cannot be written."""
+    db = sqlite3.connect(":memory:")
+    _update(db, files)
+    return db
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:
@@ -54,9 +45,6 @@ def _update(db: sqlite3.Connection, files: RunFiles) -> None:
     if db.execute("pragma user_version").fetchone()[0] != SCHEMA_VERSION:
         raise sqlite3.DatabaseError("the index has another schema")
     db.execute("select * from results limit 1").fetchall()
-    state = _folder_state(files.folder)
-    if db.execute("select 1 from listed where folder = ?", [state]).fetchone():
-        return
     indexed = {name for (name,) in db.execute("select name from runs")}
     stored = files.ids()
     if indexed - stored:
@@ -65,15 +53,3 @@ def _update(db: sqlite3.Connection, files: RunFiles) -> None:
     if missing := stored - indexed:
         db.execute(f"pragma cache_size = -{CACHE_KIB}")
         Tables(db).add(files, missing)
-    # A file that was left out can be mended without a change to the folder, so it must be tried again.
-    with db:
-        db.execute("update listed set folder = ? where (select count(*) from runs) = ?", [state, len(stored)])
-
-
-def _folder_state(folder: Path) -> str | None:
-    """Text that stays the same until a file comes or goes, which spares listing the folder for each query."""
-    if not folder.is_dir():
-        return None
-    status = folder.stat()
-    settled = time.time_ns() - status.st_ctime_ns > SETTLED_NS
-    return f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}" if settled else None
