@@ -143,6 +143,13 @@ class Repository:
     def branch(self) -> str | None:
         return self.call("symbolic-ref", "--short", "--quiet", "HEAD").stdout.decode().strip() or None
 
+    def tags(self) -> dict[str, str]:
+        """Return the commit of each tag, newest tag first."""
+        listing = self.git(
+            "tag", "--sort=-creatordate", "--format=%(refname:strip=2) %(objectname) %(*objectname)"
+        )
+        return {words[0]: words[-1] for words in map(str.split, listing.splitlines())}
+
     def read_file(self, commit: str, path: str) -> bytes | None:
         done = self.call("cat-file", "blob", f"{commit}:{path}")
         return None if done.returncode else done.stdout

@@ -82,8 +82,8 @@ def versus_command(output_format: str, show_all: bool, **given: Any) -> None:
 @click.command("backfill")
 @click.argument("commits", metavar="OLD..NEW")
 @click.option("--restart", is_flag=True, help="Measure again what an earlier backfill has stored.")
-@options.add(options.output_format(), *SELECTING, *JUDGING, *STORING)
-def backfill_command(output_format: str, **given: Any) -> None:
+@options.add(options.output_format(), options.SHOW_ALL, *SELECTING, *JUDGING, *STORING)
+def backfill_command(show_all: bool, output_format: str, **given: Any) -> None:
     """Measures each first-parent commit after OLD with its parent, into history.
 
     It uses the working tree's benchmarks and settings, and goes on past commits that cannot run.
@@ -93,7 +93,7 @@ def backfill_command(output_format: str, **given: Any) -> None:
     from perfbot.report.backfill import render
 
     result = _even_if_interrupted(api.backfill, **given)
-    click.echo(render(result, output_format))
+    click.echo(render(result, output_format, show_all=show_all))
     nothing_ran = all(one.outcome == "failed" for one in result.commits)
     sys.exit(Exit.of(interrupted=result.interrupted, incomplete=nothing_ran))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from perfbot.history.records import Series
+from perfbot.history.records import Latest, Series
 from perfbot.metrics import BUILT_IN, prominence
 from perfbot.records import FORMAT, to_json
 from perfbot.report import tables, trend
@@ -49,7 +49,9 @@ def compare(series: Iterable[Series], metric: str | None = None) -> list[Variant
         lead = next((one for one in group if metric in (None, one.metric)), None)
         if lead:
             members = [one for one in group if (one.metric, one.unit) == (lead.metric, lead.unit)]
+            sign = -1 if lead.higher_is_better else 1
             rows = [_result(one, members, group) for one in members]
+            rows.sort(key=lambda row: (row.machine, sign * row.value))
             found.append(
                 VariantTable(
                     benchmark=lead.benchmark,
@@ -80,7 +82,7 @@ def _result(series: Series, members: list[Series], group: list[Series]) -> Varia
         for one in members
         if one.machine == series.machine and one.latest and one.latest.state == "ok" and higher is not None
     }
-    values = [one.value for one in rivals.values()]
+    others = [rival for name, rival in rivals.items() if name != series.variant]
     competes, ratio = series.variant in rivals, None
     if competes and "eager" in rivals and min(latest.value, eager := rivals["eager"].value) > 0:
         ratio = latest.value / eager if higher else eager / latest.value
@@ -91,7 +93,7 @@ def _result(series: Series, members: list[Series], group: list[Series]) -> Varia
         commit=latest.commit,
         value=latest.value,
         against_eager=ratio,
-        best=competes and len(values) > 1 and latest.value == (max(values) if higher else min(values)),
+        best=competes and bool(others) and all(_beats(series, latest, rival) for rival in others),
         beside={
             one.metric: one.latest.value
             for one in own
@@ -99,6 +101,12 @@ def _result(series: Series, members: list[Series], group: list[Series]) -> Varia
         },
         note=trend.concern(series) or (trend.age(latest) if latest.behind else ""),
     )
+
+
+def _beats(series: Series, own: Latest, rival: Latest) -> bool:
+    """Whether it leads by more than the threshold, and by more than the noise of the two."""
+    lead = own.value - rival.value if series.higher_is_better else rival.value - own.value
+    return lead > abs(own.value) * max(series.threshold / 100, 2 * (own.noise + rival.noise))
 
 
 def laid_out(table: VariantTable) -> Table:

@@ -18,12 +18,14 @@ def with_digests(specs: list[CaseSpec], side: sides.Side, settings: Settings) ->
     # The files that would be copied to an empty base are the benchmarks' own.
     empty = replace(side, checkout=side.checkout.with_name("none"))
     try:
-        files = sides.edited_benchmarks(empty, side, settings)
+        files = sides.differing_files(empty, side, settings)
     except PerfbotError:
         return specs
+    benchmark_files = {spec.file for spec in specs}
+    files = [file for file in files if sides.drives_both_sides(file, benchmark_files, settings)]
     names = {word for spec in specs for word in re.findall(r"\w+", spec.benchmark)}
     digests = {file: _digest(side.folder / file, names) for file in files if (side.folder / file).is_file()}
-    own = {file: digests.pop(file, "") for file in {spec.file for spec in specs}}
+    own = {file: digests.pop(file, "") for file in benchmark_files}
     shared = hashlib.sha256("".join(digests.values()).encode()).hexdigest()[:8]
     return [replace(spec, definition=f"{spec.definition} {shared}{own[spec.file]}") for spec in specs]
 

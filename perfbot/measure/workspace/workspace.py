@@ -17,7 +17,7 @@ from perfbot.measure.process.scratch import Scratch
 from perfbot.measure.process.worker import Worker
 from perfbot.measure.sampling.budget import Budget
 from perfbot.measure.sampling.interpreters import Launch
-from perfbot.measure.workspace import base_options, discovery, environments, sides
+from perfbot.measure.workspace import base_options, discovery, environments, inputs, sides
 from perfbot.measure.workspace.discovery import Selection
 from perfbot.measure.workspace.package_cache import PackageCache
 from perfbot.measure.workspace.sides import Side
@@ -109,6 +109,7 @@ def open_workspace(
         specs, gone = (
             _meet_base(space, space.base, differing) if space.base else (_discover(space, space.head), [])
         )
+        specs = inputs.with_digests(specs, space.head, settings)
         if space.head.failure:
             specs = [replace(spec, broken=space.head.failure) for spec in specs]
         if head and not (specs or gone or donor) and _is_older_than_benchmarks(repository, settings, head):
