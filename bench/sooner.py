@@ -1,6 +1,6 @@
 """The time from the command to a verdict on one case, in seconds and in plain calls.
 
-Usage: python -m bench.sooner [-k PART] [--runs N] [--beside FOLDER] [--kornia CLONE]
+Usage: python -m bench.sooner [-k PART] [--runs N] [--budget SECONDS] [--beside FOLDER] [--kornia CLONE]
 FOLDER holds another version of perfbot, such as an export of a release. The two take turns on the same repository.
 With a clone of kornia, it times that project's commit 229ac327e9 beside the bursty neighbour instead.
 """
@@ -112,7 +112,7 @@ def compare(folder: Path, version: Path | None, *arguments: str) -> tuple[float,
     return time.monotonic() - start, json.loads(done.stdout)["cases"]
 
 
-def time_work(name: str, work: Work, versions: list[Path | None]) -> None:
+def time_work(name: str, work: Work, versions: list[Path | None], budget: str) -> None:
     with tempfile.TemporaryDirectory() as place:
         folder = Path(place)
         files = {
@@ -131,7 +131,7 @@ def time_work(name: str, work: Work, versions: list[Path | None]) -> None:
             if name.startswith("lopsided"):
                 loops.append(float(subprocess.check_output([sys.executable, "-Bc", PLAIN_LOOP], cwd=folder)))
         for version in versions:
-            seconds, (case,) = compare(folder, version, "HEAD~1", *work.options)
+            seconds, (case,) = compare(folder, version, "HEAD~1", "--budget", budget, *work.options)
             base, head = (case["metrics"]["latency"][side] for side in ("base", "head"))
             cost = f"{seconds:.1f} s, {seconds / base:.0f} calls of {base * 1e3:.3g} ms"
             plain = (
@@ -159,6 +159,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", action="append", help="Only the work whose name holds this. Repeatable.")
     parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--budget", default="600")
     parser.add_argument("--beside", type=Path)
     parser.add_argument("--kornia", type=Path)
     arguments = parser.parse_args()
@@ -169,4 +170,4 @@ if __name__ == "__main__":
             continue
         for name, work in all_work().items():
             if any(part in name for part in arguments.k or [""]):
-                time_work(name, work, versions)
+                time_work(name, work, versions, arguments.budget)

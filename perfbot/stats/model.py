@@ -207,11 +207,12 @@ def _shared_error(differences: Sequence[float], layouts: Sequence[int]) -> float
     if not pairs:
         return 0.0
     # The variance between layouts is found as in a one-way analysis of variance. Few layouts can hide it by chance.
-    within = sum(group.var() * len(group) for group in groups) / (len(differences) - len(groups))
-    means = [group.mean() for group in groups]
-    between = np.var(means, ddof=len(groups) > 1) - np.mean([within / len(group) for group in groups])
+    count = len(differences)
+    within = sum(group.var() * len(group) for group in groups) / (count - len(groups))
+    excess = np.var(differences) * count - within * (count - 1)
+    between = excess / max(count - 1 - pairs / count, 1)
     variance = max(between, tuning.SHARED_OFFSET_SHARE**2 * within, tuning.LEAST_SHARED_OFFSET**2)
-    return math.sqrt(variance * pairs) / len(differences)
+    return math.sqrt(variance * pairs) / count
 
 
 def typical(levels: Sequence[float]) -> float:

@@ -29,8 +29,8 @@ class CallProfile:
     steps: int = 0
     # How many times as fast one side is as the other, where that is far.
     lopsided: float | None = None
-    # A noticeable part of a call has gone to page faults.
-    faults_pages: bool = False
+    # The allocator is made to keep its memory.
+    keeps_heap: bool = False
 
     @property
     def is_slow(self) -> bool:
@@ -78,12 +78,12 @@ def as_seen(profile: CallProfile, seconds: Sequence[float], page_faults: Iterabl
     """Return the profile with what each side's warm calls have shown. Nothing is taken back, so rounds stay alike."""
     ratio = max(seconds) / min(seconds)
     faulting = max(page_faults) * tuning.PAGE_FAULT_SECONDS
-    # A short call may have few faults by luck, and settling its heap costs next to nothing.
-    is_short = profile.seconds < tuning.THREADED_TURN_SECONDS
+    # Faults come and go by luck, so only a slow call, whose heap is expensive to settle, has to show them first.
+    is_short = not profile.is_slow
     return replace(
         profile,
         lopsided=ratio if profile.lopsided or ratio > tuning.LOPSIDED else None,
-        faults_pages=profile.faults_pages or is_short or faulting > tuning.PAGE_FAULT_SHARE * profile.seconds,
+        keeps_heap=profile.keeps_heap or is_short or faulting > tuning.PAGE_FAULT_SHARE * profile.seconds,
     )
 
 

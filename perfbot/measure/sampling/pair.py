@@ -321,7 +321,7 @@ class Pair:
         """Note a side's page faults as a plain program has them, and then take the allocator's luck away."""
         spec = self.trial.spec
         if (
-            not self.profile.faults_pages
+            not self.profile.keeps_heap
             or len(self.processes) == 1
             or spec.iterations is not None
             or spec.warmup is not None
