@@ -26,7 +26,7 @@ from perfbot.models import minilm, resnet
 
 class Case({base}):
     variants = ["eager"]
-    params = {{}}
+    params = subsets = {{}}
     {options}
 
     def model(self):

@@ -89,10 +89,15 @@ class Interpreters:
     def can_serve(self, trial: Trial) -> bool:
         """Whether a case's next round should be forked from these too, which saves importing a framework again."""
         served = sum(round_.layout == self.seed for round_ in trial.rounds)
-        # They serve 1, 2, 4 and then more rounds, so that no layout's luck outweighs all the others'.
-        most = min(len(trial.rounds) - served + 1, tuning.ROUNDS_PER_INTERPRETER)
-        is_expensive = self.is_started and self.start_seconds > tuning.EXPENSIVE_START_SECONDS
-        return is_expensive and 0 < served < most and not trial.needs_new_layout
+        earlier = len(trial.rounds) - served
+        # The first pair serves one round, as no verdict may rest on one layout. A later one serves as many as all before
+        # it, or as take the time of its own start.
+        most = earlier and max(earlier + 1, self.start_seconds / (trial.cost.least - trial.cost.importing))
+        return (
+            self.are_reused
+            and 0 < served < min(most, tuning.ROUNDS_PER_INTERPRETER)
+            and not trial.needs_new_layout
+        )
 
     def kill(self) -> None:
         for worker in self.workers.values():
@@ -101,6 +106,10 @@ class Interpreters:
     @property
     def is_started(self) -> bool:
         return any(worker.is_alive for worker in self.workers.values())
+
+    @property
+    def are_reused(self) -> bool:
+        return self.forks and self.is_started and self.start_seconds > tuning.EXPENSIVE_START_SECONDS
 
     @property
     def share_of_start(self) -> float:

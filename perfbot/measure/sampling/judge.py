@@ -164,10 +164,7 @@ def _is_settled(trial: Trial, judgement: Judgement) -> bool:
     """The stopping rule: whether the outcome stands, so that the case needs no further round."""
     if len(trial.rounds) < trial.least_rounds or counts.is_due(trial) or trial.fixed_rounds:
         return False
-    if (
-        judgement.outcome in ("regressed", "improved", "over_limit", "ok")
-        and trial.layouts < trial.least_layouts
-    ):
+    if trial.lacks_layouts_for(judgement.outcome):
         return False
     deciding = [finding for finding in judgement.findings.values() if finding.kind.decides]
     if judgement.outcome == "over_limit" or trial.settings.counts_only:

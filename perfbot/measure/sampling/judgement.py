@@ -48,10 +48,6 @@ class Finding:
         return -(self.change or 0) if self.kind.higher_is_better else self.change or 0
 
     @property
-    def looks_changed(self) -> bool:
-        return bool(self.change) and abs(self.worsening) >= self.margin
-
-    @property
     def bound(self) -> float:
         return worst_change(self.interval, higher_is_better=self.kind.higher_is_better)
 

@@ -55,11 +55,8 @@ def measure(
                 if not plan or pair.profile.seconds != pairs[0].profile.seconds:
                     so_far = budget.spent - start - pair.unrepeated_seconds
                     # Where interpreters serve several rounds, more rounds are worth more than longer ones.
-                    is_shared = (
-                        interpreters.forks and interpreters.start_seconds > tuning.EXPENSIVE_START_SECONDS
-                    )
                     importing = interpreters.share_of_start / (
-                        tuning.ROUNDS_PER_INTERPRETER if is_shared else 1
+                        tuning.ROUNDS_PER_INTERPRETER if interpreters.are_reused else 1
                     )
                     plan = _plan(pair, length, (trial.cost.overhead or so_far) + importing)
                 timed_seconds += _take_turns(pair, plan, may_end_early=not length.is_long)

@@ -221,17 +221,16 @@ class Trial:
     def needs_new_layout(self) -> bool:
         """Whether a further fork of the same interpreters could not settle what the case's rounds have shown."""
         judgement = self.judgement
-        leading = (finding for finding in judgement.findings.values() if finding.kind.leads)
-        looks_changed = judgement.suspects or any(finding.looks_changed for finding in leading)
-        is_unconfirmed = (
-            looks_changed or judgement.excesses or not self.is_paired
-        ) and self.layouts < self.least_layouts
-        return bool(
-            is_unconfirmed
+        is_import_in_doubt = IMPORT_TIME in (*judgement.suspects, *judgement.excesses)
+        return (
+            self.lacks_layouts_for(judgement.outcome)
             or self.needs_whole_machine
-            or judgement.turns_mislead
-            or IMPORT_TIME in (*judgement.suspects, *judgement.excesses)
+            or bool(judgement.turns_mislead)
+            or is_import_in_doubt
         )
+
+    def lacks_layouts_for(self, outcome: str) -> bool:
+        return outcome in ("regressed", "improved", "over_limit", "ok") and self.layouts < self.least_layouts
 
     @property
     def least_rounds(self) -> int:
