@@ -122,6 +122,8 @@ class WorkerProcess(Worker):
         # CUDA then numbers GPUs as NVML does, which names the machine and the locks.
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         env.update(scratch.own_folders(code.checkout))
+        # Containers often set it, and every round would then compile all that it imports again.
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
         # The environment's length decides where the stack begins.
         env["PERFBOT_PADDING"] = "." * (hash_seed % 4096)
         env.setdefault("PYTHONHASHSEED", str(hash_seed))

@@ -90,8 +90,8 @@ class Interpreters:
         """Whether a case's next round should be forked from these too, which saves importing a framework again."""
         served = sum(round_.layout == self.seed for round_ in trial.rounds)
         earlier = len(trial.rounds) - served
-        # The first pair serves one round, as no verdict may rest on one layout. A later one serves as many as all before
-        # it, or as take the time of its own start.
+        # The first pair serves one round, as no verdict may rest on one layout. A later one serves as many as all
+        # before it, or as take the time of its own start.
         most = earlier and max(earlier + 1, self.start_seconds / (trial.cost.least - trial.cost.importing))
         return (
             self.are_reused
