@@ -32,9 +32,11 @@ on_branch = click.option(
 @until
 @click.option(
     "--include",
-    metavar="WORD",
+    type=click.Choice(
+        ["dirty", "overridden", "pull_request", "merge_group", "dispatch", "other_branch", "all"]
+    ),
     multiple=True,
-    help="Add runs that are left out: dirty, overridden, pull_request, merge_group, dispatch, other_branch or all.",
+    help="Add runs that are left out. Repeatable.",
 )
 @click.option(
     "--threshold",

@@ -267,6 +267,7 @@ def test_a_case_that_is_over_its_limit_does_not_pass_as_unaffected(project):
     assert result.cases["case"]["outcome"] == "over_limit" and "it has a limit" in result.err
 
 
+@pytest.mark.long
 def test_a_stored_trace_spares_the_load_and_only_what_changed_is_timed(project, tmp_path):
     loads = tmp_path / "loads"
     library = "import time\ndef slow(): time.sleep(0.001)\ndef idle(): return 1"

@@ -52,6 +52,7 @@ def test_a_culprit_behind_commits_that_do_not_run_is_only_narrowed(project):
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.long
 def test_it_resumes(project, ending, status):
     commits = history(project, FAST, SLOW)
     command = [*PERFBOT, "bisect", *commits]

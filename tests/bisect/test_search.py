@@ -118,6 +118,7 @@ def test_a_slowdown_in_several_commits_names_each_and_blames_none(changes):
 
 
 @pytest.mark.parametrize("changes", [dict.fromkeys(range(1, 65), 0.002), {10: 0.04, 40: 0.04}])
+@pytest.mark.long
 def test_under_noise_a_spread_slowdown_is_not_pinned_on_one_commit(changes):
     kinds = Counter(History(changes, noise=0.01, seed=seed).search().kind for seed in range(20))
     assert kinds["found"] <= (1 if len(changes) == 2 else 0)

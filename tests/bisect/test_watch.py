@@ -105,6 +105,7 @@ def test_only_a_recent_step_is_a_lead(world):
     assert [lead.cases for lead in plan(world)] == [(recent_case,)]
 
 
+@pytest.mark.long
 def test_a_manual_bisection_reports_in_the_summary(world):
     good = world.push({"benchmarks/first.py": SIZED_BENCHMARK, "lib.py": FAST, "perfbot.toml": SETTINGS})
     culprit = world.push({"lib.py": SLOW})

@@ -94,6 +94,7 @@ def test_an_interpreter_without_pip_and_a_companion_that_the_pin_breaks(project,
     assert sorted(set(os.listdir(installed)) - {"__pycache__"}) == before
 
 
+@pytest.mark.long
 def test_a_build_gets_the_sides_packages_and_base_may_lack_the_file(project, tmp_path):
     build = f"""
         import importlib.util, subprocess

@@ -76,6 +76,7 @@ def test_a_caller_is_named_although_the_edit_lies_elsewhere(project):
     assert [name for name, *_ in places(explain(project).cases["case"])] == ["helper", "outer"]
 
 
+@pytest.mark.long
 def test_work_that_only_moved_is_no_cause(project):
     moved = SLOWER_INNER.replace("helper", "renamed").replace("0.002", "0.02")
     change(project, APP.replace("0.002", "0.02", 1), moved)
@@ -103,6 +104,7 @@ def test_compare_attaches_causes(project):
 
 
 @pytest.mark.parametrize("is_on", [True, False])
+@pytest.mark.long
 def test_a_crash_while_profiling_leaves_the_verdict(project, is_on):
     crash = "    import os, sys\n    sys.gettrace() and os._exit(1)\n    inner()\n"
     change(

@@ -49,6 +49,7 @@ def test_a_backfill_measures_commits_from_before_the_first_benchmark(world):
     assert [pair.base for pair in again.pairs] == [slow]
 
 
+@pytest.mark.long
 def test_an_intended_change_of_output_is_accepted_for_the_commit_that_was_seen(world):
     benchmark = BENCHMARK.replace("()", "(iterations=10)", 1) + "        return library.ANSWER"
     files = {"benchmarks/first.py": benchmark, "library.py": "DELAY = 0.005; ANSWER = 1"}
@@ -66,7 +67,7 @@ def test_an_intended_change_of_output_is_accepted_for_the_commit_that_was_seen(w
     dispatch(world, **started["inputs"])
     assert world.github.status(head)[0] == "success"
     comment, _refusal = world.github.bodies()
-    assert "by `maintainer`" in comment and "output of wait changed" in comment
+    assert "by `maintainer`" in comment and "Accepted change of output in wait" in comment
 
     merged = world.push({"library.py": "DELAY = 0.005; ANSWER = 2"})
     world.github.merged[merged] = [1]

@@ -191,7 +191,11 @@ class SimulatedWorker(Worker):
                 self.step = (self.step + count) % self.case.steps
                 seconds = self.call(1) * count / self.case.steps
                 self.calls -= bool(self.step)
-                return seconds, protocol.TurnTaken({"latency": [seconds]}, is_paused=bool(self.step))
+                return seconds, protocol.TurnTaken(
+                    {"latency": [seconds]},
+                    peak=1e8 + self.calls * self.case.leak(self),
+                    is_paused=bool(self.step),
+                )
             case protocol.TakeTurn():
                 assert not self.step, "The worker is paused inside a call."
                 self.page_faults *= not request.keeps_heap

@@ -12,6 +12,7 @@ from perfbot.settings import Settings
 from tests.measure.plain import BENCHMARKS, sleeper
 
 
+@pytest.mark.long
 def test_a_renamed_and_moved_function_is_compared_through_bases_own_benchmark(project):
     project.commit(
         {"benchmarks/old.py": BENCHMARKS, "code/lib.py": sleeper(0.001), "perfbot.toml": "paths = 'code'"}

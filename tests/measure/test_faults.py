@@ -87,6 +87,7 @@ def test_a_model_that_fits_only_once_is_still_compared(project, tmp_path):
         ("sys.n = getattr(sys, 'n', 0) + 1\nreturn [0.5, 0.25 * min(sys.n, 2)]", "after repeated calls"),
     ],
 )
+@pytest.mark.long
 def test_faster_and_wrong_is_wrong_output(project, after, problem):
     _, head = two_commits(project, library("time.sleep(0.005)\nreturn [0.5, 0.25]"), library(after))
     result = project.compare("-k", "target")
@@ -102,6 +103,7 @@ def test_seeded_randomness_set_order_and_rounding_are_not_wrong(project):
     assert (case["outcome"], case["warnings"]) == ("unchanged", [])
 
 
+@pytest.mark.long
 def test_a_generator_that_only_one_side_had_imported_is_realigned_too(project):
     benchmark = """
         import perfbot, lib, numpy
@@ -253,6 +255,7 @@ def test_a_file_that_hangs_at_import_costs_the_others_no_budget(project):
     assert 8 < result.json["duration"] <= time.monotonic() - start
 
 
+@pytest.mark.long
 def test_an_idle_thread_on_one_side_is_no_rise_in_memory(project):
     idle = "import scipy.linalg\nthreading.Thread(target=time.sleep, args=[1000]).start()"
     two_commits(

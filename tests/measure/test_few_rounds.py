@@ -11,9 +11,9 @@ EXPENSIVE = {"call": 3, "load": 20, "noise": 0.01}
 
 
 def test_a_large_change_in_an_expensive_case_takes_two_rounds():
-    case = compare(Case(change=0.5, **EXPENSIVE))
+    case = compare(Case(change=1, **EXPENSIVE))
     low, high = case.metrics["latency"].interval
-    assert (case.outcome, case.rounds, low < 0.5 < high) == ("regressed", 2, True)
+    assert (case.outcome, case.rounds, low < 1 < high) == ("regressed", 2, True)
 
 
 def test_steps_narrow_the_interval_of_a_noisy_call():

@@ -62,7 +62,6 @@ TIMED_FAULTS = {
     "load, after a cold disk": lambda case: replace(case, load=0.7, loading=on_head(0.7), cold_disk=0.8),
     "load, after a very cold disk": lambda case: replace(case, load=0.7, loading=on_head(0.7), cold_disk=9),
     "leak": lambda case: replace(case, call=0.002, leak=on_head(2e6, 1e6)),
-    "leak in a slow generation": lambda case: replace(case, call=0.4, steps=16, leak=on_head(5e6)),
     "recorded": lambda case: replace(case, metrics={"own": (RECORDED, scattered(5, 10))}),
     "recorded, higher is better": lambda case: replace(
         case, metrics={"own": (replace(RECORDED, higher_is_better=True), scattered(10, 5))}
@@ -140,6 +139,11 @@ def test_clean_code_passes_whenever_the_budget_buys_enough_rounds(counts_only):
     ]
     assert len(finished) > 10
     assert [world.results[name] for world, name in finished if not world.passes(name)] == []
+
+
+@pytest.mark.parametrize("steps", [0, 16])
+def test_a_leak_in_a_slow_call_is_found(steps):
+    assert compare(Case(call=2, steps=steps, leak=on_head(5e6))).outcome == "regressed"
 
 
 def test_a_noisy_metric_that_does_not_lead_seldom_blocks():

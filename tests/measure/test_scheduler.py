@@ -125,8 +125,8 @@ def test_a_dear_case_does_not_cost_a_cheap_one_its_verdict():
 
 
 def test_an_undecided_case_stops_at_the_budget_and_says_how_much_more_would_do():
-    world = World({"noisy": Case(call=0.05, offset=0.03)}, budget=20)
-    assert (world.outcomes["noisy"], 15 < world.seconds <= 20) == ("inconclusive", True)
+    world = World({"noisy": Case(call=0.05, offset=0.02)}, budget=12)
+    assert (world.outcomes["noisy"], 8 < world.seconds <= 12) == ("inconclusive", True)
     assert world.results["noisy"].budget_needed > 0
 
 

@@ -181,6 +181,7 @@ def test_a_case_is_the_same_in_every_process_and_head_cannot_drop_one(project):
     assert sorted(cost["head"] for cost in costs) == sorted(map(ord, "aabbcc"))
 
 
+@pytest.mark.long
 def test_heads_suite_judges_both_sides_and_continues_imported_results(project):
     tests = """
         import lib

@@ -224,7 +224,16 @@ def donate_benchmarks(side: Side, donor: Side, settings: Settings) -> None:
         file = (donor if (donor.folder / name).exists() else side).folder / name
         is_perfbots = file.is_file() and DEFINES_BENCHMARKS.search(file.read_bytes())
         is_benchmark = bool(is_perfbots) or any(shows(suite.tool, file) for suite in settings.suites)
-        return is_benchmark or not (side.folder / name).exists() or drives_both_sides(name, (), settings)
+        # Discovery would import it, although the donor has no such benchmark any more.
+        is_dropped = not (donor.folder / name).exists() and any(
+            map(Path(name).is_relative_to, settings.benchmarks)
+        )
+        return (
+            is_benchmark
+            or is_dropped
+            or not (side.folder / name).exists()
+            or drives_both_sides(name, (), settings)
+        )
 
     copy_files(donor.folder, side.folder, filter(is_given, differing_files(side, donor, settings)))
 
