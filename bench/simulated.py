@@ -28,10 +28,20 @@ LLAMA = {"benchmark": "Llama"}
 # Assumed, from an A10G's memory bandwidth.
 A10G = Case(call=3.4, load=12, noise=0.01, generates=True)
 A10G_COMPILED = replace(A10G, call=2.9, compile=240, cached_compile=35)
-# By card, the costs of the eager case and of a compiled one.
+# Measured with CUDA graphs and random weights, as docs/figures.md says. A step's noise is that of an H100.
+H200 = Case(call=4, load=7, noise=0.03, steps=100, first=lambda process: 6)
+H200_COMPILED = Case(call=0.52, load=7, noise=0.018, generates=True, compile=30, cached_compile=12)
+
+
+def holding_one_copy(*cases: Case) -> tuple[Case, ...]:
+    return tuple(replace(case, memory_share=0.6, fault=one_copy) for case in cases)
+
+
+# By card, the costs of the eager case and of a compiled one, and the budget.
 CARDS = {
-    "48 GB": (A10G, A10G_COMPILED),
-    "24 GB": tuple(replace(case, memory_share=0.6, fault=one_copy) for case in (A10G, A10G_COMPILED)),
+    "48 GB": ((A10G, A10G_COMPILED), 600),
+    "24 GB": (holding_one_copy(A10G, A10G_COMPILED), 1200),
+    "H200": ((H200, H200_COMPILED), 600),
 }
 
 
@@ -39,7 +49,7 @@ def llama_7b(
     change: float, seed: int, *, warm: bool, offset: float = 0.003, card: str = "48 GB", **settings: float
 ) -> World:
     """Three variants. With warm caches, an earlier run has left its kernels and the machine's offset."""
-    eager, compiled = (replace(case, offset=offset, change=change, options=LLAMA) for case in CARDS[card])
+    eager, compiled = (replace(case, offset=offset, change=change, options=LLAMA) for case in CARDS[card][0])
     with tempfile.TemporaryDirectory() as name:
         kept = Path(name, "kept")
         if warm:
@@ -58,12 +68,12 @@ def llama_7b(
 
 def speed(runs: int) -> None:
     settings = (("+10%, cold", 0.1, False), ("+10%, warm", 0.1, True), ("same, warm", 0, True))
-    for offset, (title, change, warm) in itertools.product((0.001, 0.003), settings):
-        worlds = [llama_7b(change, seed, warm=warm, offset=offset) for seed in range(runs)]
+    for card, (title, change, warm) in itertools.product(CARDS, settings):
+        worlds = [llama_7b(change, seed, warm=warm, card=card, budget=CARDS[card][1]) for seed in range(runs)]
         minutes = [world.seconds / 60 for world in worlds]
         outcomes = Counter(outcome for world in worlds for outcome in world.outcomes.values())
         times = f"median {statistics.median(minutes):.1f} min, most {max(minutes):.1f}"
-        print(f"7B, {title}, offset {offset:.1%}: {times}, {dict(outcomes)}", flush=True)
+        print(f"7B, {card}, {title}: {times}, {dict(outcomes)}", flush=True)
 
 
 def unchanged_code() -> Iterator[tuple[str, list[Case], float | None]]:

@@ -53,8 +53,6 @@ PRECISE_THRESHOLDS = 1.5
 PRECISE_SHARE = 0.2
 PATIENT_ROUNDS = 10
 PATIENT_SECONDS = 60.0
-# Loads that take longer than this run side by side, once two rounds have cleared their time.
-EXPENSIVE_LOAD_SECONDS = 0.5
 # Interpreters that took longer than this to start are forked for several rounds, up to so many.
 EXPENSIVE_START_SECONDS = 0.5
 ROUNDS_PER_INTERPRETER = 8

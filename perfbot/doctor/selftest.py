@@ -111,7 +111,6 @@ def all_plants(variants: Sequence[str]) -> list[Plant]:
         ),
         Plant("a call after a pause: torch", "AfterPause", PROBING),
         Plant("a call after a pause: mlx", "AfterPauseInMlx", PROBING),
-        Plant("the peak after tuning", "AfterTuning[cuda_graphs]", PROBING),
         Plant(CANCELLED, "Cancelled", CANCELLING),
     ]
 

@@ -3,14 +3,12 @@
 import importlib.util
 import os
 import statistics
-import threading
 import time
 
 import planted
 
 import perfbot
-from perfbot.errors import BenchmarkError, Unavailable
-from perfbot.runtime import devices, steps
+from perfbot.errors import Unavailable
 
 # Read when the hub's client is imported, so a kernel comes from this machine's disk or not at all.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -189,31 +187,3 @@ class AfterPauseInMlx(AfterPause):
         vector = mx.zeros(PIECE_SIDE, mx.float16)
         weights = [mx.random.normal((PIECE_SIDE, PIECE_SIDE), mx.float16) for _ in pieces_in(memory)]
         probe_pause(lambda: mx.eval(sum(piece @ vector for piece in weights)))
-
-
-class AfterTuning(perfbot.ModelBenchmark):
-    """Triton tunes with a buffer as large as the L2 cache, which may stay in a CUDA graph's pool for that one round."""
-
-    variants = ["cuda_graphs"]
-    compile_mode = "max-autotune"
-
-    def model(self):
-        import torch
-
-        # No matrix product, as cuBLAS would put its workspace in that pool too.
-        return torch.nn.Sequential(torch.nn.LayerNorm(WIDTH), torch.nn.GELU())
-
-    def inputs(self):
-        import torch
-
-        return torch.randn(256, WIDTH)
-
-    def teardown(self):
-        import torch
-
-        if steps.has_background():
-            names = ", ".join(thread.name for thread in threading.enumerate())
-            raise BenchmarkError(f"Compiling left a child or a thread behind. The threads are {names}.")
-        if torch.cuda.is_initialized():
-            # The model and its graph need two of the allocator's segments of 2 MB.
-            record_probe(devices.in_use().peak_memory() - torch.cuda.max_memory_allocated(), 2**23, "bytes")

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import pytest
 import yaml
 
 from perfbot.github.jobs import measure

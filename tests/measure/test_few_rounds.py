@@ -44,9 +44,10 @@ def test_expensive_processes_are_kept_for_more_calls_unless_the_slowdown_is_larg
     assert calls() > 3 * calls(change=0.5)
 
 
-def test_loads_run_side_by_side_only_once_two_rounds_have_cleared_them():
-    trial = World({"case": Case(call=0.5, load=10, offset=0.03)}, budget=200).trials["case"]
-    assert len(trial.levels("head", "setup_time")) == 2 < len(trial.rounds)
+def test_the_round_that_tuned_kernels_gives_no_peak_on_the_device(tmp_path):
+    peak = {"peak_device_memory": (BUILT_IN["peak_device_memory"], lambda process: 1e9)}
+    trial = World({"case": Case(compile=20, cached_compile=1, metrics=peak)}, folder=tmp_path).trials["case"]
+    assert len(trial.levels("head", "peak_device_memory")) == len(trial.rounds) - 1
 
 
 def test_a_quick_compile_is_timed_on_both_sides(tmp_path):

@@ -23,7 +23,7 @@ SHARED = re.compile(
 # The variables that move a cache, but not one of downloads, of the runner or of perfbot.
 CACHE_VARIABLE = re.compile(
     r"(?!HF_|HUGGINGFACE_|MODELSCOPE_|KAGGLEHUB_|\w*TRANSFORMERS_|PIP_|UV_|S?CCACHE_|RUNNER_|PYTHON|PERFBOT_)"
-    r"(XDG_\w+_HOME|\w*CACHE\w*|TORCH_EXTENSIONS_DIR|TRITON_HOME)"
+    r"(XDG_\w+_HOME|\w*CACHE_?(DIR|DIRECTORY|FOLDER|HOME|PATH|ROOT)?|TORCH_EXTENSIONS_DIR|TRITON_HOME)"
 )
 # These bound the time that a large home folder costs.
 MOST_ENTRIES = 1000

@@ -34,6 +34,9 @@ def observe(trial: Trial, processes: Sequence[Process], *, sees_growth: bool) ->
         if not trial.settings.counts_only:
             metrics |= _sampled(process, sampled)
             metrics |= _taken_once(process, _growth(process.peaks) if sees_growth else {})
+            if trial.is_paired and not trial.rounds and "compile_time" in process.first.values:
+                # Triton tunes with a buffer of some 60 MB, which stays in a CUDA graph's pool in that process alone.
+                metrics.pop("peak_device_memory", None)
             metrics |= _recorded(process, sampled)
             metrics |= _percentiles(process, percentiles)
         observations[process.side] = Observation(

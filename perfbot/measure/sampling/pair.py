@@ -30,7 +30,6 @@ from perfbot.protocol import (
 from perfbot.records import SideName
 from perfbot.stats.turns import Turn
 
-LOAD_TIMES = ("load_time", "setup_time")
 NOT_CALLED = FirstCalled(0.0, {}, 0, 1)
 NOT_FINISHED = Finished({}, {}, {}, 0)
 
@@ -197,58 +196,33 @@ class Pair:
         compiles_together = trial.settings.counts_only or (
             bool(trial.rounds) and not any(trial.observed(side, FIRST_CALL) for side in trial.sides)
         )
-        loads_together = self._may_load_together()
-        if loads_together:
-            self._set_up(self.processes)
         for process in self.processes:
             self.check_budget()
-            if not loads_together:
-                self._set_up([process])
+            self._set_up(process)
             if not compiles_together:
                 self._call_first([process])
         if compiles_together:
             self._call_first(self.processes)
 
-    def _may_load_together(self) -> bool:
-        """Whether expensive loads need no more timing. That takes two rounds, as the first may meet a cold disk."""
-        trial = self.trial
-        loads = [finding for name, finding in trial.judgement.findings.items() if name in LOAD_TIMES]
-        is_cleared = len(trial.rounds) >= 2 and all(
-            finding.change is not None and finding.change > -finding.margin and not finding.worse
-            for finding in loads
-        )
-        is_expensive = any((finding.base or 0) > tuning.EXPENSIVE_LOAD_SECONDS for finding in loads)
-        is_wanted = trial.asks_for(*LOAD_TIMES) or any(finding.kind.leads for finding in loads)
-        # Two thread pools would slow each other tenfold.
-        uses_cpu_threads = self.profile.has_helpers and trial.spec.devices[0] == "cpu"
-        return is_cleared and is_expensive and not (is_wanted or uses_cpu_threads or self.solo_calls)
-
-    def _set_up(self, processes: Sequence[Process]) -> None:
-        trial = self.trial
-        requests = {}
+    def _set_up(self, process: Process) -> None:
+        """Never beside the other side's set-up: two thread pools that build weights slow each other tenfold."""
+        trial, interpreters = self.trial, self.interpreters
+        spec = trial.spec_of(process.side)
+        env = compile_caches.environment(trial.folder, process.side)
+        layout = interpreters.seed + len(trial.rounds) + 1
+        is_repeat = interpreters.is_repeat(trial)
+        self.ask(process, Open(spec.id, env, trial.timeout, interpreters.forks, spec.keys, layout, is_repeat))
+        realign = str(trial.output_path(process.side, "first")) if self.mode.realigns else None
         measures_energy = not trial.rounds or trial.asks_for("energy")
-        for process in processes:
-            env = compile_caches.environment(trial.folder, process.side)
-            layout = self.interpreters.seed + len(trial.rounds) + 1
-            is_repeat = self.interpreters.is_repeat(trial)
-            spec = trial.spec_of(process.side)
-            self.ask(
-                process,
-                Open(spec.id, env, trial.timeout, self.interpreters.forks, spec.keys, layout, is_repeat),
-            )
-            realign = str(trial.output_path(process.side, "first")) if self.mode.realigns else None
-            requests[process] = SetUp(
-                realign, trial.settings.counts_only, generates_code(trial), measures_energy
-            )
-        for process, reply in self.ask_together(requests).items():
-            self._check_room(process, reply.memory_share, is_first=len(processes) == 1)
-            process.values.update(reply.values)
-            for name in LOAD_TIMES if len(processes) > 1 else ():
-                process.values.pop(name, None)
+        reply = self.ask(
+            process, SetUp(realign, trial.settings.counts_only, generates_code(trial), measures_energy)
+        )
+        self._check_room(process, reply.memory_share)
+        process.values.update(reply.values)
 
-    def _check_room(self, process: Process, memory_share: float, *, is_first: bool) -> None:
+    def _check_room(self, process: Process, memory_share: float) -> None:
         """Asked before compiling too, which would be wasted. A Mac would swap, and raise no error of its own."""
-        if is_first and process is not self.processes[-1] and memory_share > 1 / 2:
+        if process is not self.processes[-1] and memory_share > 1 / 2:
             process.worker.close_case()
             raise NoRoom(process.side, "crowded", "A second copy would not fit in the device's memory.")
 
@@ -267,7 +241,8 @@ class Pair:
             for process in processes
         }
         for process, first in self.ask_together(requests).items():
-            self._check_room(process, first.memory_share, is_first=len(processes) == 1)
+            if len(processes) == 1:
+                self._check_room(process, first.memory_share)
             process.first = first
             process.values.update(first.values)
             if not is_cold[process]:
