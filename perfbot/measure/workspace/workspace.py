@@ -89,7 +89,7 @@ def open_workspace(
         budget = Budget(settings.budget, settings.timeout)
         with budget.attempt(is_charged=False):
             check_out = functools.partial(sides.check_out, repository, settings)
-            with ThreadPoolExecutor() as pool:
+            with ThreadPoolExecutor(2) as pool:
                 commits = [head, base] if base else [head]
                 head_side, *others = pool.map(check_out, ("head", "base"), commits, [scratch.path] * 2)
             space = Workspace(settings, selection, scratch, budget, head_side, others[0] if base else None)
@@ -179,7 +179,7 @@ def _discover(space: Workspace, side: Side) -> list[CaseSpec]:
 
 def _discover_both(space: Workspace, base: Side) -> tuple[list[CaseSpec], list[CaseSpec]]:
     """At once. An import may take a port or a device's memory, so a side that fails by itself tries again alone."""
-    pool = ThreadPoolExecutor()
+    pool = ThreadPoolExecutor(1)
     of_base = pool.submit(_discover, space, base)
     # Ctrl-C must not wait for base's import.
     pool.shutdown(wait=False)
