@@ -68,7 +68,7 @@ def test_an_intended_change_of_output_is_accepted_for_the_commit_that_was_seen(w
     dispatch(world, **started["inputs"])
     assert world.github.status(head)[0] == "success"
     comment, _refusal = world.github.bodies()
-    assert "by `maintainer`" in comment and "Accepted change of output in wait" in comment
+    assert "by `maintainer`" in comment and "**Accepted change of output in** `wait`" in comment
 
     merged = world.push({"library.py": "DELAY = 0.005; ANSWER = 2"})
     world.github.merged[merged] = [1]
