@@ -1,4 +1,4 @@
-"""The time from the command to a verdict on one case, in seconds and in plain calls.
+"""The time from the command to its verdicts, in seconds and in plain calls.
 
 Usage: python -m bench.sooner [-k PART] [--runs N] [--budget SECONDS] [--beside FOLDER] [--kornia CLONE]
 FOLDER holds another version of perfbot, such as an export of a release. The two take turns on the same repository.
@@ -20,6 +20,8 @@ from bench.calibration import neighbour
 from bench.calibration.workloads import git
 from bench.verdicts import SLOWED, describe
 
+SUITE = "benchmarks/suite.py"
+RESNET = '{"model_type": "resnet"}'
 MODEL = """
 import perfbot, lib
 from perfbot.models import minilm, resnet
@@ -40,7 +42,48 @@ MODELS = {
     "ResNet-50": ("resnet.ResNet", "model_id = 'resnet'; random_weights = True"),
     "MiniLM": ("minilm.MiniLM", "batch_size = 4; sequence_length = 128"),
 }
+# Their code is only compared with itself.
+TASKS = {
+    "Whisper": "whisper.Whisper",
+    "training": "llama_training.LlamaTraining",
+    "diffusion": "stable_diffusion.StableDiffusion",
+}
+TASK = """
+from perfbot.models import {module}
+
+class Case({base}):
+    variants = ["eager"]
+    subsets = {{}}
+"""
 PLAIN = "import perfbot, lib\n@perfbot.benchmark\ndef work(): lib.work()\n"
+# Each call adds a byte to a file, so that the time outside calls can be worked out.
+TALLIED = """
+import os, perfbot, lib
+tally = os.open(os.environ["TALLY"], os.O_WRONLY | os.O_APPEND)
+
+@perfbot.benchmark
+def work():
+    os.write(tally, b".")
+    lib.work()
+"""
+PYTEST = """
+import pytest, lib
+
+@pytest.mark.parametrize("case", range(10))
+def test_work(benchmark, case):
+    benchmark(lib.work)
+"""
+ASV = """
+import lib
+
+class Suite:
+    def setup(self):
+        self.table = sum(index % 7 for index in range(50_000_000))
+
+    def time_work(self):
+        for _ in range(3):
+            lib.work()
+"""
 # Its list is scattered over the caches, which the extra work empties.
 LOOP = """
 import random
@@ -75,7 +118,8 @@ PLAIN_LOOP = "import lib, timeit; print(sorted(timeit.repeat(lib.work, number=20
 
 
 class Work(NamedTuple):
-    benchmark: str
+    # The files that both sides have, and each side's lib.py.
+    files: dict[str, str]
     base: str
     head: str
     options: tuple[str, ...] = ()
@@ -84,15 +128,25 @@ class Work(NamedTuple):
 def all_work() -> dict[str, Work]:
     work = {}
     for name, (base, options) in MODELS.items():
+        files = {SUITE: MODEL.format(base=base, options=options), "resnet/config.json": RESNET}
         for percent in (0, 3, 1) if name == "SmolLM2" else (0, 3):
             sides = (f"PLANTED = [{planted}]\n{SLOWED}" for planted in (0, percent))
             threshold = ("--threshold", "0.5") if percent == 1 else ()
-            work[f"{name} +{percent}%"] = Work(MODEL.format(base=base, options=options), *sides, threshold)
-    work["Python 1 ms"] = Work(PLAIN, *[f"PLANTED = 0, False\n{LOOP}"] * 2)
+            work[f"{name} +{percent}%"] = Work(files, *sides, threshold)
+    work["counts only"] = work["SmolLM2 +0%"]._replace(options=("--counts-only",))
+    for name, base in TASKS.items():
+        work[name] = Work({SUITE: TASK.format(module=base.partition(".")[0], base=base)}, "", "")
     for copies in (4, 40):
-        work[f"lopsided {copies}"] = Work(
-            PLAIN, *(f"PLANTED = {count}, True\n{LOOP}" for count in (0, copies))
-        )
+        sides = (f"PLANTED = {count}, True\n{LOOP}" for count in (0, copies))
+        work[f"lopsided {copies}"] = Work({SUITE: PLAIN}, *sides)
+    modules = {f"package/part_{index // 50}/module_{index}.py": "X = 0\n" * 100 for index in range(50_000)}
+    for name, files in {
+        "Python 1 ms": {SUITE: TALLIED},
+        "pytest suite": {"speed/test_speed.py": PYTEST, "perfbot.toml": 'pytest = ["speed"]'},
+        "asv setup": {"speed/__init__.py": "", "speed/suite.py": ASV, "perfbot.toml": 'asv = ["speed"]'},
+        "50,000 files": {SUITE: PLAIN, **modules},
+    }.items():
+        work[name] = Work(files, *[f"PLANTED = 0, False\n{LOOP}"] * 2)
     return work
 
 
@@ -113,31 +167,35 @@ def compare(folder: Path, version: Path | None, *arguments: str) -> tuple[float,
 
 
 def time_work(name: str, work: Work, versions: list[Path | None], budget: str) -> None:
-    with tempfile.TemporaryDirectory() as place:
+    with tempfile.TemporaryDirectory() as place, tempfile.NamedTemporaryFile() as tally:
         folder = Path(place)
-        files = {
-            "benchmarks/suite.py": work.benchmark,
-            "resnet/config.json": '{"model_type": "resnet"}',
-            "perfbot.toml": "explain = false",
-        }
+        os.environ["TALLY"] = tally.name
+        files = {**work.files, "perfbot.toml": f"explain = false\n{work.files.get('perfbot.toml', '')}"}
         git(folder, "init", "--quiet")
         loops = []
         for code in (work.base, work.head):
             for path, text in {**files, "lib.py": code}.items():
-                (folder / path).parent.mkdir(exist_ok=True)
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 (folder / path).write_text(text)
             git(folder, "add", "--all")
             git(folder, "commit", "--quiet", "--allow-empty", "--message", "Change")
             if name.startswith("lopsided"):
                 loops.append(float(subprocess.check_output([sys.executable, "-Bc", PLAIN_LOOP], cwd=folder)))
         for version in versions:
-            seconds, (case,) = compare(folder, version, "HEAD~1", "--budget", budget, *work.options)
-            base, head = (case["metrics"]["latency"][side] for side in ("base", "head"))
-            cost = f"{seconds:.1f} s, {seconds / base:.0f} calls of {base * 1e3:.3g} ms"
-            plain = (
-                f", {head / base:.1f} times against {loops[1] / loops[0]:.1f} in plain loops" if loops else ""
-            )
-            print(f"{name}, {version or 'this version'}: {cost}{plain}\n{describe(case)}", flush=True)
+            tally.truncate(0)
+            seconds, cases = compare(folder, version, "HEAD~1", "--budget", budget, *work.options)
+            figures = [f"{seconds:.1f} s"]
+            if latency := cases[0]["metrics"].get("latency"):
+                base, head = latency["base"], latency["head"]
+                figures.append(f"{seconds / base:.0f} calls of {base * 1e3:.3g} ms")
+                if calls := os.path.getsize(tally.name):
+                    figures.append(f"{seconds - calls * base:.1f} s outside calls")
+                if loops:
+                    figures.append(
+                        f"{head / base:.1f} times against {loops[1] / loops[0]:.1f} in plain loops"
+                    )
+            heading = f"{name}, {version or 'this version'}: {', '.join(figures)}"
+            print(heading, *map(describe, cases), sep="\n", flush=True)
 
 
 def time_kornia(clone: Path, versions: list[Path | None], seed: int) -> None:
