@@ -25,15 +25,15 @@ REASONS: dict[ReasonCode, str] = {
     "no_deciding_metric": "It has no metric that decides.",
     "looks_worse": f"Its {{metric}} looks worse, and the budget ended before that was settled. {MORE_BUDGET}",
     "rare_cost": (
-        "A few slow calls move the mean of its {metric} away from the typical call, and the budget ended before "
-        f"that was settled. {MORE_BUDGET}"
+        "A few unusually slow calls raise its mean {metric}, and the budget ended before that could be confirmed. "
+        f"{MORE_BUDGET}"
     ),
     "turns_mislead": f"It ran at a different speed alone than when alternating with the other commit. {MORE_BUDGET}",
     "no_long_round": f"The budget ended before the long round that looks for rare costs and leaks. {MORE_BUDGET}",
 }
-ALONE = "So each side ran alone, and whole processes took turns, which is noisier."
+ALONE = "So each side ran alone, one after the other, which is less precise."
 CROWDED = "Both sides do not fit on the machine at once."
-DISTURBED = "Taking turns changed its speed, as happens to work in the background or on a shared file."
+DISTURBED = "Pausing this benchmark changed its speed, probably because of background work or a shared file."
 OWN_BENCHMARK = "Head's benchmark cannot run on base, so base ran its own."
 CHANGES_INPUT = "A call changes its own input, so only first calls show its cost. Renew it in `before_call`."
 UNSTEADY = "What differs from run to run was not compared, in {}. Seed it, or leave it out of the result."
@@ -78,7 +78,7 @@ def _in_words(trial: Trial, reason: Reason) -> str | None:
             covered = f"{len(trial.rounds)} of the {max(trial.least_rounds, len(trial.rounds) + 1)} rounds"
             return f"The budget of {trial.settings.budget:g} s covered {covered} that a verdict needs."
         case "looks_worse" if name not in trial.rounds[-1].sides["head"].metrics and name in START_UP:
-            return f"Its {label(name)} looks worse. That is measured only once, so no verdict can rest on it."
+            return f"Its {label(name)} looks worse. It is measured only once, which is too little for a verdict."
         case "not_counted":
             return f"It could not be counted. {counts.problem(trial)}"
         case "unit_changed":
@@ -106,7 +106,7 @@ def unchecked_limit(trial: Trial, name: str) -> str:
     hint = "Base has it." if name in findings else suggest(name, findings)
     if not hint and name not in BUILT_IN:
         hint = "Record it in the benchmark's own process, or narrow the limit to the cases that have it."
-    return f"The limit on {name} was not checked, as there is no such metric here. {hint}".strip()
+    return f"The limit on {name} was not checked, because head did not report that metric. {hint}".strip()
 
 
 def warnings(trial: Trial) -> tuple[str, ...]:
@@ -123,7 +123,7 @@ def _of_method(trial: Trial) -> Iterator[str]:
             cause = (
                 CROWDED
                 if fault.kind == "crowded"
-                else f"Beside its twin, {fault.side} failed: {fault.message}"
+                else f"While the other side's process was alive, {fault.side} failed: {fault.message}"
             )
         yield f"{cause.rstrip('.')}. {ALONE}"
     if trial.base_runs_own and "head" not in trial.faults:

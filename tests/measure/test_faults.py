@@ -75,7 +75,7 @@ def test_a_model_that_fits_only_once_is_still_compared(project, tmp_path):
     two_commits(project, sleeper(0.002), sleeper(0.02), benchmark)
     case = project.compare(*LOOSE).cases["Large"]
     assert case["outcome"] == "regressed"
-    assert "whole processes took turns" in case["warnings"][0]
+    assert "each side ran alone" in case["warnings"][0]
 
 
 @pytest.mark.parametrize(

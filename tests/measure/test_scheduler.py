@@ -150,7 +150,7 @@ def test_sides_that_do_not_fit_together_alternate():
         Case(change=0.5, fault=lambda process, _: process.has_twin and ("crowded", "Out of memory."))
     )
     assert case.outcome == "regressed"
-    assert "whole processes took turns" in case.warnings[0]
+    assert "each side ran alone" in case.warnings[0]
 
 
 @pytest.mark.parametrize("share", [0.4, 0.6])
