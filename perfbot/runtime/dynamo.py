@@ -28,8 +28,8 @@ def graph_breaks() -> list[tuple[Stack, str]]:
     """Each line that breaks a graph, with its callers and Dynamo's reason."""
     if not _breaks:
         # All that an older torch tells. It lacks the breaks that make Dynamo skip a function, as in a loop.
-        for one in getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", ()):
-            _note_break(one.user_stack, one.reason)
+        for noted in getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", ()):
+            _note_break(noted.user_stack, noted.reason)
     return list(_breaks.values())
 
 
@@ -63,6 +63,13 @@ def never_compile(*functions: Any) -> None:
     if "torch._dynamo.eval_frame" in sys.modules:
         for function in functions:
             sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__)
+
+
+def compiling_nothing() -> contextlib.AbstractContextManager[None]:
+    """Inside it, what would have to be compiled first runs eagerly."""
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    return sys.modules["torch"].compiler.set_stance("eager_on_recompile")
 
 
 def start_afresh() -> None:

@@ -6,6 +6,7 @@ ticks are metered. Without those, one side runs alone for a while after its timi
 
 import contextlib
 import ctypes
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,22 +26,23 @@ DEAD_TICKS = 10
 
 
 class Meter:
+    """Stands for a machine that has no counter: no turn is ever long enough to be metered."""
+
     # The longest time between two updates of the counter, in seconds.
-    tick: float
+    tick = math.inf
 
     def joules(self) -> float:
-        """Since some fixed moment. Raises OSError if the counter cannot be read."""
-        raise NotImplementedError
+        """Since some fixed moment. Raises OSError or ValueError if the counter cannot be read."""
+        raise OSError("There is no counter.")
 
 
 class Rapl(Meter):
     tick = 0.002
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self) -> None:
         # The other zones (core, uncore, psys, the mmio copies) overlap these.
-        zones = [
-            zone for zone in sorted(root.glob("intel-rapl:*")) if _name(zone).startswith(("package", "dram"))
-        ]
+        names = POWERCAP.glob("intel-rapl:*/name")
+        zones = [name.parent for name in names if name.read_text().startswith(("package", "dram"))]
         if not zones:
             raise OSError("There is no RAPL zone.")
         self.ranges = {zone: int((zone / "max_energy_range_uj").read_text()) for zone in zones}
@@ -64,7 +66,8 @@ class Nvml(Meter):
     tick = 0.1
 
     def __init__(self, library: Any, uuid: str) -> None:
-        self.library, self.handle = library, ctypes.c_void_p()
+        self.library = library
+        self.handle = ctypes.c_void_p()
         _check(library.nvmlInit_v2())
         _check(library.nvmlDeviceGetHandleByUUID(uuid.encode(), ctypes.pointer(self.handle)))
         # GPUs before Volta have no counter.
@@ -76,14 +79,14 @@ class Nvml(Meter):
         return millijoules.value / 1e3
 
 
-def find_meter(device: Device) -> Meter | None:
-    """None where there is no meter, or no permission: RAPL is usually for root alone."""
-    try:
+def find_meter(device: Device) -> Meter:
+    """RAPL is usually for root alone, and a meter that may not be read is as good as none."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):
         if uuid := device.uuid():
             return Nvml(ctypes.CDLL(NVML_LIBRARY), uuid)
-        return Rapl(POWERCAP) if device.name == "cpu" else None
-    except (AttributeError, OSError, ValueError):
-        return None
+        if device.name == "cpu":
+            return Rapl()
+    return Meter()
 
 
 class CounterUpdate(NamedTuple):
@@ -92,8 +95,9 @@ class CounterUpdate(NamedTuple):
 
 
 class EnergyTracker:
-    def __init__(self, meter: Meter | None, call_seconds: float, time: Any = clock) -> None:
-        self.meter, self.call_seconds, self.time = meter, call_seconds, time
+    def __init__(self, meter: Meter, call_seconds: float) -> None:
+        self.meter = meter
+        self.call_seconds = call_seconds
         self.start: float | None = None
         self.joules = 0.0
         self.calls = 0
@@ -112,7 +116,7 @@ class EnergyTracker:
 
     def from_window(self, call: Callable[[], Any], synchronize: Callable[[], None]) -> float | None:
         """Makes further calls, between two updates of the counter. The wait for the second one is taken off."""
-        if self.meter is None or not (start := self._next_update(self.meter.tick)):
+        if not (start := self._next_update()):
             return None
         tick = self.meter.tick
         batch = max(1, int(tick / 10 / max(self.call_seconds, 1e-8)))
@@ -121,31 +125,29 @@ class EnergyTracker:
             for _ in range(batch):
                 call()
             synchronize()
-            calls, done = calls + batch, self.time.now()
-        if not (end := self._next_update(tick)) or not (idle := self._next_update(tick)):
+            calls, done = calls + batch, clock.now()
+        if not (end := self._next_update()) or not (idle := self._next_update()):
             return None
         idle_watts = (idle.joules - end.joules) / (idle.time - end.time)
         return max(0.0, end.joules - start.joules - idle_watts * (end.time - done)) / calls
 
-    def _next_update(self, tick: float) -> CounterUpdate | None:
-        last, deadline = self._read(), self.time.now() + DEAD_TICKS * tick
-        while self.time.now() < deadline:
-            self.time.sleep(tick / 100)
-            if (joules := self._read()) != last:
-                return None if joules is None else CounterUpdate(self.time.now(), joules)
+    def _next_update(self) -> CounterUpdate | None:
+        last = self._read()
+        deadline = clock.now() + DEAD_TICKS * self.meter.tick
+        while last is not None and clock.now() < deadline:
+            clock.sleep(self.meter.tick / 100)
+            joules = self._read()
+            if joules is not None and joules != last:
+                return CounterUpdate(clock.now(), joules)
         return None
 
     def _is_long(self, seconds: float) -> bool:
-        return self.meter is not None and seconds >= LEAST_TURN_TICKS * self.meter.tick
+        return seconds >= LEAST_TURN_TICKS * self.meter.tick
 
     def _read(self) -> float | None:
         with contextlib.suppress(OSError, ValueError):
-            return self.meter.joules() if self.meter else None
+            return self.meter.joules()
         return None
-
-
-def _name(zone: Path) -> str:
-    return (zone / "name").read_text()
 
 
 def _check(status: int) -> None:

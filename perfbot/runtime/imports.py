@@ -18,6 +18,7 @@ from perfbot.runtime import children, dynamo, seeds
 from perfbot.runtime.patches import Patch
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+PERFBOT = f"{Path(__file__).parents[1]}/"
 # In the project's folder: its name and version, for `importlib.metadata`.
 OWN_METADATA = ".perfbot/metadata"
 # By module, what is done to it as soon as it has been imported.
@@ -75,8 +76,8 @@ class Redirect:
     ) -> importlib.machinery.ModuleSpec | None:
         # A finder that was put in front later asks the others in turn, and must not be asked back.
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        found = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
-        spec = next(filter(None, found), None)
+        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
         if spec is None or name.partition(".")[0] == "perfbot":
             return spec
         if spec.has_location and spec.origin and (twin := _in_checkout(spec.origin)):
@@ -126,7 +127,7 @@ def verify() -> None:
     """Raises WrongCode if a module of the project was loaded from the user's tree or from an installed copy."""
     copies = _installed_copies()
     for name, module in list(sys.modules.items()):
-        file = file_of(module)
+        file = _file_of(module)
         if not file or name == "__main__" or name.partition(".")[0] == "perfbot":
             continue
         if file in copies or _in_checkout(file):
@@ -137,13 +138,17 @@ def verify() -> None:
             )
 
 
-def file_of(module: Any) -> str | None:
+def is_projects(module: Any) -> bool:
+    return _file_of(module).startswith(str(checkout))
+
+
+def _file_of(module: Any) -> str:
     try:
         # Plain attribute access would wake lazy modules.
         file = object.__getattribute__(module, "__dict__").get("__file__")
     except AttributeError:
-        return None
-    return file if isinstance(file, str) else None
+        return ""
+    return file if isinstance(file, str) else ""
 
 
 @functools.cache

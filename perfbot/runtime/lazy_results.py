@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from perfbot.errors import BenchmarkError
-from perfbot.runtime.objects import ATOMS, CODE, attributes
+from perfbot.runtime.objects import ATOMS, CODE, attributes, reachable
 
 CONTAINERS = (list, tuple, dict, set, frozenset, deque, types.SimpleNamespace, UserDict, UserList)
 # By module and class, what waits for a promise and gives its value.
@@ -54,8 +54,6 @@ class Finisher:
         self.endless: set[Any] = set()
         # Even an iterator that the call itself returns may be endless, or somebody's state.
         self.is_wary = False
-        # By type, as testing a value for every kind of promise would take microseconds.
-        self.methods: dict[type, Callable[[Any], Any] | None] = {}
 
     @property
     def is_needed(self) -> bool:
@@ -90,7 +88,7 @@ class Finisher:
         while level and (depth <= max(self.depth, 0) or (is_search and len(seen) < SEARCHED)):
             fresh = {id(value): (value, is_data) for value, is_data in level if id(value) not in seen}
             seen.update(fresh)
-            if self._finish([one for key, one in fresh.items() if key not in values], values):
+            if self._finish([entry for key, entry in fresh.items() if key not in values], values):
                 self.depth = max(self.depth, depth)
             if depth >= self.depth and not is_search:
                 break
@@ -102,9 +100,9 @@ class Finisher:
     def _finish(self, level: list[tuple[Any, bool]], values: Values) -> bool:
         before, waiting = len(values), []
         for value, is_data in level:
-            if (kind := type(value)) not in self.methods:
-                self.methods[kind] = _method(kind)
-            if (method := self.methods[kind]) is awaited:
+            kind: type = type(value)
+            method = _method(kind)
+            if method is awaited:
                 waiting.append(value)
             elif method is list:
                 if (items := self._items(value, is_data)) is not None:
@@ -132,7 +130,9 @@ class Finisher:
         return None
 
 
+@functools.cache
 def _method(kind: type) -> Callable[[Any], Any] | None:
+    """Return what finishes a value of this type. Testing each value for every promise would take microseconds."""
     if hasattr(kind, "__await__") or hasattr(kind, "__anext__"):
         return awaited
     if issubclass(kind, Iterator):
@@ -174,18 +174,8 @@ def _join(worker: Any) -> None:
 
 def arrays_in(result: Any) -> list[Any]:
     """The MLX arrays that anything in it holds."""
-    array, found = sys.modules["mlx.core"].array, []
-    seen: dict[int, Any] = {}
-    waiting = [result]
-    while waiting:
-        value = waiting.pop()
-        if issubclass(type(value), array):
-            found.append(value)
-        elif id(value) not in seen and not issubclass(type(value), CODE):
-            seen[id(value)] = value
-            if not ATOMS.issuperset(map(type, parts := gc.get_referents(value))):
-                waiting += [part for part in parts if type(part) not in ATOMS]
-    return found
+    array = sys.modules["mlx.core"].array
+    return [value for value in reachable(result, ignored=ATOMS).values() if issubclass(type(value), array)]
 
 
 def awaited(result: Any) -> Any:

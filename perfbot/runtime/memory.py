@@ -83,15 +83,15 @@ def _linux_peak() -> int:
 
 
 def _family(pid: int) -> list[int]:
-    found = [pid]
+    family = [pid]
     with contextlib.suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             with contextlib.suppress(OSError):
                 for child in map(int, (thread / "children").read_text().split()):
                     # Inductor's pool of compilers stays alive, and is no part of the model.
                     if b"compile_worker" not in Path(f"/proc/{child}/cmdline").read_bytes():
-                        found += _family(child)
-    return found
+                        family += _family(child)
+    return family
 
 
 def _sizes(pid: int, file: str) -> Counter[str]:

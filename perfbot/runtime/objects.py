@@ -1,7 +1,9 @@
 """Looks inside the objects that a benchmark holds or returns."""
 
+import gc
 import itertools
 import types
+from collections.abc import Set
 from typing import Any
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -24,3 +26,15 @@ def first_items(collection: Any, count: int) -> dict[Any, Any]:
     """The items at a collection's start, by key or by position."""
     items = collection.items() if isinstance(collection, dict) else enumerate(collection)
     return dict(itertools.islice(items, count))
+
+
+def reachable(*roots: Any, ignored: Set[type] = frozenset()) -> dict[int, Any]:
+    """Return by id all the data that some objects lead to, but for values of the ignored types."""
+    seen: dict[int, Any] = {}
+    level = list(roots)
+    while level:
+        data = (value for value in level if type(value) not in ignored and not issubclass(type(value), CODE))
+        fresh = {id(value): value for value in data if id(value) not in seen}
+        seen.update(fresh)
+        level = gc.get_referents(*fresh.values())
+    return seen

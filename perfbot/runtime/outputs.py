@@ -34,6 +34,8 @@ MAX_DEPTH = 40
 # More than a message shows, so that the controller can tell a secret before it cuts.
 SHOWN_CHARACTERS = 2000
 
+Node = dict[str, Any]
+
 
 @dataclasses.dataclass
 class Generation:
@@ -54,7 +56,7 @@ def write(
     """Returns False if the output was too large to be written whole. `notes` go into the header."""
     with open(f"{path}.bin", "wb") as blob:
         writer = _Writer(blob)
-        tree = writer.node(output, ())
+        tree = writer.node(output)
     header = {"precision": precision, "quantization": quantization, "tree": tree, **notes}
     Path(f"{path}.json").write_text(json.dumps(header))
     return writer.is_whole
@@ -64,25 +66,32 @@ class _Writer:
     def __init__(self, blob: BinaryIO) -> None:
         self.blob = blob
         self.nodes = 0
+        # The ids of the values that hold the one that is being written.
+        self.parents: list[int] = []
         self.is_whole = True
         # The sides' checkouts have different paths, which is no difference in output.
         self.checkout = os.getcwd()
         self.promised: dict[int, tuple[Any, Any]] = {}
         self.reads_properties = True
 
-    def node(self, value: Any, parents: tuple[int, ...]) -> dict[str, Any]:
+    def node(self, value: Any) -> Node:
         self.nodes += 1
-        if id(value) in parents:
+        if id(value) in self.parents:
             return _exact("<cycle>")
-        if self.nodes > MAX_NODES or len(parents) > MAX_DEPTH:
+        if self.nodes > MAX_NODES or len(self.parents) > MAX_DEPTH:
             self.is_whole = False
             return _exact("<cut off>")
+        self.parents.append(id(value))
+        node = self.describe(value)
+        self.parents.pop()
+        return node
+
+    def describe(self, value: Any) -> Node:
         if isinstance(value, Finished):
             self.promised = value.values
-            return self.node(value.result, parents)
-        parents = (*parents, id(value))
+            return self.node(value.result)
         if id(value) in self.promised and (given := self.promised[id(value)][1]) is not value:
-            return self.node(given, parents)
+            return self.node(given)
         library = type(value).__module__.partition(".")[0]
         if value is None or isinstance(value, enum.Enum):
             return _exact(str(value))
@@ -93,39 +102,37 @@ class _Writer:
         if isinstance(value, (bytes, bytearray, memoryview)):
             return _exact(repr(bytes(value).replace(os.fsencode(self.checkout), b".")))
         if isinstance(value, (io.StringIO, io.BytesIO)) and not value.closed:
-            return self.node(value.getvalue(), parents)
+            return self.node(value.getvalue())
         if isinstance(value, int):
             return {"kind": "number", "value": int(value)} if abs(value) < 2**63 else _exact(hex(value))
         if isinstance(value, float):
             return {"kind": "number", "value": float(value), "precision": _float_precision([value])}
         if isinstance(value, complex):
-            return self.node([value.real, value.imag], parents)
+            return self.node([value.real, value.imag])
         # Before arrays, as a TensorDict has a tensor's methods too.
         if isinstance(value, Mapping):
             items = {self.key(key): item for key, item in itertools.islice(value.items(), MAX_NODES)}
-            return {"kind": "dict", "items": {key: self.node(items[key], parents) for key in sorted(items)}}
+            return {"kind": "dict", "items": {key: self.node(items[key]) for key in sorted(items)}}
         if hasattr(value, "detach") and hasattr(value, "data_ptr"):
             return self.tensor(value)
         if library == "mlx" and hasattr(value, "dtype"):
             return self.mlx_array(value)
         if library == "scipy" and hasattr(value, "toarray"):
-            return self.node(value.toarray(), parents)
+            return self.node(value.toarray())
         if library == "PIL" and hasattr(value, "getpalette"):
             return self.image(value)
         if library == "numpy" and hasattr(value, "filled"):
-            return self.node(
-                {"data": value.filled(0), "mask": sys.modules["numpy.ma"].getmaskarray(value)}, parents
-            )
+            return self.node({"data": value.filled(0), "mask": sys.modules["numpy.ma"].getmaskarray(value)})
         if library == "pandas" and hasattr(value, "axes"):
             columns = dict(value.items()) if value.ndim == 2 else value.to_numpy()
-            return self.node(columns, parents)
+            return self.node(columns)
         if hasattr(type(value), "__array__"):
-            return self.numpy_array(value.__array__(), parents)
+            return self.numpy_array(value.__array__())
         if isinstance(value, Set) and not isinstance(value, ItemsView):
-            return self.sequence(sorted(value, key=self.key), parents)
+            return self.sequence(sorted(value, key=self.key))
         if isinstance(value, (list, tuple, deque, array.array, ItemsView, ValuesView)):
-            return self.sequence(list(value), parents)
-        return self.other(value, parents)
+            return self.sequence(list(value))
+        return self.other(value)
 
     def key(self, key: Any) -> str:
         if isinstance(key, frozenset):
@@ -133,7 +140,7 @@ class _Writer:
         key = key.item() if type(key).__module__ == "numpy" else key
         return without_addresses(repr(key)).replace(self.checkout, ".")
 
-    def sequence(self, items: list[Any], parents: tuple[int, ...]) -> dict[str, Any]:
+    def sequence(self, items: list[Any]) -> Node:
         # Nested lists of numbers are written as arrays, so that a vectorised rewrite still compares equal.
         shape, flat = [len(items)], items
         while flat and len(shape) < 8 and all(isinstance(row, (list, tuple)) for row in flat):
@@ -152,9 +159,9 @@ class _Writer:
             pass
         if len(items) > 1000 and types <= {str, bytes, int, bool, type(None)}:
             return _exact(repr((shape, flat)).replace(self.checkout, "."))
-        return {"kind": "list", "items": [self.node(item, parents) for item in items[:MAX_NODES]]}
+        return {"kind": "list", "items": [self.node(item) for item in items[:MAX_NODES]]}
 
-    def array(self, shape: Any, code: str, precision: str | None, data: bytes) -> dict[str, Any]:
+    def array(self, shape: Any, code: str, precision: str | None, data: bytes) -> Node:
         if not shape:
             return {"kind": "number", "value": array.array(code, data)[0], "precision": precision}
         layout = {"shape": list(shape), "stride": self.stride(shape), "offset": self.blob.tell()}
@@ -170,7 +177,7 @@ class _Writer:
         self.is_whole &= step == 1
         return step
 
-    def tensor(self, tensor: Any) -> dict[str, Any]:
+    def tensor(self, tensor: Any) -> Node:
         import torch
 
         tensor = tensor.detach()
@@ -183,23 +190,23 @@ class _Writer:
         data = ctypes.string_at(flat.data_ptr(), flat.numel() * flat.element_size())
         return self.array(tensor.shape, code, precision, data)
 
-    def mlx_array(self, values: Any) -> dict[str, Any]:
+    def mlx_array(self, values: Any) -> Node:
         import mlx.core as mx
 
         precision = str(values.dtype).rpartition(".")[2] if mx.issubdtype(values.dtype, mx.floating) else None
         flat = values.reshape(-1)[:: self.stride(values.shape)].astype(mx.float32 if precision else mx.int64)
         return self.array(values.shape, "f" if precision else "q", precision, bytes(memoryview(flat)))
 
-    def numpy_array(self, values: Any, parents: tuple[int, ...]) -> dict[str, Any]:
+    def numpy_array(self, values: Any) -> Node:
         if values.dtype.kind == "c":
-            return self.node([values.real, values.imag], parents)
+            return self.node([values.real, values.imag])
         if values.dtype.kind not in "biuf":
-            return self.node(values.tolist(), parents)
+            return self.node(values.tolist())
         precision = values.dtype.name if values.dtype.kind == "f" else None
         flat = values.reshape(-1)[:: self.stride(values.shape)].astype(_code(precision))
         return self.array(values.shape, _code(precision), precision, flat.tobytes())
 
-    def image(self, image: Any) -> dict[str, Any]:
+    def image(self, image: Any) -> Node:
         """Equal arithmetic in another order can move a pixel by one level, which `step` allows."""
         if image.mode in ("1", "P", "PA"):
             image = image.convert("RGBA")
@@ -209,38 +216,38 @@ class _Writer:
         sampled = array.array("f", levels[:: self.stride(shape)])
         return {**self.array(shape, "f", "float32", sampled.tobytes()), "step": int(code == "B")}
 
-    def other(self, value: Any, parents: tuple[int, ...]) -> dict[str, Any]:
+    def other(self, value: Any) -> Node:
         """An object, by what it shows. Its private attributes are how it works, which a change is free to alter."""
         if callable(value):
             return _exact(self.key(value))
         stored = attributes(value) or _native_state(value)
         shown = {name: part for name, part in stored.items() if name[0] != "_"}
-        items = {repr(name): self.node(shown[name], parents) for name in sorted(shown)}
-        computed = self.computed(value, parents) if self.reads_properties else {}
+        items = {repr(name): self.node(shown[name]) for name in sorted(shown)}
+        computed = self.computed(value) if self.reads_properties else {}
         if not stored and (not computed or " object at 0x" not in repr(value)):
             return _exact(self.key(value))
         # Where nothing else leads to them, they are its content. Beside public ones, a number or a dict is
         # more often a counter or a cache.
         private = {
-            repr(name): self.node(part, parents)
+            repr(name): self.node(part)
             for name, part in sorted(stored.items())
             if name[0] == "_" and not computed and (not shown or _is_series(part))
         }
         return {"kind": "dict", "items": {**computed, **items}, "private": private}
 
-    def computed(self, value: Any, parents: tuple[int, ...]) -> dict[str, Any]:
+    def computed(self, value: Any) -> dict[str, Node]:
         """Its properties, and its items if it can be indexed. Theirs are not read: `T` or `parent` never ends."""
-        kind, found = type(value), {}
+        kind, parts = type(value), {}
         for name in dir(kind):
             if name[0] != "_" and isinstance(
                 getattr(kind, name, None), (property, functools.cached_property)
             ):
                 with contextlib.suppress(Exception):
-                    found[repr(name)] = getattr(value, name)
+                    parts[repr(name)] = getattr(value, name)
         if isinstance(value, Sequence):
-            found["items"] = list(itertools.islice(value, MAX_NODES))
+            parts["items"] = list(itertools.islice(value, MAX_NODES))
         self.reads_properties = False
-        nodes = {name: self.node(part, parents) for name, part in found.items()}
+        nodes = {name: self.node(part) for name, part in parts.items()}
         self.reads_properties = True
         return nodes
 
@@ -258,7 +265,7 @@ def _is_series(value: Any) -> bool:
     return isinstance(value, (list, tuple, bytes, bytearray, GeneratorType)) or hasattr(value, "dtype")
 
 
-def _exact(text: str) -> dict[str, Any]:
+def _exact(text: str) -> Node:
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
     shown = text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}..."
     return {"kind": "exact", "digest": digest, "shown": shown.encode(errors="replace").decode()}

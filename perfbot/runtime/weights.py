@@ -40,13 +40,13 @@ def models_in(holder: Any, name: str = "", depth: int = SEARCH_DEPTH) -> dict[st
 
 def weights_of(models: Mapping[str, Any]) -> Tensors:
     """Parameters and the statistics of norms, where they are plain floats."""
-    found: dict[int, tuple[str, Any]] = {}
+    by_id: dict[int, tuple[str, Any]] = {}
     for place, model in models.items():
-        statistics = [(name, one) for name, one in model.named_buffers() if ".running_" in f".{name}"]
+        statistics = [(name, buffer) for name, buffer in model.named_buffers() if ".running_" in f".{name}"]
         for name, tensor in (*model.named_parameters(), *statistics):
             if _is_plain(tensor):
-                found.setdefault(id(tensor), (f"{place}:{name}", tensor))
-    return dict(found.values())
+                by_id.setdefault(id(tensor), (f"{place}:{name}", tensor))
+    return dict(by_id.values())
 
 
 def fingerprint(tensor: Any) -> str:
@@ -61,10 +61,10 @@ def constant_groups(models: Mapping[str, Any]) -> dict[str, tuple[list[Any], lis
     If a commit folds a norm into a convolution, changing the norm would tell apart two models that are equal.
     """
     weights = weights_of(models)
-    constant = {name: one for name, one in weights.items() if _is_constant(one)}
-    silent = [one for name, one in constant.items() if not _is_offset(name) and _is_silent(one)]
+    constant = {name: weight for name, weight in weights.items() if _is_constant(weight)}
+    silent = [weight for name, weight in constant.items() if not _is_offset(name) and _is_silent(weight)]
     known = set(map(id, weights.values()))
-    others = [one for model in models.values() for one in _tensors_in(model) if id(one) not in known]
+    others = [tensor for model in models.values() for tensor in _tensors_in(model) if id(tensor) not in known]
     groups = {"silent": (silent, [*silent, *others])} if silent else {}
     if weights:
         groups["constant"] = [*constant.values()], [*weights.values(), *others]

@@ -42,12 +42,14 @@ def name_of(entry: Any) -> str:
 
 def own_among(entries: Iterable[Any]) -> dict[str, Any]:
     """The user's own variants by name, as classes or instances. Each hides a built-in one of its name."""
-    found: dict[str, Any] = {}
+    own: dict[str, Any] = {}
     for entry in entries:
-        for one in filter(_is_variant, entry if isinstance(entry, (tuple, list)) else [entry]):
-            if found.setdefault(name_of(one), one) is not one:
-                raise BenchmarkError(f"Two variants are both called {one.name}. Give each its own `name`.")
-    return found
+        for variant in filter(_is_variant, entry if isinstance(entry, (tuple, list)) else [entry]):
+            if own.setdefault(name_of(variant), variant) is not variant:
+                raise BenchmarkError(
+                    f"Two variants are both called {variant.name}. Give each its own `name`."
+                )
+    return own
 
 
 def find(name: str, own: Mapping[str, Any] | None = None) -> Backend:
@@ -63,7 +65,7 @@ def find(name: str, own: Mapping[str, Any] | None = None) -> Backend:
             f"The variants in {name!r} cannot be combined in that order. Put the backend first."
         )
     chosen = [known[part] for part in dict.fromkeys(parts)]
-    return TorchBackend([one() if isinstance(one, type) else copy.copy(one) for one in chosen])
+    return TorchBackend([entry() if isinstance(entry, type) else copy.copy(entry) for entry in chosen])
 
 
 def _is_variant(entry: Any) -> bool:

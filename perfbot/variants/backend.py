@@ -1,7 +1,7 @@
 """What every backend provides."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from perfbot.benchmarks.model import ModelBenchmark
 from perfbot.benchmarks.speech_to_text import SpeechToText
@@ -18,22 +18,25 @@ class Backend:
     """Builds a benchmark's workload with one framework. Its module imports that framework only when asked to."""
 
     name: str
-    # What may follow its name and a plus: one option at most from each group.
-    choices: Sequence[Sequence[str]] = ()
+    # By what they decide, the options that may follow its name and a plus.
+    choices: Mapping[str, Sequence[str]] = {}
     # What to pip install for a module of another name.
-    packages: dict[str, str] = {}
+    packages: Mapping[str, str] = {}
+    installing = "Install it with `pip install {}`."
 
     def __init__(self, options: Sequence[str] = ()) -> None:
-        known = [option for group in self.choices for option in group]
-        if unknown := [option for option in options if option not in known]:
-            remedy = f"It takes {', '.join(known)}." if known else "List them separately."
-            raise BenchmarkError(f"{self.name} cannot be combined with {unknown[0]!r}. {remedy}")
-        for group in self.choices:
-            if len(both := [option for option in options if option in group]) > 1:
+        # The chosen ones, by what they decide.
+        self.options: dict[str, str] = {}
+        decides = {option: what for what, group in self.choices.items() for option in group}
+        for option in options:
+            if option not in decides:
+                remedy = f"It takes {', '.join(decides)}." if decides else "List them separately."
+                raise BenchmarkError(f"{self.name} cannot be combined with {option!r}. {remedy}")
+            earlier = self.options.setdefault(decides[option], option)
+            if earlier != option:
                 raise BenchmarkError(
-                    f"{self.name} cannot be both {both[0]} and {both[1]}. List them separately."
+                    f"{self.name} cannot be both {earlier} and {option}. List them separately."
                 )
-        self.options = options
 
     def frameworks(self, benchmark: ModelBenchmark) -> list[str]:
         """The modules that it needs. They are imported once, before a process is forked for each case."""
@@ -41,21 +44,21 @@ class Backend:
 
     def device_name(self, benchmark: ModelBenchmark) -> str:
         """The device that it will use. Raises Unavailable if the machine lacks it."""
-        raise NotImplementedError
+        if str(benchmark.device or "cpu") not in ("cpu", "auto"):
+            raise Unavailable(f"The {self.name} variant runs only on the CPU, not on {benchmark.device}.")
+        return "cpu"
 
     def workload(self, benchmark: ModelBenchmark) -> Workload:
         raise NotImplementedError
 
     def check(self, benchmark: ModelBenchmark) -> None:
         """Raises Unavailable if it cannot run here. A package that is there but broken fails later instead."""
-        tops = dict.fromkeys(name.partition(".")[0] for name in self.frameworks(benchmark))
-        missing = [name for name in tops if importlib.util.find_spec(name) is None]
-        if missing:
-            packages = " ".join(self.packages.get(name, name) for name in missing)
-            raise Unavailable(f"Needs {' and '.join(missing)}. Install it with `pip install {packages}`.")
+        self.require(name.partition(".")[0] for name in self.frameworks(benchmark))
 
-    def chosen(self, group: Sequence[str]) -> str | None:
-        return next((option for option in group if option in self.options), None)
+    def require(self, modules: Iterable[str]) -> None:
+        if missing := [name for name in dict.fromkeys(modules) if importlib.util.find_spec(name) is None]:
+            packages = " ".join(self.packages.get(name, name) for name in missing)
+            raise Unavailable(f"Needs {' and '.join(missing)}. {self.installing.format(packages)}")
 
     def refuse_ignored(self, benchmark: ModelBenchmark) -> None:
         """A case that ignored these would be labelled with something that it did not do."""

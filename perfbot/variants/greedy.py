@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,31 +13,6 @@ from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError
 from perfbot.runtime import clock, steps
 from perfbot.runtime.outputs import Generation
-
-
-@dataclass(frozen=True)
-class LogitRules:
-    """What a model's generation config does to the logits."""
-
-    # Among them is the end of text: a model that said less would look faster.
-    banned: list[int]
-    repetition_penalty: float
-
-    @classmethod
-    def read(cls, config: Mapping[str, Any], vocabulary: int) -> "LogitRules":
-        ends = config.get("eos_token_id")
-        banned = [*(ends if isinstance(ends, list) else [ends]), *(config.get("suppress_tokens") or ())]
-        known = [token for token in banned if token is not None and token < vocabulary]
-        return cls(known, config.get("repetition_penalty") or 1.0)
-
-    def apply(self, library: Any, logits: Any, history: Sequence[Any]) -> Any:
-        """`library` is numpy or mlx.core, and `history` holds the tokens so far, as arrays of rows."""
-        if (penalty := self.repetition_penalty) != 1:
-            said = library.arange(logits.shape[0])[:, None], library.concatenate(history, axis=1)
-            logits[said] = library.where(logits[said] < 0, logits[said] * penalty, logits[said] / penalty)
-        for token in self.banned:
-            logits[:, token] = -float("inf")
-        return logits
 
 
 def prompt_ids(benchmark: TextGeneration, config: Mapping[str, Any], vocabulary: int) -> list[int]:
@@ -57,6 +31,30 @@ class Greedy(Workload):
 
     benchmark: TextGeneration
 
+    def prepare(self, library: Any, ids: list[int], config: Mapping[str, Any], vocabulary: int) -> None:
+        """`library` is numpy or mlx.core, and `config` is the model's generation config."""
+        self.library = library
+        self.prompt = library.array([ids] * self.benchmark.batch_size)
+        self.arrays = [self.prompt]
+        self.work = (len(self.prompt) * self.benchmark.new_tokens, "tokens")
+        self.call = self.timed_generate
+        self.penalty = config.get("repetition_penalty") or 1
+        # The end of text is banned too, as a model that said less would look faster.
+        ends = config.get("eos_token_id")
+        banned = [*(ends if isinstance(ends, list) else [ends]), *(config.get("suppress_tokens") or ())]
+        self.banned = [token for token in banned if token is not None and token < vocabulary]
+
+    def choose(self, logits: Any, history: list[Any]) -> tuple[Any, Any]:
+        """Add each row's next token to `history`, and return those tokens and the logits that chose them."""
+        if self.penalty != 1:
+            said = self.library.arange(len(logits))[:, None], self.library.concatenate(history, axis=1)
+            scores = logits[said]
+            logits[said] = self.library.where(scores < 0, scores * self.penalty, scores / self.penalty)
+        for token in self.banned:
+            logits[:, token] = -math.inf
+        history.append(logits.argmax(-1, keepdims=True))
+        return history[-1], logits
+
     def generate(self, observe: Callable[[Any, Any], None]) -> None:
         """Shows each step's tokens and logits to `observe` as soon as they have been computed."""
         raise NotImplementedError
@@ -74,19 +72,19 @@ class Greedy(Workload):
 
     def checked_call(self) -> Generation:
         rows = range(self.benchmark.batch_size)
-        found = Generation([[] for _ in rows], [[] for _ in rows], [[] for _ in rows])
+        generation = Generation([[] for _ in rows], [[] for _ in rows], [[] for _ in rows])
 
         def keep_leaders(tokens: Any, logits: Any) -> None:
             steps.boundary()
             for row, scores in enumerate(np.asarray(logits)):
                 # NaN would sort last, and hide.
                 leaders = np.argsort(-np.nan_to_num(scores, nan=np.inf), kind="stable")[: Generation.LEADERS]
-                found.tokens[row].append(tokens[row].item())
-                found.leaders[row].append(leaders.tolist())
-                found.scores[row].append(scores[leaders].tolist())
+                generation.tokens[row].append(tokens[row].item())
+                generation.leaders[row].append(leaders.tolist())
+                generation.scores[row].append(scores[leaders].tolist())
 
         self.generate(keep_leaders)
-        return found
+        return generation
 
     def output(self, result: Any) -> None:
         """Tokens alone cannot tell a near tie from a fault, so only `checked_call` is checked."""

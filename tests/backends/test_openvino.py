@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from perfbot.errors import BenchmarkError, Unavailable
+from perfbot.runtime import prepared
 from tests.backends.subjects import Chat
 from tests.support import ROOT
 
@@ -128,25 +129,21 @@ def test_other_dtypes_are_skipped(measure, llama):
 
 
 def test_a_failed_export_is_reported_and_not_kept(tmp_path, monkeypatch):
-    from perfbot.runtime import imports
-    from perfbot.variants.openvino.cache import ExportCache
-
     def fail(folder):
         (folder / "half").touch()
         raise BenchmarkError("No good.")
 
-    def cache_of(run, side):
-        monkeypatch.setenv("PERFBOT_WORKER", str(tmp_path / run / "worker"))
-        monkeypatch.setattr(imports, "checkout", tmp_path / side)
-        return ExportCache()
+    def folder_of(side, fill):
+        (tmp_path / side).mkdir(exist_ok=True)
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path / side))
+        return prepared.folder("key", fill)
 
     with pytest.raises(BenchmarkError, match="No good"):
-        cache_of("run", "head").folder("key", fail)
-    folder = cache_of("run", "head").folder("key", lambda draft: (draft / "whole").touch())
+        folder_of("head", fail)
+    folder = folder_of("head", lambda draft: (draft / "whole").touch())
     assert os.listdir(folder) == ["whole"]
-    assert cache_of("run", "head").folder("key", fail) == folder
-    for other in (("run", "base"), ("later", "head")):
-        assert os.listdir(cache_of(*other).folder("key", lambda draft: None)) == []
+    assert folder_of("head", fail) == folder
+    assert os.listdir(folder_of("base", lambda draft: None)) == []
 
 
 def test_the_command_leaves_other_folders_alone(project):

@@ -54,7 +54,8 @@ def test_tokens_are_timed_within_their_call(measure, saved, device):
 @pytest.mark.parametrize("name", ["cpu", pytest.param("cuda:0", marks=CUDA)])
 def test_a_real_meter_gives_a_plausible_power(name):
     device, matrix = devices.for_torch(name), torch.randn(512, 512, device=name)
-    if (meter := energy.find_meter(device)) is None:
+    meter = energy.find_meter(device)
+    if type(meter) is energy.Meter:
         pytest.skip("needs a readable energy counter")
 
     def call():

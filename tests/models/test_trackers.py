@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import types
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -96,11 +97,11 @@ class Machine(energy.Meter):
         return self.shown
 
     def tracker(self, call_seconds):
-        return energy.EnergyTracker(
-            self,
-            call_seconds,
-            types.SimpleNamespace(now=lambda: self.now, sleep=lambda seconds: self.spend(seconds, 20)),
-        )
+        return energy.EnergyTracker(self, call_seconds)
+
+    def as_clock(self):
+        fake = types.SimpleNamespace(now=lambda: self.now, sleep=lambda seconds: self.spend(seconds, 20))
+        return mock.patch.object(energy, "clock", fake)
 
 
 @settings(max_examples=30)
@@ -112,7 +113,8 @@ def test_short_calls_get_their_own_energy_and_not_their_rivals(seconds, rival_se
     tracker.end_turn(2, 2 * seconds)
     assert (tracker.from_turns(), machine.readings) == (None, 0)
     machine.spend(rival_seconds, 5000)
-    joules = tracker.from_window(lambda: machine.spend(seconds, 50), lambda: None)
+    with machine.as_clock():
+        joules = tracker.from_window(lambda: machine.spend(seconds, 50), lambda: None)
     assert joules == pytest.approx(50 * seconds, rel=0.01)
 
 
@@ -129,7 +131,8 @@ def test_long_turns_are_metered_for_each_side():
 def test_a_counter_that_stands_still_gives_no_energy():
     machine = Machine()
     machine.joules = lambda: 5.0
-    assert machine.tracker(0.01).from_window(lambda: machine.spend(0.01, 0), lambda: None) is None
+    with machine.as_clock():
+        assert machine.tracker(0.01).from_window(lambda: machine.spend(0.01, 0), lambda: None) is None
     assert machine.now < 1.1
 
 
@@ -161,11 +164,11 @@ def test_there_is_no_meter_without_permission(rapl, monkeypatch):
         raise PermissionError
 
     monkeypatch.setattr(energy.Rapl, "_read", refuse)
-    assert energy.find_meter(devices.Device()) is None
+    assert type(energy.find_meter(devices.Device())) is energy.Meter
 
 
 def test_a_cpus_meter_says_nothing_about_a_gpu(rapl):
-    assert energy.find_meter(devices.Mps(None)) is None
+    assert type(energy.find_meter(devices.Mps(None))) is energy.Meter
 
 
 def values_of(run, **options):
@@ -295,4 +298,4 @@ def test_nvml_reads_the_card_that_torch_uses(monkeypatch, status, joules):
     )
     monkeypatch.setattr(energy.ctypes, "CDLL", lambda name: library)
     meter = energy.find_meter(devices.Cuda(FakeCuda(), 1))
-    assert (meter and meter.joules()) == joules
+    assert (meter.joules() if isinstance(meter, energy.Nvml) else None) == joules

@@ -10,13 +10,10 @@ from perfbot.benchmarks.workload import Workload
 from perfbot.errors import Unavailable
 from perfbot.variants.backend import Backend
 
-DTYPES = ("fp32", "fp16", "bf16")
-WEIGHTS = ("int8", "int4")
-
 
 class MlxBackend(Backend):
     name = "mlx"
-    choices = (DTYPES, WEIGHTS, ("compiled",))
+    choices = {"dtype": ("fp32", "fp16", "bf16"), "weights": ("int8", "int4"), "compiled": ("compiled",)}
     # On Linux, plain `mlx` comes without the library that computes.
     packages = {"mlx": "mlx" if sys.platform == "darwin" else "'mlx[cpu]'", "mlx_lm": "mlx-lm"}
 
@@ -49,15 +46,13 @@ class MlxBackend(Backend):
     def workload(self, benchmark: ModelBenchmark) -> Workload:
         from perfbot.variants.mlx import workloads
 
-        options = workloads.MlxOptions(
-            self.device_name(benchmark), self.chosen(DTYPES), self.chosen(WEIGHTS), "compiled" in self.options
-        )
+        arguments = benchmark, self.device_name(benchmark), self.options
         if isinstance(benchmark, TextGeneration):
             from perfbot.variants.mlx.generation import MlxGeneration
 
-            return MlxGeneration(benchmark, options)
+            return MlxGeneration(*arguments)
         if isinstance(benchmark, TextEmbedding):
-            return workloads.MlxEmbedding(benchmark, options)
+            return workloads.MlxEmbedding(*arguments)
         if type(benchmark)._workload is ModelBenchmark._workload:
-            return workloads.MlxModule(benchmark, options)
+            return workloads.MlxModule(*arguments)
         raise Unavailable("The mlx variant runs text generation, embeddings and your own MLX modules only.")

@@ -113,9 +113,8 @@ def _fetch(model_id: str | Path, revision: str | None) -> Path | None:
             for shard in sorted(set(_read_json(index)["weight_map"].values())):
                 file(shard)
     except (OSError, ValueError) as error:
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise BenchmarkError(
-            f"Cannot download the model {str(model_id)!r}, and it is not a folder: {cause[:200]} "
+            f"Cannot download the model {str(model_id)!r}, and it is not a folder: {hub.first_line(error)} "
             "Check its name and the network; a gated model needs HF_TOKEN."
         ) from None
     with contextlib.suppress(OSError):
@@ -125,8 +124,8 @@ def _fetch(model_id: str | Path, revision: str | None) -> Path | None:
 
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        if isinstance(found := json.loads(path.read_bytes()), dict):
-            return found
+        if isinstance(content := json.loads(path.read_bytes()), dict):
+            return content
         cause = "it holds no JSON object"
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or str(error)

@@ -36,27 +36,19 @@ class FixedCache:
         return (ages >= 0) & (ages < window_size) if window_size else ages >= 0
 
 
-class MlxGeneration(MlxWorkload, greedy.Greedy):
+class MlxGeneration(greedy.Greedy, MlxWorkload):
     benchmark: TextGeneration
 
     def build(self) -> None:
-        benchmark = self.benchmark
         checkpoint = self.open(read)
         if not (vocabulary := checkpoint.config.get("text_config", checkpoint.config).get("vocab_size")):
             raise BenchmarkError("The model has no `args.vocab_size`. Give it one, as mlx-lm's models have.")
-        if self.options.is_compiled and any(
-            type(layer) is not KVCache for layer in make_prompt_cache(self.module)
-        ):
-            raise Unavailable("This model has a rotating or recurrent cache, which mx.compile cannot follow.")
-        self.rules = greedy.LogitRules.read(checkpoint.generation_config, vocabulary)
-        self.prompt = mx.array(
-            [greedy.prompt_ids(benchmark, checkpoint.config, vocabulary)] * benchmark.batch_size
-        )
-        self.arrays = [self.prompt]
         self.fixed_step = self.maybe_compiled(self._fixed_step)
-        self.work = (benchmark.batch_size * benchmark.new_tokens, "tokens")
-        self.call = self.timed_generate
-        if self.options.device != "cpu":
+        if self.compiled and any(type(layer) is not KVCache for layer in make_prompt_cache(self.module)):
+            raise Unavailable("This model has a rotating or recurrent cache, which mx.compile cannot follow.")
+        ids = greedy.prompt_ids(self.benchmark, checkpoint.config, vocabulary)
+        self.prepare(mx, ids, checkpoint.generation_config, vocabulary)
+        if self.device.name != "cpu":
             # As mlx-lm does, so that the system cannot page the weights out between tokens.
             mx.set_wired_limit(int(mx.device_info()["max_recommended_working_set_size"]))
 
@@ -69,29 +61,27 @@ class MlxGeneration(MlxWorkload, greedy.Greedy):
             mx.eval([layer.state for layer in cache])
         history = [self.prompt]
 
-        def choose(logits: Any) -> tuple[Any, Any]:
-            logits = self.rules.apply(mx, logits[:, -1].astype(mx.float32), history)
-            history.append(logits.argmax(-1, keepdims=True))
-            return history[-1], logits
+        def submit(logits: Any) -> tuple[Any, Any]:
+            step = self.choose(logits[:, -1].astype(mx.float32), history)
+            start_computing(step[0])
+            return step
 
         def finish(step: tuple[Any, Any]) -> None:
             mx.eval(step[0])
             observe(*step)
 
-        running = choose(self.module(self.prompt[:, -1:], cache=cache))
-        start_computing(running[0])
+        running = submit(self.module(self.prompt[:, -1:], cache=cache))
         decode = self._decoder(cache)
         for _ in range(self.benchmark.new_tokens - 1):
             # As in mlx-lm, a step is submitted before the last one is waited for, so the device never idles.
-            following = choose(decode(history[-1]))
-            start_computing(following[0])
+            following = submit(decode(history[-1]))
             finish(running)
             running = following
         finish(running)
         self.evaluated = len(history) - 1
 
     def _decoder(self, cache: list[Any]) -> Callable[[Any], Any]:
-        if not self.options.is_compiled:
+        if not self.compiled:
             return lambda token: self.module(token, cache=cache)
         length = self.prompt.shape[1]
         room = [(0, 0), (0, 0), (0, self.benchmark.new_tokens - 1), (0, 0)]

@@ -1,7 +1,7 @@
 """What every MLX case has in common, and the two kinds that are one call of a module."""
 
+import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import mlx.core as mx
@@ -29,9 +29,9 @@ class MlxDevice(Device):
     # Even on the CPU, MLX computes on a thread of its own.
     is_asynchronous = True
 
-    def __init__(self) -> None:
-        # Metal goes by torch's name for it, since both take the same GPU.
-        self.name = "cpu" if mx.default_device() == mx.cpu else "mps"
+    def __init__(self, name: str) -> None:
+        self.name = name
+        mx.set_default_device(mx.cpu if name == "cpu" else mx.gpu)
 
     def synchronize(self) -> None:
         mx.synchronize()
@@ -49,24 +49,19 @@ class MlxDevice(Device):
         return held / int(mx.device_info()["max_recommended_working_set_size"])
 
 
-@dataclass(frozen=True)
-class MlxOptions:
-    device: str
-    dtype: str | None
-    weights: str | None
-    is_compiled: bool
-
-
 class MlxWorkload(Workload):
+    times_loading = True
     module: Any
 
-    def __init__(self, benchmark: ModelBenchmark, options: MlxOptions) -> None:
+    def __init__(self, benchmark: ModelBenchmark, device: str, options: Mapping[str, str]) -> None:
         super().__init__()
-        self.benchmark, self.options = benchmark, options
+        self.benchmark = benchmark
+        self.device = MlxDevice(device)
+        self.options = options
         self.compiled: CompiledFunction | None = None
-        # The arrays that the latest call computed.
+        # The arrays that a call gives.
         self.evaluated = 0
-        wanted = options.dtype or benchmark.dtype
+        wanted = options.get("dtype", benchmark.dtype)
         self.dtype = wanted and getattr(mx, full_dtype_name(wanted))
 
     def build(self) -> None:
@@ -74,24 +69,21 @@ class MlxWorkload(Workload):
         raise NotImplementedError
 
     def load(self) -> None:
-        mx.set_default_device(mx.cpu if self.options.device == "cpu" else mx.gpu)
-        self.device = MlxDevice()
         if self.benchmark.threads is not None:
             self.warnings.append("MLX chooses its own threads, so `threads` has no effect on it.")
-        self.times_loading = True
         self.build()
         self.times_loading &= not hub.downloaded
 
     def open(self, read: checkpoints.Reader) -> checkpoints.Checkpoint:
         """Loads a task's model, at the dtype that the torch side has on the same device."""
-        checkpoint = checkpoints.load(self.benchmark, self.options.weights or self.options.dtype, read)  # type: ignore[arg-type]
+        form = self.options.get("weights") or self.options.get("dtype")
+        checkpoint = checkpoints.load(self.benchmark, form, read)  # type: ignore[arg-type]
         if not self.dtype and not checkpoint.is_as_built:
-            self.dtype = mx.float32 if self.options.device == "cpu" else mx.float16
+            self.dtype = mx.float32 if self.device.name == "cpu" else mx.float16
         # Converting is perfbot's work, not the model's.
         self.times_loading = not checkpoint.is_converted
         # Another publisher's checkpoint was rounded when it was saved.
-        rounded = _dtypes(checkpoint.module) if checkpoint.is_foreign else []
-        self.adopt(checkpoint.module, rounded)
+        self.adopt(checkpoint.module, rounded=_dtypes(checkpoint.module) if checkpoint.is_foreign else [])
         return checkpoint
 
     def adopt(self, module: Any, rounded: list[str]) -> None:
@@ -106,9 +98,15 @@ class MlxWorkload(Workload):
         self.precision = next((name for name in COARSEST_FIRST if name in [*rounded, *_dtypes(module)]), None)
 
     def maybe_compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if self.options.is_compiled:
+        if "compiled" in self.options:
             function = self.compiled = CompiledFunction(function)
         return function
+
+    def checked_call(self) -> Any:
+        """The worker evaluates what any call returns, on the clock."""
+        result = self.call()
+        self.evaluated = len(lazy_results.arrays_in(result))
+        return result
 
     def compilations(self) -> int:
         return self.compiled.graphs if self.compiled else 0
@@ -123,17 +121,17 @@ class MlxWorkload(Workload):
         }
         if bits := self._bits():
             proof.update(quantized_layers=len(bits), bits=min(bits))
-        if self.options.is_compiled:
-            if not self.compilations():
+        if self.compiled:
+            if not self.compiled.graphs:
                 raise Unavailable("mx.compile captured no graph: only tokens after the first are compiled.")
-            proof["graphs"] = self.compilations()
+            proof["graphs"] = self.compiled.graphs
         return proof
 
     def _bits(self) -> list[int]:
         return [layer.bits for layer in self.module.modules() if "scales" in layer and hasattr(layer, "bits")]
 
     def _quantize(self) -> None:
-        wanted = int(self.options.weights.removeprefix("int")) if self.options.weights else None
+        wanted = {"int8": 8, "int4": 4}.get(self.options.get("weights", ""))
         if stored := self._bits():
             if wanted not in (None, min(stored)):
                 raise Unavailable(f"The checkpoint's weights already have {min(stored)} bits, not {wanted}.")
@@ -170,14 +168,8 @@ class MlxEmbedding(MlxWorkload):
             return (weights[:, None] @ states).squeeze(1)
 
         self.arrays = [ids]
-        forward = self.maybe_compiled(embed)
-
-        def call() -> Any:
-            mx.eval(embeddings := forward(ids, mask, given))
-            self.evaluated = 1
-            return embeddings
-
-        self.call, self.work = call, (len(ids), "sequences")
+        self.call = functools.partial(self.maybe_compiled(embed), ids, mask, given)
+        self.work = (len(ids), "sequences")
 
 
 class MlxModule(MlxWorkload):
@@ -196,15 +188,8 @@ class MlxModule(MlxWorkload):
         mx.eval(inputs)
         self.arrays = lazy_results.arrays_in(inputs)
         arguments, keywords = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
-        forward = self.maybe_compiled(self.module)
-
-        def call() -> Any:
-            arrays = lazy_results.arrays_in(result := forward(*arguments, **keywords))
-            mx.eval(arrays)
-            self.evaluated = len(arrays)
-            return result
-
-        self.call, self.work = call, self.benchmark._samples()
+        self.call = functools.partial(self.maybe_compiled(self.module), *arguments, **keywords)
+        self.work = self.benchmark._samples()
 
     def _cast(self, leaf: Any) -> Any:
         is_float = isinstance(leaf, mx.array) and mx.issubdtype(leaf.dtype, mx.floating)
@@ -212,5 +197,5 @@ class MlxModule(MlxWorkload):
 
 
 def _dtypes(module: Any) -> list[str]:
-    found = {str(weight.dtype).rpartition(".")[2] for _, weight in tree_flatten(module.parameters())}
-    return [name for name in COARSEST_FIRST if name in found]
+    names = {str(weight.dtype).rpartition(".")[2] for _, weight in tree_flatten(module.parameters())}
+    return [name for name in COARSEST_FIRST if name in names]

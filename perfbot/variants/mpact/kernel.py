@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from perfbot.errors import BenchmarkError
+from perfbot.runtime.patches import Patch
 
 # What MLIR gives as the allocation of a constant.
 NOT_ALLOCATED = 0xDEADBEEF
@@ -19,21 +20,19 @@ def compile_kernel(module: Any, tensors: Sequence[Any]) -> tuple[Callable[[], An
     from mpact import mpactbackend as backend
 
     _patch_runtime(backend)
-    export, programs = backend.sparse_export, []
+    programs = []
 
-    def export_and_keep(*arguments: Any) -> Any:
+    def export_and_keep(export: Any, *arguments: Any) -> Any:
         programs.append(export(*arguments))
         return programs[-1]
 
-    backend.sparse_export = export_and_keep
     try:
-        invoker, _ = backend.mpact_jit_compile(module, *tensors)
+        with Patch(backend, "sparse_export", export_and_keep):
+            invoker, _ = backend.mpact_jit_compile(module, *tensors)
     except backend.MPACTCompilerError as error:
         raise BenchmarkError(
             f"MPACT cannot compile the model: {_cause(str(error))}. Rewrite that part, or drop the variant."
         ) from None
-    finally:
-        backend.sparse_export = export
     # Left to find the buffers itself, MPACT drops scalar ones that the kernel takes, and crashes.
     buffers = [module.get_buffer(name).contiguous() for name in programs[0].graph_signature.buffers]
     run = functools.partial(backend.mpact_jit_run, invoker, torch.nn.Module(), *buffers, *tensors)
@@ -48,13 +47,10 @@ def _cause(report: str) -> str:
     return (errors[0] if errors else report.strip())[:200]
 
 
+@functools.cache
 def _patch_runtime(backend: Any) -> None:
     """MPACT's runtime lets the collector free a callback in use, and never frees what a kernel returns."""
-    if hasattr(backend, "kept_callbacks"):
-        return
-    backend.kept_callbacks = []
-    register, to_numpy = backend.ExecutionEngine.register_runtime, backend.unranked_memref_to_numpy
-    invoke = backend.ExecutionEngine.invoke
+    callbacks = []
     free = ctypes.CDLL(None).free
     free.argtypes = [ctypes.c_void_p]
     # The kernel's arguments, which it may hand back, and the results that something still refers to.
@@ -64,16 +60,16 @@ def _patch_runtime(backend: Any) -> None:
     def allocation(memref: Any) -> int | None:
         return ctypes.c_void_p.from_address(memref[0].descriptor).value
 
-    def register_and_keep(engine: Any, name: str, callback: Any) -> None:
-        backend.kept_callbacks.append(callback)
+    def register_and_keep(register: Any, engine: Any, name: str, callback: Any) -> None:
+        callbacks.append(callback)
         register(engine, name, callback)
 
-    def invoke_and_note(engine: Any, name: str, *arguments: Any) -> None:
+    def invoke_and_note(invoke: Any, engine: Any, name: str, *arguments: Any) -> None:
         borrowed.clear()
         borrowed.update(allocation(argument[0]) for argument in arguments)
         invoke(engine, name, *arguments)
 
-    def to_owned_numpy(memref: Any, dtype: Any) -> Any:
+    def to_owned_numpy(to_numpy: Any, memref: Any, dtype: Any) -> Any:
         array, address = to_numpy(memref, dtype), allocation(memref)
         if address in owners:
             return array.copy()
@@ -82,6 +78,6 @@ def _patch_runtime(backend: Any) -> None:
             weakref.finalize(array, free, address)
         return array
 
-    backend.ExecutionEngine.register_runtime = register_and_keep
-    backend.ExecutionEngine.invoke = invoke_and_note
-    backend.unranked_memref_to_numpy = to_owned_numpy
+    Patch(backend.ExecutionEngine, "register_runtime", register_and_keep)
+    Patch(backend.ExecutionEngine, "invoke", invoke_and_note)
+    Patch(backend, "unranked_memref_to_numpy", to_owned_numpy)

@@ -96,7 +96,7 @@ def _export_decoder(module: Any, folder: Path) -> None:
         ) from None
 
 
-def compress(source: Path, folder: Path, weights: str) -> None:
+def compress(source: Path, weights: str, folder: Path) -> None:
     """Quantizes weights alone, which takes no calibration data."""
     import nncf
 

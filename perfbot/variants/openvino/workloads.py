@@ -13,14 +13,15 @@ import openvino as ov
 from perfbot.benchmarks.options import as_json, whole_number
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import Unavailable
+from perfbot.runtime import prepared
 from perfbot.variants import greedy
 from perfbot.variants.backend import overrides
 from perfbot.variants.openvino import export
-from perfbot.variants.openvino.cache import ExportCache
 
-WEIGHT_TYPES = {None: ("f32",), "int8": ("u8", "i8"), "int4": ("u4", "i4")}
+WEIGHT_TYPES = {"fp32": ("f32",), "int8": ("u8", "i8"), "int4": ("u4", "i4")}
 # These shape the input. The exported model takes any size, so the cases of a sweep share it.
 INPUT_OPTIONS = ("batch_size", "sequence_length", "new_tokens", "prompt", "prompt_tokens")
+PROMPT = "prompt.npy"
 # By default OpenVINO computes in bf16 where the CPU can, and keeps the attention cache in 8 bits.
 FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
 
@@ -29,12 +30,11 @@ class OpenVinoWorkload(Workload):
     precision = "float32"
     times_loading = True
 
-    def __init__(self, benchmark: Any, weights: str | None) -> None:
+    def __init__(self, benchmark: Any, weights: str) -> None:
         super().__init__()
-        self.benchmark, self.quantization = benchmark, weights
-        self.cache = ExportCache()
-        kind = type(benchmark)
-        self.name = [kind.__module__, kind.__qualname__]
+        self.benchmark = benchmark
+        self.weights = weights
+        self.quantization = None if weights == "fp32" else weights
         self.values = as_json(vars(benchmark))
 
     def build(self, details: dict[str, Any]) -> None:
@@ -49,8 +49,7 @@ class OpenVinoWorkload(Workload):
             self.build(json.loads((folder / export.DETAILS).read_text()))
         core = ov.Core()
         model = core.read_model(folder / export.MODEL)
-        self.ops, self.layers = len(model.get_ops()), _weight_types(model)
-        self._proof_of_weights()
+        self.proof_of_model = {"ops": len(model.get_ops()), **self._proof_of_weights(model)}
         threads = {}
         if benchmark.threads is not None:
             threads["INFERENCE_NUM_THREADS"] = whole_number("threads", benchmark.threads)
@@ -62,20 +61,18 @@ class OpenVinoWorkload(Workload):
     def _exported(self) -> Path:
         # The user's own code may build another model for each size.
         is_own = overrides(self.benchmark, "model") or overrides(self.benchmark, "setup")
-        key = [
-            self.name,
-            {key: value for key, value in self.values.items() if is_own or key not in INPUT_OPTIONS},
-        ]
-        source = self.cache.folder(key, partial(export.export, self.benchmark))
-        if not (weights := self.quantization):
+        values = {name: value for name, value in self.values.items() if is_own or name not in INPUT_OPTIONS}
+        source = prepared.folder((type(self.benchmark), values), partial(export.export, self.benchmark))
+        if not self.quantization:
             return source
-        return self.cache.folder([key, weights], lambda draft: export.compress(source, draft, weights))
+        return prepared.folder((source, self.weights), partial(export.compress, source, self.weights))
 
-    def _proof_of_weights(self) -> dict[str, int]:
-        count = sum(self.layers[kind] for kind in WEIGHT_TYPES[self.quantization])
+    def _proof_of_weights(self, model: Any) -> dict[str, int]:
+        layers = _weight_types(model)
+        count = sum(layers[kind] for kind in WEIGHT_TYPES[self.weights])
         if not count:
-            raise Unavailable(f"No weight of the exported model is {self.quantization or 'fp32'}.")
-        constants = {f"{kind}_weights": number for kind, number in sorted(self.layers.items())}
+            raise Unavailable(f"No weight of the exported model is {self.weights}.")
+        constants = {f"{kind}_weights": number for kind, number in sorted(layers.items())}
         return {**constants, "quantized_layers": count} if self.quantization else constants
 
     def proof(self) -> dict[str, Any]:
@@ -83,8 +80,7 @@ class OpenVinoWorkload(Workload):
             "device": "+".join(self.compiled.get_property("EXECUTION_DEVICES")).lower(),
             "dtype": self.compiled.get_property("INFERENCE_PRECISION_HINT").to_dtype().name,
             "threads": self.compiled.get_property("INFERENCE_NUM_THREADS"),
-            "ops": self.ops,
-            **self._proof_of_weights(),
+            **self.proof_of_model,
         }
 
 
@@ -98,22 +94,13 @@ class OpenVinoEmbedding(OpenVinoWorkload):
 
 class OpenVinoGeneration(OpenVinoWorkload, greedy.Greedy):
     def build(self, details: dict[str, Any]) -> None:
-        benchmark, vocabulary = self.benchmark, details["vocabulary"]
-
         def tokenize(folder: Path) -> None:
-            (folder / "prompt.json").write_text(
-                json.dumps(greedy.prompt_ids(benchmark, details["config"], vocabulary))
-            )
+            ids = greedy.prompt_ids(self.benchmark, details["config"], details["vocabulary"])
+            np.save(folder / PROMPT, ids)
 
         # A tokenizer would bring torch with it.
-        folder = self.cache.folder([self.name, self.values, "prompt"], tokenize)
-        self.prompt = np.array(
-            [json.loads((folder / "prompt.json").read_text())] * benchmark.batch_size, np.int64
-        )
-        self.arrays = [self.prompt]
-        self.rules = greedy.LogitRules.read(details["generation_config"], vocabulary)
-        self.work = (benchmark.batch_size * benchmark.new_tokens, "tokens")
-        self.call = self.timed_generate
+        folder = prepared.folder((type(self.benchmark), self.values, PROMPT), tokenize)
+        self.prepare(np, np.load(folder / PROMPT), details["generation_config"], details["vocabulary"])
 
     def load(self) -> None:
         super().load()
@@ -135,9 +122,7 @@ class OpenVinoGeneration(OpenVinoWorkload, greedy.Greedy):
             }
             wanted = {name: value for name, value in inputs.items() if name in self.input_names}
             logits = self.request.infer(wanted, share_inputs=True, share_outputs=True)["logits"][:, -1]
-            logits = self.rules.apply(np, logits, history)
-            history.append(logits.argmax(-1, keepdims=True))
-            observe(history[-1], logits)
+            observe(*self.choose(logits, history))
 
 
 def _weight_types(model: Any) -> Counter[str]:

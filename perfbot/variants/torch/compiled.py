@@ -102,13 +102,13 @@ class CudaGraphs(Compiled):
     def proof(self, model: Any) -> dict[str, Any]:
         from torch._dynamo.utils import counters
 
-        found = super().proof(model)
+        proof = super().proof(model)
         if not (recorded := recorded_graphs()):
             raise Unavailable(
                 "No CUDA graph was recorded, so this would only time `compiled` again. Inputs on the CPU or "
                 "changed in place do that. Run it with TORCH_LOGS=cudagraphs to see why."
             )
-        return {**found, "cuda_graphs": recorded, "cuda_graph_skips": counters["inductor"]["cudagraph_skips"]}
+        return {**proof, "cuda_graphs": recorded, "cuda_graph_skips": counters["inductor"]["cudagraph_skips"]}
 
 
 def recorded_graphs() -> int:

@@ -32,19 +32,20 @@ class Kernelized(Variant):
             )
         workload = self.workload
         # The first source that replaces anything is used: the user's kernels, else the usual ones.
-        chosen, device = workload.benchmark.kernels, workload.device.name
+        chosen = workload.benchmark.kernels
+        device = workload.device.name.partition(":")[0]
         if not isinstance(chosen, Mapping):
             raise BenchmarkError(
                 '`kernels` must be a dict by layer name, such as {"RMSNorm": "kernels/norm"}.'
             )
-        _kernelize(workload, _mapping(chosen, device))
+        _kernelize(workload, device, _mapping(chosen, device))
         if not chosen and not _count(model):
             if device == "cpu":
-                _kernelize(workload, _mapping(CPU_KERNELS, device))
+                _kernelize(workload, device, _mapping(CPU_KERNELS, device))
             elif "transformers" in sys.modules:
                 from transformers.integrations.hub_kernels import get_kernel_mapping_transformers
 
-                _kernelize(workload, get_kernel_mapping_transformers())
+                _kernelize(workload, device, get_kernel_mapping_transformers())
         self.proof(model)
         return model
 
@@ -63,15 +64,12 @@ class Kernelized(Variant):
 
 
 def _mapping(sources: Mapping[str, Any], device: str) -> dict[str, Any]:
-    return {
-        layer: {device.partition(":")[0]: _repository(layer, source)} for layer, source in sources.items()
-    }
+    return {layer: {device: _repository(layer, source)} for layer, source in sources.items()}
 
 
-def _kernelize(workload: TorchWorkload, mapping: dict[str, Any]) -> None:
+def _kernelize(workload: TorchWorkload, device: str, mapping: dict[str, Any]) -> None:
     import kernels
 
-    device = workload.device.name.partition(":")[0]
     mode = kernels.Mode.INFERENCE
     if workload.will_compile:
         mode |= kernels.Mode.TORCH_COMPILE
@@ -114,5 +112,5 @@ def _repository(layer: str, source: Any) -> Any:
 def _count(model: Any) -> int:
     import kernels
 
-    found = kernels.get_kernelized_layers(model)
-    return len(found.layers) + len(found.funcs)
+    replaced = kernels.get_kernelized_layers(model)
+    return len(replaced.layers) + len(replaced.funcs)

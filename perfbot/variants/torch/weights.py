@@ -62,28 +62,30 @@ class ChannelsLast(Variant):
     name = "channels_last"
 
     def apply(self, model: Any) -> Any:
-        for weight in self._weights(model):
-            weight.data = weight.data.to(memory_format=self._format(weight))
+        for weight in filter(_channels_last_format, model.parameters()):
+            weight.data = _with_channels_last(weight.data)
         self.proof(model)
-        self.workload.change_inputs(
-            lambda one: one.to(memory_format=self._format(one)) if self._format(one) else one
-        )
+        self.workload.change_inputs(_with_channels_last)
         return model
 
     def proof(self, model: Any) -> dict[str, Any]:
-        count = sum(one.is_contiguous(memory_format=self._format(one)) for one in self._weights(model))
+        weights = filter(_channels_last_format, model.parameters())
+        count = sum(weight.is_contiguous(memory_format=_channels_last_format(weight)) for weight in weights)
         if not count:
             raise Unavailable("The model has no weight of a 2D or 3D convolution, so nothing was rearranged.")
         return {"channels_last_weights": count}
 
-    def _weights(self, model: Any) -> list[Any]:
-        return list(filter(self._format, model.parameters()))
 
-    def _format(self, tensor: Any) -> Any:
-        import torch
+def _channels_last_format(tensor: Any) -> Any:
+    import torch
 
-        formats = {4: torch.channels_last, 5: torch.channels_last_3d}
-        return formats.get(tensor.dim()) if tensor.layout == torch.strided else None
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    return formats.get(tensor.dim()) if tensor.layout == torch.strided else None
+
+
+def _with_channels_last(tensor: Any) -> Any:
+    order = _channels_last_format(tensor)
+    return tensor.to(memory_format=order) if order else tensor
 
 
 class Quantized(Variant):
@@ -94,8 +96,9 @@ class Quantized(Variant):
         """The quantized form of a `torch.nn.Linear`."""
         raise NotImplementedError
 
-    def is_quantized(self, layer: Any) -> bool:
-        raise NotImplementedError
+    def is_quantized(self, weight: Any) -> bool:
+        """Say whether a weight is of the type that the variant's library packs its values in."""
+        return type(weight).__module__.startswith(self.needs[0].partition(".")[0])
 
     def apply(self, model: Any) -> Any:
         workload = self.workload
@@ -113,72 +116,71 @@ class Quantized(Variant):
         return model
 
     def proof(self, model: Any) -> dict[str, Any]:
-        layers = [layer for layer in model.modules() if self.is_quantized(layer)]
-        if not layers:
+        weights = list(
+            filter(self.is_quantized, (getattr(layer, "weight", None) for layer in model.modules()))
+        )
+        if not weights:
             raise Unavailable("The model has no `torch.nn.Linear` layer, so nothing was quantized.")
-        return {"quantized_layers": len(layers), "weight_type": type(layers[0].weight).__name__}
+        return {"quantized_layers": len(weights), "weight_type": type(weights[0]).__name__}
 
 
-class Torchao(Quantized):
-    needs = ("torchao.quantization",)
-
-    def config(self, layer: Any) -> Any:
-        raise NotImplementedError
-
-    def quantize(self, layer: Any) -> Any:
-        from torchao.quantization import quantize_
-
-        quantize_(layer, self.config(layer))
-        return layer
-
-    def is_quantized(self, layer: Any) -> bool:
-        return type(getattr(layer, "weight", None)).__module__.startswith("torchao.")
-
-
-class Int8(Torchao):
+class Int8(Quantized):
     """One scale for each output channel."""
 
     name = "int8"
+    needs = ("torchao.quantization",)
     quantization = "int8"
 
-    def config(self, layer: Any) -> Any:
-        from torchao.quantization import Int8WeightOnlyConfig
+    def quantize(self, layer: Any) -> Any:
+        from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
         # Otherwise torchao also turns on autotuning and TF32, and those would be measured too.
-        return Int8WeightOnlyConfig(set_inductor_config=False)
+        quantize_(layer, Int8WeightOnlyConfig(set_inductor_config=False))
+        return layer
 
 
-class Int4(Torchao):
+class Int4(Quantized):
     """A scale and a zero point for each group."""
 
     name = "int4"
+    needs = ("torchao.quantization",)
     quantization = "int4"
 
-    def config(self, layer: Any) -> Any:
+    def quantize(self, layer: Any) -> Any:
         import torch
         from torchao import quantization as ao
 
         has_groups = layer.in_features % INT4_GROUP == 0
         # torch's packed 4-bit kernel exists only for this.
         if has_groups and layer.weight.is_cuda and layer.weight.dtype == torch.bfloat16:
-            return ao.Int4WeightOnlyConfig(
+            config = ao.Int4WeightOnlyConfig(
                 INT4_GROUP, set_inductor_config=False, int4_packing_format="tile_packed_to_4d"
             )
-        return ao.IntxWeightOnlyConfig(
-            weight_dtype=torch.int4,
-            granularity=ao.PerGroup(INT4_GROUP) if has_groups else ao.PerAxis(0),
-            mapping_type=ao.MappingType.ASYMMETRIC,
-        )
+        else:
+            config = ao.IntxWeightOnlyConfig(
+                weight_dtype=torch.int4,
+                granularity=ao.PerGroup(INT4_GROUP) if has_groups else ao.PerAxis(0),
+                mapping_type=ao.MappingType.ASYMMETRIC,
+            )
+        ao.quantize_(layer, config)
+        return layer
 
 
-class BnbInt8(Quantized):
+class BitsAndBytes(Quantized):
+    needs = ("bitsandbytes",)
+    # LLM.int8 rounds activations to as many bits as this type has, and NF4's fast CPU kernel computes in it.
+    precision = "bfloat16"
+
+    def is_quantized(self, weight: Any) -> bool:
+        """Its weights have their type before they are quantized."""
+        return super().is_quantized(weight) and not weight.is_floating_point()
+
+
+class BnbInt8(BitsAndBytes):
     """bitsandbytes' LLM.int8."""
 
     name = "bnb_int8"
-    needs = ("bitsandbytes",)
     quantization = "int8"
-    # It rounds activations to 8 bits, as many as this type has.
-    precision = "bfloat16"
 
     def quantize(self, layer: Any) -> Any:
         from bitsandbytes.nn import Int8Params, Linear8bitLt
@@ -190,20 +192,12 @@ class BnbInt8(Quantized):
         new.bias = layer.bias
         return new.eval()
 
-    def is_quantized(self, layer: Any) -> bool:
-        from bitsandbytes.nn import Linear8bitLt
 
-        return isinstance(layer, Linear8bitLt) and not layer.weight.is_floating_point()
-
-
-class Nf4(Quantized):
+class Nf4(BitsAndBytes):
     """bitsandbytes' 4-bit NormalFloat."""
 
     name = "nf4"
-    needs = ("bitsandbytes",)
     quantization = "int4"
-    # Its fast CPU kernel computes in this, whatever the dtype.
-    precision = "bfloat16"
 
     def quantize(self, layer: Any) -> Any:
         from bitsandbytes.nn import LinearNF4, Params4bit
@@ -218,11 +212,6 @@ class Nf4(Quantized):
         if layer.out_features % 32 or layer.in_features % packed.blocksize:
             new.support_avx512bf16_for_cpu = False
         return new.eval()
-
-    def is_quantized(self, layer: Any) -> bool:
-        from bitsandbytes.nn import LinearNF4
-
-        return isinstance(layer, LinearNF4) and not layer.weight.is_floating_point()
 
 
 def _own_state(layer: Any) -> dict[str, Any]:
