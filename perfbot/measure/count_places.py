@@ -4,11 +4,21 @@ import difflib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
+from operator import attrgetter
 
 from perfbot.protocol import CountedLine
 from perfbot.records import CountPlace
 
 MOST_PLACES = 10
+# What two lines have in common if one became the other, surest first: it stayed, moved within its function, moved
+# elsewhere, or was reworded.
+MATCHES = (
+    attrgetter("file", "function", "text", "above"),
+    attrgetter("file", "function", "text"),
+    attrgetter("text"),
+    attrgetter("file", "function"),
+)
 
 
 def differences(
@@ -17,52 +27,33 @@ def differences(
     """Those that go the way of the total, largest first."""
     old, new = _amounts(metric, base), _amounts(metric, head)
     fewer, more = (old, new) if has_risen else (new, old)
-    pairs = [
-        (one, other) for one in more for other in fewer if one.text == other.text or _is_beside(one, other)
-    ]
-    # Each line is set against its own former self before any other.
-    for matches in (_is_same, _is_moved_within, _is_moved, _is_beside):
-        open_pairs = [pair for pair in pairs if more[pair[0]] and fewer[pair[1]] and matches(*pair)]
-        for one, other in sorted(open_pairs, key=lambda pair: -_likeness(*pair)):
-            shared = min(more[one], fewer[other])
-            more[one] -= shared
+    for key in MATCHES:
+        pairs = [(line, other) for line, other in product(+more, +fewer) if key(line) == key(other)]
+        for line, other in sorted(pairs, key=_likeness, reverse=True):
+            shared = min(more[line], fewer[other])
+            more[line] -= shared
             fewer[other] -= shared
     return tuple(
         CountPlace(
-            file=one.file,
-            line=one.line,
-            function=one.function or None,
+            file=line.file,
+            line=line.line,
+            function=line.function or None,
             change=amount if has_risen else -amount,
-            reason=one.reason or None,
-            in_repository=one.in_repository,
+            reason=line.reason or None,
+            in_repository=line.in_repository,
         )
-        for one, amount in (+more).most_common(MOST_PLACES)
+        for line, amount in (+more).most_common(MOST_PLACES)
     )
 
 
 def _amounts(metric: str, lines: Sequence[CountedLine]) -> Counter[CountedLine]:
-    found: Counter[CountedLine] = Counter()
-    for one in lines:
-        if one.metric == metric:
-            found[replace(one, amount=0)] += one.amount
-    return found
+    amounts: Counter[CountedLine] = Counter()
+    for line in lines:
+        if line.metric == metric:
+            amounts[replace(line, amount=0)] += line.amount
+    return amounts
 
 
-def _is_beside(one: CountedLine, other: CountedLine) -> bool:
-    return (one.file, one.function) == (other.file, other.function)
-
-
-def _is_moved(one: CountedLine, other: CountedLine) -> bool:
-    return one.text == other.text
-
-
-def _is_moved_within(one: CountedLine, other: CountedLine) -> bool:
-    return _is_moved(one, other) and _is_beside(one, other)
-
-
-def _is_same(one: CountedLine, other: CountedLine) -> bool:
-    return _is_moved_within(one, other) and one.above == other.above
-
-
-def _likeness(one: CountedLine, other: CountedLine) -> float:
-    return (one.reason == other.reason) + difflib.SequenceMatcher(None, one.text, other.text).quick_ratio()
+def _likeness(pair: tuple[CountedLine, CountedLine]) -> float:
+    line, other = pair
+    return (line.reason == other.reason) + difflib.SequenceMatcher(None, line.text, other.text).quick_ratio()

@@ -7,17 +7,18 @@ import sys
 import types
 
 
-def load_package(name: str, folder: str) -> None:
-    spec = importlib.util.spec_from_file_location(name, f"{folder}/__init__.py")
-    assert spec and spec.loader
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+def load_packages() -> None:
+    """Load the controller's own copy of perfbot, whatever the environment or the checkout holds."""
+    for name, folder in json.loads(os.environ.get("PERFBOT_PACKAGES", "{}")).items():
+        spec = importlib.util.spec_from_file_location(name, f"{folder}/__init__.py")
+        assert spec and spec.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
 
 
 # multiprocessing runs this file in each child that it spawns, which then imports the benchmark by name.
 if __name__ == "__mp_main__":
-    for name, folder in json.loads(os.environ.get("PERFBOT_PACKAGES", "{}")).items():
-        load_package(name, folder)
+    load_packages()
     if folder := os.environ.get("PERFBOT_BENCHMARKS"):
         sys.modules["_benchmarks"] = types.ModuleType("_benchmarks")
         sys.modules["_benchmarks"].__path__ = [folder]
@@ -28,10 +29,8 @@ if __name__ == "__main__":
     config = json.loads(sys.argv.pop(1))
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
-    os.environ["PERFBOT_PACKAGES"] = json.dumps(config["packages"])
-    # The controller's own copy, whatever the environment or the checkout holds.
-    for name, folder in config.pop("packages").items():
-        load_package(name, folder)
+    os.environ["PERFBOT_PACKAGES"] = json.dumps(config.pop("packages"))
+    load_packages()
 
     from perfbot.worker import layout
 

@@ -15,7 +15,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from perfbot import metrics
 from perfbot.metrics import (
     ALLOCATED_BYTES,
     FLOPS,
@@ -32,7 +31,7 @@ from perfbot.source_files import read_or_empty
 from perfbot.worker import profiling_torch
 from perfbot.worker.profiling_calls import Watched
 
-PERFBOT, TORCH = (os.path.dirname(module.__file__ or "") + os.sep for module in (metrics, torch))
+TORCH = os.path.dirname(torch.__file__) + os.sep
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # These hand a tensor's values to Python, and on a CPU dispatch no operator for it.
 READING_METHODS = ("tolist", "numpy", "cpu", "__repr__")
@@ -57,7 +56,7 @@ def count(
     start = clock.now()
     names = [GRAPH_BREAKS]
     try:
-        with _compiling_nothing():
+        with dynamo.compiling_nothing():
             prepare()
             with OperatorCounter(tally, device) as counter, counter.watching_reads():
                 call()
@@ -78,8 +77,7 @@ def count(
         del values[FLOPS]
     # Only those that are recompilations have a line. The others follow from the breaks.
     values[GRAPHS] = dynamo.graphs()
-    seconds = clock.now() - start
-    return Counted(dict(values), tally.lines(), seconds, problem)
+    return Counted(dict(values), seconds=clock.now() - start, lines=list(tally.lines()), problem=problem)
 
 
 class Tally:
@@ -93,7 +91,7 @@ class Tally:
 
     def _owner(self, path: str) -> str:
         """Returns "user", "library", or nothing for perfbot, torch and the standard library."""
-        if path.startswith(PERFBOT):
+        if path.startswith(imports.PERFBOT):
             return ""
         if self.watched.place(path, 0, ""):
             return "user"
@@ -121,19 +119,16 @@ class Tally:
                 yield frame.f_code.co_filename, frame.f_lineno
             frame = frame.f_back
 
-    def lines(self) -> list[CountedLine]:
-        found = []
+    def lines(self) -> Iterator[CountedLine]:
         for (name, (path, line), reason), amount in self.amounts.items():
             if path and amount:
                 own = os.path.normpath(path).removeprefix(f"{imports.checkout}/")
                 file = own.rpartition("-packages/")[2]
+                # Dynamo's frames have only made-up names. Parsing a library would take longer than the count.
+                enclosing = self.owner(path) == "user" and _source_of(path).enclosing(line)
+                function = enclosing[0] if enclosing else ""
                 text, above = (linecache.getline(path, at).strip()[:200] for at in (line, line - 1))
-                # Dynamo's frames have only made-up names.
-                function, _ = _source_of(path).enclosing(line) or ("", 0)
-                found.append(
-                    CountedLine(name, amount, file, line, function, text, above, reason, file == own)
-                )
-        return found
+                yield CountedLine(name, amount, file, line, function, text, above, reason, file == own)
 
 
 class OperatorCounter(TorchDispatchMode):
@@ -184,16 +179,14 @@ class OperatorCounter(TorchDispatchMode):
                 self.flops_problem = f"torch's formula for flops fails on {func}"
         return result
 
-    @contextlib.contextmanager
-    def watching_reads(self) -> Iterator[None]:
+    def watching_reads(self) -> contextlib.AbstractContextManager[Any]:
         """By replacing methods, as a function mode would fail Dynamo's guards and turn torch's fast paths off."""
-        with contextlib.ExitStack() as stack:
-            if self.device.startswith("cuda"):
-                stack.enter_context(_watching_cuda(self._note_wait))
-            else:
-                for name in READING_METHODS:
-                    stack.enter_context(Patch(torch.Tensor, name, functools.partial(self._read, name)))
-            yield
+        if self.device.startswith("cuda"):
+            return _watching_cuda(self._note_wait)
+        patches = contextlib.ExitStack()
+        for name in READING_METHODS:
+            patches.push(Patch(torch.Tensor, name, functools.partial(self._read, name)))
+        return patches
 
     def _read(self, name: str, method: Any, tensor: Any, *arguments: Any, **options: Any) -> Any:
         self._note_read(tensor)
@@ -225,7 +218,7 @@ def _traits(func: Any, device: str) -> tuple[bool, str, bool, Any]:
     # A device that has its own kernel runs the operator whole, without the tensors that its parts would make.
     backend = device.partition(":")[0].upper()
     is_composite = torch._C._dispatch_has_kernel(name) and has_kernel(COMPOSITE) and not has_kernel(backend)
-    allocates = "outputs" if any(one.alias_info is None for one in func._schema.returns) else ""
+    allocates = "outputs" if any(result.alias_info is None for result in func._schema.returns) else ""
     may_wait = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.intersection(func.tags)
     return (
         is_composite and not flops,
@@ -243,29 +236,25 @@ def _waits(func: Any, args: Any, kwargs: Any) -> bool:
         return kwargs.get("output_size") is None
     if name != "index" and "index_put" not in name:
         return True
-    indices = [one for one in args[1] if one is not None]
+    indices = [index for index in args[1] if index is not None]
     # `x[mask] = 0` becomes a `masked_fill`. Any other mask goes through `nonzero`.
     is_fill = name != "index" and len(indices) == 1 and args[2].numel() == 1 and not any(args[3:4])
-    return not is_fill and any(one.dtype in (torch.bool, torch.uint8) for one in indices)
+    return not is_fill and any(index.dtype in (torch.bool, torch.uint8) for index in indices)
 
 
 def _new_bytes(result: Any, inputs: Sequence[Any]) -> int:
-    total, known = 0, [one for one in inputs if isinstance(one, torch.Tensor)]
+    total, known = 0, [given for given in inputs if isinstance(given, torch.Tensor)]
     for tensor in result if isinstance(result, (tuple, list)) else (result,):
         if not isinstance(tensor, torch.Tensor):
             continue
         if parts := SPARSE_PARTS.get(tensor.layout):
             total += sum(getattr(tensor, part)().nbytes for part in parts)
-        elif torch._C._has_storage(tensor) and not any(torch._C._is_alias_of(tensor, one) for one in known):
+        elif torch._C._has_storage(tensor) and not any(
+            torch._C._is_alias_of(tensor, other) for other in known
+        ):
             total += tensor.untyped_storage().nbytes()
             known.append(tensor)
     return total
-
-
-def _compiling_nothing() -> Any:
-    if "torch._dynamo" not in sys.modules:
-        return contextlib.nullcontext()
-    return torch.compiler.set_stance("eager_on_recompile")
 
 
 @contextlib.contextmanager
@@ -274,14 +263,13 @@ def _watching_cuda(note_wait: Callable[[], None]) -> Iterator[None]:
 
     def wait(original: Any, *arguments: Any, **options: Any) -> Any:
         # A task's own waits for its clock are not the model's.
-        if not sys._getframe(2).f_code.co_filename.startswith(PERFBOT):
+        if not sys._getframe(2).f_code.co_filename.startswith(imports.PERFBOT):
             note_wait()
         return original(*arguments, **options)
 
-    with contextlib.ExitStack() as stack:
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
         for owner in (torch.cuda, torch.cuda.Event, torch.accelerator):
-            stack.enter_context(Patch(owner, "synchronize", wait))
-        stack.enter_context(warnings.catch_warnings())
+            stack.push(Patch(owner, "synchronize", wait))
         warnings.simplefilter("ignore")
         warnings.filterwarnings("always", CUDA_SYNC_WARNING)
         warnings.showwarning = lambda message, *_, **__: (

@@ -15,8 +15,6 @@ OUT_OF_MEMORY = (
     *("out of memory", "can't allocate memory", "cannot allocate memory"),
     *("[metal::malloc]", "bad_alloc", "status_alloc_failed", "insufficient memory"),
 )
-# Like a lack of memory, these may only mean that the other side holds something.
-IN_USE = ("address already in use", "busy or unavailable", "resource temporarily unavailable", "is locked")
 
 
 class Reported(Exception):
@@ -54,7 +52,7 @@ def describe(error: BaseException) -> Failed:
     lacks_memory = isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__
     if lacks_memory or any(sign in text.lower() for sign in OUT_OF_MEMORY):
         return Failed("crowded", f"Out of memory. {message}")
-    return Failed("crowded" if any(sign in text.lower() for sign in IN_USE) else "error", message)
+    return Failed("error", message)
 
 
 def own_line(stack: Iterable[tuple[str, object]], form: str) -> str:

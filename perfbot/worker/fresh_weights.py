@@ -57,9 +57,9 @@ class FreshWeights:
 
     def _note(self, holder: Any) -> Any:
         start = clock.now()
-        found = weights.weights_of(weights.models_in(holder))
+        tensors = weights.weights_of(weights.models_in(holder))
         if self.earlier is not None:
-            weights.redraw(found, self.earlier)
-        self.fingerprints = {name: weights.fingerprint(tensor) for name, tensor in found.items()}
+            weights.redraw(tensors, self.earlier)
+        self.fingerprints = {name: weights.fingerprint(tensor) for name, tensor in tensors.items()}
         self.seconds += clock.now() - start
         return holder

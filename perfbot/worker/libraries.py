@@ -15,7 +15,7 @@ METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(-py.*)?\.(dist|egg)-info")
 def installed() -> dict[str, Distribution]:
     """Read from the names of the metadata folders: importlib.metadata would take longer than a round."""
     own_folders = [folder for folder in sys.path if folder.startswith(str(imports.checkout))]
-    found: dict[str, Distribution] = {}
+    distributions: dict[str, Distribution] = {}
     for folder in sys.path:
         if folder in own_folders:
             continue
@@ -25,15 +25,14 @@ def installed() -> dict[str, Distribution]:
                 spec = PathFinder.find_spec(module, own_folders)
                 is_from_user_tree = imports.install_from_user_tree(info) is not None
                 is_own = name == "perfbot" or bool(spec and spec.origin) or is_from_user_tree
-                found.setdefault(name, Distribution(match[2], _modules(info) or [module], is_own))
-    return found
+                distributions.setdefault(name, Distribution(match[2], _modules(info) or [module], is_own))
+    return distributions
 
 
 def loaded() -> list[str]:
     """The top-level modules that came from outside the checkout and the standard library."""
-    tops = [name for name in list(sys.modules) if "." not in name and name not in sys.stdlib_module_names]
-    files = {name: imports.file_of(sys.modules.get(name)) or "" for name in tops}
-    return [name for name, file in files.items() if not file.startswith(str(imports.checkout))]
+    tops = {name for name in list(sys.modules) if "." not in name} - sys.stdlib_module_names
+    return sorted(name for name in tops if not imports.is_projects(sys.modules.get(name)))
 
 
 def _modules(info: Path) -> list[str]:

@@ -1,11 +1,12 @@
 """The worker's answers to `TakeProfile`. The case is set up and warm by then."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from perfbot.benchmarks.workload import Workload
 from perfbot.protocol import Profiled, TakeProfile
+from perfbot.runtime import dynamo
 from perfbot.worker import profiling_calls, profiling_torch
 
 
@@ -22,21 +23,16 @@ def profile(
         workload.phases.clear()
 
     if request.subject == "compiler":
-        return Profiled(profiling_torch.compiler_events(watched), has_torch="torch" in sys.modules)
+        return Profiled(list(_compiler_events(watched)), has_torch="torch" in sys.modules)
     if request.subject == "operators":
         return Profiled(profiling_torch.operators(calls, watched, device.name))
     nodes = profiling_calls.trace(calls, watched)
-    numbers = {node: number for number, node in enumerate(nodes)}
-    rows = [
-        [
-            one.parent and numbers[one.parent],
-            one.place,
-            one.calls,
-            one.seconds,
-            one.entries,
-            one.visits,
-            one.library_calls,
-        ]
-        for one in nodes
-    ]
-    return Profiled(rows, profiling_calls.overheads())
+    return Profiled([node.as_row() for node in nodes], profiling_calls.overheads())
+
+
+def _compiler_events(watched: profiling_calls.Watched) -> Iterator[list[Any]]:
+    """Yield rows of (kind, place, reason). The place's line is that of the break itself."""
+    for kind, events in (("graph_break", dynamo.graph_breaks()), ("recompile", dynamo.recompilations())):
+        for stack, reason in events:
+            places = (watched.place(path, line, "<module>") for path, line in stack)
+            yield [kind, next(filter(None, places), None), reason]

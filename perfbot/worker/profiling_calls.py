@@ -52,14 +52,18 @@ class Watched:
 class Node:
     """A function, as reached along one chain of calls."""
 
-    __slots__ = ("calls", "children", "entries", "library_calls", "parent", "place", "seconds", "visits")
-
-    def __init__(self, place: Place | None, parent: "Node | None") -> None:
-        self.place, self.parent = place, parent
+    def __init__(self, place: Place | None, parent: "Node | None", number: int) -> None:
+        self.place = place
+        self.parent = parent
+        self.number = number
         self.children: dict[int, Node] = {}
         self.seconds = 0.0
         # A generator is entered many times in one call. `visits` counts the entries of its children.
         self.calls = self.entries = self.visits = self.library_calls = 0
+
+    def as_row(self) -> list[Any]:
+        parent = self.parent and self.parent.number
+        return [parent, self.place, self.calls, self.seconds, self.entries, self.visits, self.library_calls]
 
     def adopt(self, place: Place, nodes: list["Node"]) -> "Node":
         """Recursion leads back to the ancestor, which keeps the tree small.
@@ -70,13 +74,14 @@ class Node:
         while node and not (node.place == place and node.parent and node.parent.place == self.place):
             node = node.parent
         if node is None:
-            nodes.append(node := Node(place, self))
+            node = Node(place, self, len(nodes))
+            nodes.append(node)
         return node
 
 
 def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
     """The tree of calls, parents first. Each node's seconds leave out those of its children."""
-    node = Node(None, None)
+    node = Node(None, None, 0)
     nodes, last = [node], 0.0
     stack: list[Node] = []
     places, clock = watched.places, clocks.now
@@ -91,18 +96,18 @@ def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
         waited = accounts.waited(accounts.own)
         return waited - before
 
-    def own(seconds: float) -> float:
-        return max(0.0, seconds - new_wait())
-
-    def on_call(frame: FrameType, _: str, __: Any) -> Hook | None:
+    def on_event(frame: FrameType, event: str, _: Any) -> Hook | None:
         nonlocal node, last
         key = id(frame.f_code)
         if key in places and places[key] is None:
             node.library_calls += 1
             return None
-        seconds = (now := clock()) - last
-        node.seconds += seconds if seconds < LONG_SECONDS else own(seconds)
-        if place := places.get(key) or watched.learn(frame.f_code):
+        now = clock()
+        node.seconds += now - last if now - last < LONG_SECONDS else max(0.0, now - last - new_wait())
+        place = places.get(key) or watched.learn(frame.f_code)
+        if event == "return" and stack:
+            node = stack.pop()
+        elif event == "call" and place:
             node.visits += 1
             stack.append(node)
             if key not in node.children:
@@ -111,25 +116,16 @@ def trace(call: Callable[[], Any], watched: Watched) -> list[Node]:
             node.entries += 1
             node.calls += frame.f_trace is None
             frame.f_trace_lines = False
-        if (last := clock()) - now > LONG_SECONDS:
+        last = clock()
+        if last - now > LONG_SECONDS:
             # A wait inside this hook is in no function's time, and must not be taken off one later.
             new_wait()
         return on_event if place else None
 
-    def on_event(_: FrameType, event: str, __: Any) -> Hook:
-        nonlocal node, last
-        if event == "return" and stack:
-            seconds = (now := clock()) - last
-            node.seconds += seconds if seconds < LONG_SECONDS else own(seconds)
-            node = stack.pop()
-            if (last := clock()) - now > LONG_SECONDS:
-                new_wait()
-        return on_event
-
-    with tracing(on_call, on_event, own, new_wait, accounts.waited):
+    with tracing(on_event, new_wait, accounts.waited):
         last = clock()
         call()
-        node.seconds += own(clock() - last)
+        node.seconds += max(0.0, clock() - last - new_wait())
     return nodes
 
 

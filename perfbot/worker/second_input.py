@@ -4,11 +4,11 @@ The arrays change in place. They keep their shapes and addresses, so nothing is 
 """
 
 import contextlib
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from perfbot.benchmarks.workload import Workload
+from perfbot.runtime import dynamo
 from perfbot.runtime.seeds import SEED, seed_everything
 
 
@@ -20,8 +20,7 @@ def in_place(workload: Workload, drawing: contextlib.AbstractContextManager[None
     seed_everything(SEED + 1)
     with drawing:
         drawn = workload.draw_arrays()
-    with contextlib.ExitStack() as undo:
-        undo.callback(_assign, arrays, saved)
+    try:
         if [array.shape for array in drawn] == [array.shape for array in arrays]:
             _assign(arrays, drawn)
         # A main input that is not drawn is halved, which keeps a token or an index valid. Zeros become ones.
@@ -29,11 +28,12 @@ def in_place(workload: Workload, drawing: contextlib.AbstractContextManager[None
         for other in (main / 2 if "float" in str(main.dtype) else main // 2, main + 1):
             if (arrays[0] == main).all():
                 _assign(arrays, [other])
-        if "torch._dynamo" in sys.modules:
-            # Other values may take a branch that has not been compiled.
-            undo.enter_context(sys.modules["torch"].compiler.set_stance("eager_on_recompile"))
         seed_everything()
-        yield
+        # Other values may take a branch that has not been compiled.
+        with dynamo.compiling_nothing():
+            yield
+    finally:
+        _assign(arrays, saved)
 
 
 def _assign(arrays: Sequence[Any], sources: Sequence[Any]) -> None:

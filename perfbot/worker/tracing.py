@@ -46,7 +46,7 @@ PYTEST_FILES = ("conftest.py", "__init__.py", "pytest.toml", "pyproject.toml", "
 # It opens these to find tests and plugins. A module counts once it has run.
 PYTEST_SEARCHES = (".py", "METADATA", ".md", ".rst")
 # Packages are known by their versions, and the system's files differ from moment to moment.
-UNNOTED_PLACES = (imports.STANDARD_LIBRARY, f"{Path(__file__).parents[1]}/", "/proc/", "/sys/", "/dev/")
+UNNOTED_PLACES = (imports.STANDARD_LIBRARY, imports.PERFBOT, "/proc/", "/sys/", "/dev/")
 
 
 class Tracer:

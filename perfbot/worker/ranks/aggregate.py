@@ -1,62 +1,39 @@
 """One reply from the replies of all ranks: the slowest rank's times, and the sum of their work and memory."""
 
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from perfbot.protocol import Counted, Finished, FirstCalled, IsSetUp, Reply, TurnTaken
+from perfbot.metrics import COUNTS
+from perfbot.protocol import Reply, TurnTaken
 
 
 def merge(replies: Sequence[Any], *, on_gpus: bool) -> Reply:
-    def each(field: str) -> list[Any]:
-        return [getattr(reply, field) for reply in replies]
-
-    def values() -> dict[str, float]:
+    def total(name: str, amounts: list[float]) -> float:
         # Each GPU has its own meter, while every rank on a CPU reads the same one.
-        return {
-            name: (sum if name.endswith("_memory") or (name == "energy" and on_gpus) else max)(amounts)
-            for name, amounts in _by_name(each("values"))
-        }
+        adds_up = name.endswith("_memory") or name in COUNTS or (name == "energy" and on_gpus)
+        return sum(amounts) if adds_up else max(amounts)
 
+    # By field, in whichever reply. Any other field is the first rank's.
+    rules: dict[str, Callable[[list[Any]], Any]] = {
+        **dict.fromkeys(("seconds", "calls", "untimed", "shares_gil"), max),
+        **dict.fromkeys(("work", "peak"), sum),
+        "lines": lambda lists: list(chain(*lists)),
+        "warnings": lambda lists: list(dict.fromkeys(chain(*lists))),
+        **dict.fromkeys(("kinds", "recorded"), lambda tables: _by_name(tables, lambda _, each: each[0])),
+        "values": lambda tables: _by_name(tables, total),
+        "samples": lambda tables: _by_name(tables, lambda _, series: _slowest(series)),
+    }
+    for reply in replies:
+        if getattr(reply, "problem", None):
+            return reply
     first = replies[0]
-    match first:
-        case IsSetUp():
-            return IsSetUp(values())
-        case FirstCalled():
-            return replace(
-                first,
-                seconds=max(each("seconds")),
-                values=values(),
-                calls=max(each("calls")),
-                work=sum(each("work")),
-            )
-        case TurnTaken():
-            # A rank cannot tell its fellows from other programs, so no wait for a core is discounted.
-            return TurnTaken(
-                {name: _slowest(series) for name, series in _by_name(each("samples"))},
-                has_helpers=True,
-                shares_gil=any(each("shares_gil")),
-                untimed=max(each("untimed")),
-                peak=sum(each("peak")),
-            )
-        case Counted():
-            return next((reply for reply in replies if reply.problem), None) or replace(
-                first,
-                values={name: sum(counts) for name, counts in _by_name(each("values"))},
-                lines=list(chain(*each("lines"))),
-            )
-        case Finished():
-            return replace(
-                first,
-                values=values(),
-                kinds=dict(ChainMap(*each("kinds"))),
-                calls=max(each("calls")),
-                warnings=list(dict.fromkeys(chain(*each("warnings")))),
-                recorded=dict(ChainMap(*each("recorded"))),
-            )
-    return first
+    fields = {
+        name: rules[name]([getattr(reply, name) for reply in replies]) for name in rules.keys() & vars(first)
+    }
+    # A rank cannot tell its fellows from other programs, so no wait for a core is discounted.
+    return TurnTaken(has_helpers=True, **fields) if isinstance(first, TurnTaken) else replace(first, **fields)
 
 
 def _slowest(series: Sequence[Sequence[float]]) -> Sequence[float]:
@@ -66,6 +43,8 @@ def _slowest(series: Sequence[Sequence[float]]) -> Sequence[float]:
     return list(map(max, zip(*series, strict=True)))
 
 
-def _by_name(tables: Sequence[Mapping[str, Any]]) -> list[tuple[str, list[Any]]]:
-    names = dict.fromkeys(chain(*tables))
-    return [(name, [table[name] for table in tables if name in table]) for name in names]
+def _by_name(tables: Sequence[Mapping[str, Any]], combine: Callable[[str, list[Any]], Any]) -> dict[str, Any]:
+    return {
+        name: combine(name, [table[name] for table in tables if name in table])
+        for name in dict.fromkeys(chain(*tables))
+    }

@@ -4,16 +4,14 @@ import contextlib
 import json
 import os
 import re
-import select
-import signal
 import socket
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from perfbot.protocol import Channel, Failed, Finish, Join, Load, ProtocolError, Reply, Request, death
 from perfbot.runtime import imports, processes
@@ -27,26 +25,15 @@ POLL_SECONDS = 0.1
 GRACE_SECONDS = 0.2
 
 
-@dataclass(eq=False)
-class Rank:
+class Rank(NamedTuple):
     number: int
     pid: int
     socket: socket.socket
     channel: Channel
-    status: int | None = None
 
-    def fileno(self) -> int:
-        return self.socket.fileno()
-
-    def has_ended(self) -> bool:
-        if self.status is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-            self.status = os.waitstatus_to_exitcode(status) if pid else None
-        return self.status is not None
-
-    def read(self) -> Reply | None:
+    def read(self, timeout: float) -> Reply | None:
         try:
-            return self.channel.receive(Reply, 0)
+            return self.channel.receive(Reply, timeout)
         except ProtocolError as error:
             return Failed("error", f"Its reply cannot be decoded ({error}).")
         except EOFError:
@@ -56,24 +43,24 @@ class Rank:
 
 
 class Leader:
+    """After a fault the controller ends its process group, and the ranks with it."""
+
     def __init__(self, case: Case, loading: Load, serve: Callable[[int], NoReturn], limit: float) -> None:
         """`serve` turns a fork into an interpreter that answers on the given descriptor."""
-        self.case, self.loading, self.serve, self.limit = case, loading, serve, limit
+        self.case = case
+        self.loading = loading
+        self.serve = serve
+        self.limit = limit
         self.ranks: list[Rank] = []
-        self.devices: list[str] = []
 
     def answer(self, request: Request[Any]) -> Reply:
         # Just ahead of the controller, which could not tell which rank hangs.
         self.deadline = time.monotonic() + max(self.limit - 5 * GRACE_SECONDS, 0.75 * self.limit)
-        try:
-            if not self.ranks:
-                self._start()
-            replies = self._ask(lambda _: request)
-        except Reported:
-            self._end()
-            raise
+        if not self.ranks:
+            self._start()
+        replies = self._ask(lambda _: request)
         if isinstance(request, Finish):
-            self._end(gently=True)
+            self._end()
         return merge(replies, on_gpus=self.devices[0] != "cpu")
 
     def _start(self) -> None:
@@ -104,8 +91,8 @@ class Leader:
                 rank.channel.send(request(rank))
         replies: dict[Rank, Reply] = {}
         while waiting := [rank for rank in self.ranks if rank not in replies]:
-            for rank in select.select(waiting, [], [], POLL_SECONDS)[0]:
-                reply = rank.read()
+            for rank in waiting:
+                reply = rank.read(POLL_SECONDS / len(waiting))
                 if isinstance(reply, Failed):
                     # When a rank dies the others lose their connection to it, and may say so first.
                     time.sleep(GRACE_SECONDS)
@@ -120,17 +107,17 @@ class Leader:
         return [replies[rank] for rank in self.ranks]
 
     def _check_alive(self) -> None:
-        for rank in filter(Rank.has_ended, self.ranks):
-            assert rank.status is not None
-            failed = death(rank.status)
-            raise Reported(failed.kind, f"Rank {rank.number}: {failed.message}")
+        for rank in self.ranks:
+            has_ended, status = os.waitpid(rank.pid, os.WNOHANG)
+            if has_ended:
+                failed = death(os.waitstatus_to_exitcode(status))
+                raise Reported(failed.kind, f"Rank {rank.number}: {failed.message}")
 
     def _hang(self, stuck: list[Rank]) -> Reported:
-        files = {rank: Path(self.folder, f"stack{rank.number}") for rank in stuck}
         for rank in stuck:
             os.kill(rank.pid, WHERE_SIGNAL)
         time.sleep(GRACE_SECONDS)
-        stacks = {rank: _frames(file) for rank, file in files.items()}
+        stacks = {rank: _frames(Path(self.folder, f"stack{rank.number}")) for rank in stuck}
         # Those inside a collective only wait for the one that is not.
         causes = [
             rank for rank in stuck if not stacks[rank] or "/torch/distributed/" not in stacks[rank][0][0]
@@ -142,14 +129,12 @@ class Leader:
         message = f"Timed out after {self.limit:g} s: {where}{waits}. If it needs longer, raise `timeout`."
         return Reported("timeout", message)
 
-    def _end(self, *, gently: bool = False) -> None:
+    def _end(self) -> None:
+        """At the end of its requests a rank flushes what it printed, and leaves."""
         for rank in self.ranks:
-            if not rank.has_ended():
-                # At the end of its commands a rank flushes what it printed, and leaves.
-                rank.socket.shutdown(socket.SHUT_RDWR) if gently else os.kill(rank.pid, signal.SIGKILL)
+            rank.socket.shutdown(socket.SHUT_RDWR)
         for rank in self.ranks:
-            if not rank.has_ended():
-                rank.status = os.waitpid(rank.pid, 0)[1]
+            os.waitpid(rank.pid, 0)
 
 
 def _spawn(descriptor: int) -> int:

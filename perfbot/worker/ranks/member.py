@@ -1,11 +1,11 @@
 """One rank: an ordinary session, inside a process group."""
 
-import dataclasses
 import datetime
 import faulthandler
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,9 @@ NO_TIMEOUT = datetime.timedelta(days=7)
 
 class Member(Session):
     def __init__(self, case: Case, place: Join) -> None:
-        super().__init__(dataclasses.replace(case, device=place.devices[place.rank]))
-        self.rank, self.devices, self.folder = place.rank, place.devices, Path(place.folder)
-        stack = os.open(self.folder / f"stack{self.rank}", os.O_WRONLY | os.O_CREAT)
+        super().__init__(replace(case, device=place.devices[place.rank]))
+        self.place = place
+        stack = os.open(f"{place.folder}/stack{place.rank}", os.O_WRONLY | os.O_CREAT)
         faulthandler.register(WHERE_SIGNAL, stack, all_threads=False)
 
     def answer(self, request: Request[Any]) -> Reply:
@@ -37,25 +37,26 @@ class Member(Session):
             case TakeTurn():
                 # Otherwise the first sample would include waiting for the last rank to wake.
                 distributed.barrier()
-            case FirstCall() | Count() | Finish() if request.output and self.rank:
+            case FirstCall() | Count() | Finish() if request.output and self.place.rank:
                 path = Path(request.output)
-                request = dataclasses.replace(
-                    request, output=str(path.with_name(f"rank{self.rank}-{path.name}"))
-                )
-        reply = super().answer(request)
-        if isinstance(reply, Finished):
-            return dataclasses.replace(reply, proof={**reply.proof, **self.group_proof})
-        return reply
+                request = replace(request, output=str(path.with_name(f"rank{self.place.rank}-{path.name}")))
+        return super().answer(request)
+
+    def finish(self, output: str | None) -> Finished:
+        finished = super().finish(output)
+        return replace(finished, proof={**finished.proof, **self.group_proof})
 
     def _join_group(self) -> None:
         import torch
         import torch.distributed as distributed
 
-        count, device = len(self.devices), torch.device(self.devices[self.rank])
+        place = self.place
+        count = len(place.devices)
+        device = torch.device(place.devices[place.rank])
         # What torchrun sets, which is how accelerate and others learn of the group.
         os.environ.update(
-            RANK=str(self.rank),
-            LOCAL_RANK=str(self.rank if device.index is None else device.index),
+            RANK=str(place.rank),
+            LOCAL_RANK=str(place.rank if device.index is None else device.index),
             WORLD_SIZE=str(count),
             LOCAL_WORLD_SIZE=str(count),
             MASTER_ADDR="127.0.0.1",
@@ -70,10 +71,10 @@ class Member(Session):
         if device.type == "cuda":
             torch.cuda.set_device(device)
         distributed.init_process_group(
-            rank_devices.backend(self.devices[0]),
+            rank_devices.backend(device.type),
             # A file of this case's own, so that no port can clash with the other side's.
-            store=distributed.FileStore(str(self.folder / "store"), count),
-            rank=self.rank,
+            store=distributed.FileStore(f"{place.folder}/store", count),
+            rank=place.rank,
             world_size=count,
             timeout=NO_TIMEOUT,
             device_id=device if device.type == "cuda" else None,
