@@ -124,7 +124,10 @@ class Difference:
         kind = expected["kind"]
         is_gross = kind != actual["kind"] or expected.get("shape") != actual.get("shape")
         is_resized = kind == "list" and len(expected["items"]) != len(actual.get("items", ()))
-        if is_gross or is_resized or expected.get("digest") != actual.get("digest"):
+        # Texts have digests. A lone whole number is as exact, unless the other side has a float.
+        is_whole = kind == "number" and not expected.get("precision") and not actual.get("precision")
+        key = "value" if is_whole else "digest"
+        if is_gross or is_resized or expected.get(key) != actual.get(key):
             want, got = _show(expected), _show(actual)
             words = f" differs after {got}" if want == got else f" is {got}, not {want}"
             self._note(
@@ -203,7 +206,7 @@ class Difference:
         coarse = (TOLERANCES[kind] for kind in ("float16", "bfloat16") if kind in kinds)
         share = max(self.tolerance or 0, self.slack, *coarse)
         self._widen(differs.mean())
-        rule = f"where a share of {share:g} is allowed. For indices that swap at a near tie, `tolerance` changes that"
+        rule = f"where a share of {share:g} is allowed. If they are indices that can swap at a tie, raise `tolerance`"
         return differs & (differs.mean() > share), rule
 
     def _wrong_floats(
@@ -271,9 +274,9 @@ def _is_usual(sizes: Any) -> Any:
 def _largest_gap(want: dict[int, float], got: dict[int, float]) -> float:
     """A candidate that one side does not list has at most that side's lowest score."""
     gaps = [0.0]
-    for one, other in ((want, got), (got, want)):
+    for own, other in ((want, got), (got, want)):
         lowest = min(other.values())
-        for key, score in one.items():
+        for key, score in own.items():
             rival = other.get(key, min(score, lowest))
             gaps.append(0.0 if score == rival else abs(score - rival))
     return max(gaps)

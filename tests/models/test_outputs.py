@@ -165,6 +165,14 @@ def test_a_difference_says_where_how_many_how_far_and_what_is_allowed():
     )
 
 
+def test_a_lone_whole_number_must_be_the_same():
+    for wrong in (4, np.int64(4)):
+        assert difference({"n": 3}, {"n": wrong}).problem == (
+            "the output['n'] is 4, not 3. It must be the same, unless `check_output` is off"
+        )
+    assert difference(3, 3.0000001).problem is None
+
+
 def test_a_tolerance_lets_a_share_of_indices_swap():
     order = np.arange(1000, 1100)
     swapped = order[[1, 0, *range(2, 100)]]
