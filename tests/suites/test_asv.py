@@ -1,10 +1,18 @@
 """asv suites, without asv."""
 
+import functools
 import json
+import os
+import sys
+import threading
+import time
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 from perfbot.measure import machine
+from perfbot.runtime import imports
+from perfbot.worker.suites.repeatable import is_repeatable
 
 SUITE = {
     "asv/asv.conf.json": '{\n// "benchmark_dir": "other",\n"benchmark_dir": "suite"}',
@@ -135,3 +143,73 @@ def test_every_kind_gets_a_verdict_and_continues_imported_results(project, tmp_p
         for name, count in ((here.name, 3), ("other", 1))
         for metric in ("latency", "memory")
     }
+
+
+@functools.cache
+def lookup():
+    time.sleep(0.01)
+
+
+def drain(queue):
+    while queue:
+        queue.pop()
+
+
+ONCE = iter([None])
+CALLS = {
+    "reads": lambda state, queue: sorted(state.rows),
+    "sorts": lambda state, queue: state.rows.sort(),
+    "adds an attribute": lambda state, queue: vars(state).setdefault("total", 1),
+    "changes an argument": lambda state, queue: drain(queue),
+    "changes a global of the project": lambda state, queue: drain(sys.modules["library"].ROWS),
+    "fills a cache elsewhere": lambda state, queue: lookup(),
+    "writes a file": lambda state, queue: open(os.devnull, "w").close(),
+    "cannot be called twice": lambda state, queue: next(ONCE),
+    "holds a lock": lambda state, queue: None,
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_only_a_call_that_leaves_its_state_alone_is_repeated_on_it(name, tmp_path, monkeypatch):
+    library = ModuleType("library")
+    vars(library).update(__file__=f"{tmp_path}/library.py", ROWS=[1], LOCK=threading.Lock())
+    monkeypatch.setitem(sys.modules, "library", library)
+    monkeypatch.setattr(imports, "checkout", tmp_path)
+    # The processor's time is no part of this test.
+    monkeypatch.setattr("perfbot.worker.suites.repeatable.COLD_SECONDS", 1)
+    lookup.cache_clear()
+    arguments = ([1],)
+    built = SimpleNamespace(rows=[3, 1, 2] * 1000, lock=threading.Lock() if name == "holds a lock" else None)
+    assert is_repeatable(lambda: CALLS[name](built, *arguments), [built], arguments) == (name == "reads")
+
+
+@pytest.mark.long
+def test_an_expensive_setup_is_repeated_only_where_a_side_needs_it(project, tmp_path):
+    suite = f"""
+        import lib, os, time
+
+        def setup(name):
+            global rows
+            rows = [3, 1, 2]
+            time.sleep(0.1)
+            with open({str(tmp_path)!r} + f"/{{name}}-{{lib.SIDE}}-{{os.getpid()}}", "a") as log:
+                log.write(".")
+
+        def time_work(name):
+            assert rows == [3, 1, 2]
+            if name == lib.SIDE:
+                rows.sort()
+
+        params = ["head", "neither"]
+    """
+    settings = 'asv = "suite"\nexplain = false'
+    project.commit({"suite/it.py": suite, "lib.py": "SIDE = 'base'", "perfbot.toml": settings})
+    project.commit({"lib.py": "SIDE = 'head'"})
+    project.compare("-k", "neither", "--threshold", 1000)
+    cases = project.compare("-k", "head", "--budget", 6).cases
+    assert [case["outcome"] for case in cases.values()] != ["failed"]
+
+    def most_setups(name):
+        return max(path.stat().st_size for path in tmp_path.glob(f"{name}-*"))
+
+    assert most_setups("neither") == 2 and most_setups("head-base") > 2

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,38 +20,30 @@ def find(suite: Suite, path: str, overrides: Mapping[str, Any]) -> tuple[dict[st
     if not (imports.project / path).exists():
         raise BenchmarkError("This commit does not have the file.")
     if suite.tool == "asv":
-        found = asv.cases(suite, imports.project / path, overrides)
-    else:
-        try:
-            import pytest  # noqa: F401
-        except ImportError:
-            raise BenchmarkError(
-                "It needs pytest. Install that in the interpreter that runs the benchmarks."
-            ) from None
+        listed = asv.cases(suite, imports.project / path, overrides)
+    elif find_spec("pytest"):
         from perfbot.worker.suites import pytest_plugin
 
-        found = pytest_plugin.cases(suite, imports.project / path, overrides)
+        listed = pytest_plugin.cases(suite, imports.project / path, overrides)
+    else:
+        raise BenchmarkError("It needs pytest. Install that in the interpreter that runs the benchmarks.")
     cases: dict[str, Case] = {}
     repeats: Counter[str] = Counter()
     positions: Counter[str] = Counter()
-    totals = Counter(case.name for case in found)
-    digests = Counter(case.values_digest for case in found)
-    for case in found:
+    totals = Counter(case.name for case in listed)
+    digests = Counter(case.values_digest for case in listed)
+    for case in listed:
         if case.fault and Path(path).is_relative_to(case.id):
             raise faults.Reported(case.fault.kind, case.fault.message)
         # Parameters may have differed only by their addresses.
         repeats[case.id] += 1
-        number = repeats[case.id]
-        distinct = case if number == 1 else replace(case, suffix=f"{case.suffix} ({number})")
+        if repeats[case.id] > 1:
+            case = replace(case, suffix=f"{case.suffix} ({repeats[case.id]})")
         positions[case.name] += 1
         by_values = case.values_digest if digests[case.values_digest] == 1 else None
-        keys = (
-            by_values or distinct.id,
-            distinct.id,
-            f"{case.name} {positions[case.name]} of {totals[case.name]}",
-        )
-        cases[distinct.id] = replace(distinct, keys=keys)
-    unreached = sorted(overrides.keys() & {key for case in found for key in case.params} - {*CLASS_OPTIONS})
+        by_position = f"{case.name} {positions[case.name]} of {totals[case.name]}"
+        cases[case.id] = replace(case, keys=(by_values or case.id, case.id, by_position))
+    unreached = sorted(overrides.keys() & {key for case in listed for key in case.params} - {*CLASS_OPTIONS})
     return cases, [f"--set cannot change a suite's `{key}`." for key in unreached]
 
 

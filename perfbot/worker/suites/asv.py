@@ -1,24 +1,25 @@
 """Finds an asv suite's benchmarks by the rules of asv_runner, which need not be installed."""
 
+import hashlib
 import importlib
 import inspect
 import itertools
 import pkgutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from perfbot.benchmarks.options import as_json
 from perfbot.errors import Unavailable
-from perfbot.protocol import CaseSpec, Failed, Finished, Reply, Request
+from perfbot.protocol import CaseSpec, Failed, Finished, Reply, Request, TakeTurn
 from perfbot.runtime import imports
 from perfbot.suites import ASV_CONFIGS, Suite, asv_folder, asv_kind
 from perfbot.worker.cases import check_case_count, digest
 from perfbot.worker.suites import asv_kinds
-from perfbot.worker.suites.asv_kinds import Definition, Measured
+from perfbot.worker.suites.asv_kinds import Definition, Measured, TimedAfresh
 from perfbot.worker.suites.case import (
     LONGEST_LABEL,
     SuiteCase,
@@ -30,18 +31,9 @@ from perfbot.worker.suites.case import (
 from perfbot.worker.turns import Exchange
 
 
-@dataclass(frozen=True, kw_only=True)
 class AsvCase(SuiteCase):
-    definition: Definition
-    arguments: tuple[Any, ...]
-
-    def instance(self) -> Any:
-        instance: Any = self.kind()
-        instance.definition, instance.arguments = self.definition, self.arguments
-        return instance
-
     def describe(self) -> CaseSpec:
-        own = self.definition
+        own = self.values["definition"]
         parts = filter(inspect.isroutine, (own.function, *own.every("setup"), own.first("setup_cache")))
         version = own.first("version") or "".join((digest(part) or "")[:8] for part in parts)
         return replace(
@@ -54,6 +46,9 @@ class AsvCase(SuiteCase):
 
 class AsvSession(SuiteSession):
     def answer(self, request: Request[Any]) -> Reply:
+        # A call is slower straight after `setup`, so the sides keep their state only if both can.
+        if isinstance(request, TakeTurn) and isinstance(self.benchmark, TimedAfresh):
+            self.prepares = self._mark("renews").exists()
         try:
             return super().answer(request)
         except NotImplementedError as error:
@@ -61,6 +56,18 @@ class AsvSession(SuiteSession):
             if type(error).__name__ != "SkipNotImplemented":
                 raise
             raise Unavailable(str(error) or "It raised SkipNotImplemented.") from None
+
+    def _prepare_for_turns(self, call_seconds: float) -> None:
+        tried = self._mark(imports.checkout.name)
+        if isinstance(self.benchmark, TimedAfresh) and not tried.exists():
+            if not self.benchmark.can_keep_state(self.call, call_seconds):
+                self._mark("renews").touch()
+            tried.touch()
+        super()._prepare_for_turns(call_seconds)
+
+    def _mark(self, name: str) -> Path:
+        """Return the path of a file that all of this case's processes see, on both sides."""
+        return imports.checkout.with_name(f"asv-{hashlib.sha256(self.case.id.encode()).hexdigest()}.{name}")
 
     def finish(self, output: str | None) -> Finished:
         finished = super().finish(output)
@@ -78,14 +85,14 @@ def cases(suite: Suite, path: Path, overrides: Mapping[str, Any]) -> list[SuiteC
         imports.import_from(root / "__init__.py", root.name)
     else:
         imports.add_package(root, root.name)
-    found: list[SuiteCase] = []
+    listed: list[SuiteCase] = []
     for name, file in _modules(root, root.name):
         if file.is_relative_to(path):
             try:
-                found += _in_module(importlib.import_module(name), file, overrides)
+                listed += _in_module(importlib.import_module(name), file, overrides)
             except BaseException as error:
-                found.append(unusable(file, error))
-    return found
+                listed.append(unusable(file, error))
+    return listed
 
 
 def _root(entry: Path) -> Path:
@@ -115,7 +122,8 @@ def _in_module(module: ModuleType, file: Path, overrides: Mapping[str, Any]) -> 
         if not (kind := asv_kind(own_name.rpartition(".")[2] if own_name else attribute)):
             continue
         try:
-            sources = (getattr(one := owner(), attribute), one, module) if owner else (function, module)
+            instance = owner and owner()
+            sources = (getattr(instance, attribute), instance, module) if owner else (function, module)
             yield from list(_expand(name, kind, Definition(sources), file, overrides))
         except Exception as error:
             yield unusable(file, error, name)
@@ -140,7 +148,7 @@ def _expand(
     axes = list(definition.first("params", ()))
     axes = [axes] if axes and not isinstance(axes[0], (tuple, list)) else [list(axis) for axis in axes]
     check_case_count(name, axes)
-    names = [str(one) for one in definition.first("param_names", ())][: len(axes)]
+    names = [str(given) for given in definition.first("param_names", ())][: len(axes)]
     names += [f"param{number + 1}" for number in range(len(names), len(axes))]
     # Each bounds one step here, and the longest may be `setup_cache`.
     timeouts = definition.first("timeout"), getattr(definition.first("setup_cache"), "timeout", None)
@@ -149,8 +157,8 @@ def _expand(
     kind = with_options(name, asv_kinds.choose(kind_name, definition), options, overrides)
     for pairs in itertools.product(*(zip(axis, _labels(axis), strict=True) for axis in axes)):
         arguments, labels = tuple(value for value, _ in pairs), [label for _, label in pairs]
-        is_skipped = getattr(definition.function, "skip_benchmark", False) or any(
-            one == arguments for one in definition.first("skip_params", ())
+        is_skipped = getattr(definition.function, "skip_benchmark", False) or arguments in definition.first(
+            "skip_params", ()
         )
         yield AsvCase(
             name,
@@ -160,15 +168,14 @@ def _expand(
             suffix=f"[{','.join(labels)}]" if labels else "",
             shown={key: _shown(*pair) for key, pair in zip(names, pairs, strict=True)},
             fault=Failed("unavailable", "The suite marks it as skipped.") if is_skipped else None,
-            definition=definition,
-            arguments=arguments,
+            values={"definition": definition, "arguments": arguments},
         )
 
 
 def _labels(axis: list[Any]) -> list[str]:
     """Each value's repr, numbered where that does not tell them apart."""
     # The order of a set differs from process to process.
-    texts = (repr(as_json(one) if isinstance(one, (set, frozenset)) else one) for one in axis)
+    texts = (repr(as_json(value) if isinstance(value, (set, frozenset)) else value) for value in axis)
     labels = [" ".join(portable(text).split())[:LONGEST_LABEL] for text in texts]
     counts, numbers = Counter(labels), {label: itertools.count() for label in labels}
     return [f"{label} ({next(numbers[label])})" if counts[label] > 1 else label for label in labels]

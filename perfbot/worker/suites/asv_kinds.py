@@ -1,20 +1,16 @@
 """asv's five kinds of benchmark, each as a benchmark of perfbot's."""
 
-import contextlib
 import copy
 import functools
-import gc
-import hashlib
 import inspect
 import math
 import os
 import pickle
-import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,21 +18,29 @@ from typing import Any
 from perfbot.benchmarks.base import Benchmark
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError, Unavailable
-from perfbot.runtime import clock, lazy_results, objects, processes, recording
+from perfbot.runtime import clock, contention, lazy_results, objects, prepared, recording
 from perfbot.units import parse_unit
+from perfbot.worker import faults
 from perfbot.worker.suites.case import needs_no_arguments
+from perfbot.worker.suites.repeatable import is_repeatable
 
-# Says when it is set up and when it is done, and lingers so that its exit stays off the clock.
+CACHE_FILE = "cache.pickle"
+# A quicker `setup` is simply run before every call.
+EXPENSIVE_SETUP_SECONDS = 0.01
+# Its standard input is a socket. There it says when it is set up and when it is done, or else what it raised.
+# It lingers so that its exit stays off the clock.
 RAW_TIMER = """
-def main(line, setup, statement):
-    import os
-    names, statement = {"__name__": "__main__"}, compile(statement, "<timeraw>", "exec")
-    exec(setup, names)
-    os.write(line, b"."); os.read(line, 1)
-    exec(statement, names)
-    os.write(line, b"."); os.read(line, 1)
-import sys
-main(*eval(sys.stdin.read()))
+import os, sys
+line = os.dup(0)
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+names = {"__name__": "__main__"}
+try:
+    for code in [compile(sys.argv.pop(1), "<timeraw>", "exec") for _ in ("setup", "statement")]:
+        exec(code, names)
+        os.write(line, b".")
+        os.read(line, 1)
+except BaseException as error:
+    os.write(line, f"{type(error).__name__}: {error}".encode(errors="replace"))
 """
 
 
@@ -55,8 +59,10 @@ class Definition:
 
     def every(self, hook: str) -> list[Any]:
         """Innermost first, and in any letter case."""
-        found = (getattr(one, name) for one in self.sources for name in dir(one) if name.lower() == hook)
-        return [function for function in found if function is not None]
+        hooks = (
+            getattr(source, name) for source in self.sources for name in dir(source) if name.lower() == hook
+        )
+        return [function for function in hooks if function is not None]
 
 
 class Timed(Benchmark):
@@ -99,41 +105,36 @@ class Timed(Benchmark):
         """Runs `setup_cache` once for each side. Its benchmarks run in the folder where it left its files."""
         if not (build := self.definition.first("setup_cache")):
             return
-        owner = type(getattr(build, "__self__", None))
-        key = repr([(one.__module__, one.__qualname__) for one in (owner, build)])
-        if sys.gettrace():
-            # A trace must see the code that it runs for each case.
-            key += str(os.getpid())
-        folder = Path(tempfile.gettempdir(), f"asv-{hashlib.sha256(key.encode()).hexdigest()[:16]}")
-        file = folder / "cache.pickle"
-        # In a process of its own, so that its memory is no part of this case's.
-        if not file.exists() and processes.can_fork():
-            if not (child := processes.fork()):
-                with contextlib.suppress(BaseException):
-                    self._write_cache(build, file)
-                os._exit(0)
-            os.waitpid(child, 0)
-        if not file.exists():
-            self._write_cache(build, file)
-        os.chdir(folder)
-        if (cache := pickle.loads(file.read_bytes())) is not None:
-            self.arguments = (cache, *self.arguments)
 
-    def _write_cache(self, build: Any, file: Path) -> None:
-        shutil.rmtree(file.parent, ignore_errors=True)
-        file.parent.mkdir()
-        os.chdir(file.parent)
-        for hook in reversed(self.definition.every("setup")):
-            if not inspect.ismethod(hook) and needs_no_arguments(hook):
-                hook()
-        file.with_suffix(".part").write_bytes(pickle.dumps(build()))
-        file.with_suffix(".part").rename(file)
+        def write_cache(folder: Path) -> None:
+            os.chdir(folder)
+            for hook in reversed(self.definition.every("setup")):
+                if not inspect.ismethod(hook) and needs_no_arguments(hook):
+                    hook()
+            (folder / CACHE_FILE).write_bytes(pickle.dumps(build()))
+
+        owner = type(getattr(build, "__self__", None))
+        os.chdir(prepared.folder((owner, build.__module__, build.__qualname__), write_cache))
+        cache = pickle.loads(Path(CACHE_FILE).read_bytes())
+        if cache is not None:
+            self.arguments = (cache, *self.arguments)
 
 
 class TimedAfresh(Timed):
     """`time_` with a `setup`, which asv runs again between any two calls."""
 
     is_used = False
+
+    def can_keep_state(self, call: Callable[[], Any], call_seconds: float) -> bool:
+        """Say whether `setup` is expensive, and calls are the same without it. This sets up and calls again."""
+        # That is how a suite tells asv that a call uses up its state. And `iterations` is a promised number of calls.
+        if self.definition.first("number") == 1 or self.iterations or self.warmup is not None:
+            return False
+        with contention.Stopwatch() as renewing:
+            self.before_call()
+        if renewing.seconds < max(EXPENSIVE_SETUP_SECONDS, call_seconds):
+            return False
+        return is_repeatable(call, self.definition.sources[1:], self.arguments)
 
     def before_call(self) -> None:
         if self.is_used:
@@ -153,19 +154,10 @@ class TimedRaw(Timed):
         code = self.definition.function(*self.arguments)
         statement, setup = map(textwrap.dedent, code if isinstance(code, tuple) else (code, ""))
         env = {str(key): str(value) for key, value in self.definition.first("env", {}).items()}
+        command = [sys.executable, "-c", RAW_TIMER, setup, statement]
         self.line, theirs = socket.socketpair()
-        self.errors = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
-            self.child = subprocess.Popen(
-                [sys.executable, "-c", RAW_TIMER],
-                stdin=subprocess.PIPE,
-                stderr=self.errors,
-                env={**os.environ, **env},
-                pass_fds=[theirs.fileno()],
-            )
-            assert self.child.stdin
-            with self.child.stdin as pipe:
-                pipe.write(ascii((theirs.fileno(), setup, statement)).encode())
+            self.child = subprocess.Popen(command, stdin=theirs.fileno(), env=os.environ | env)
         self._wait()
 
     def run(self) -> None:
@@ -177,18 +169,14 @@ class TimedRaw(Timed):
         super().teardown()
 
     def _wait(self) -> None:
-        if not self.line.recv(1):
-            assert self.child
-            self.child.wait()
-            self.errors.seek(0)
-            last = self.errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise BenchmarkError(f"The code that it returned did not finish. {last}")
+        answer = self.line.recv(faults.MAX_MESSAGE).decode(errors="replace")
+        if answer != ".":
+            raise BenchmarkError(f"The code that it returned did not finish. {answer}")
 
     def _end_child(self) -> None:
         if self.child:
             self.line.close()
             self.child.wait()
-            self.errors.close()
 
 
 class Measured(Timed):
@@ -202,9 +190,11 @@ class Size(Measured):
 
     def run(self) -> None:
         result = super().run()
-        held = _reachable(result)
-        added = (one for key, one in _reachable(copy.copy(result)).items() if key not in held)
-        recording.record("memory", sum(8 * math.ceil(sys.getsizeof(one) / 8) for one in added), unit="bytes")
+        twin = copy.copy(result)
+        # Python makes an object's dict only when something asks for it.
+        held, copied = (objects.reachable(root, getattr(root, "__dict__", None)) for root in (result, twin))
+        sizes = (sys.getsizeof(copied[key]) for key in copied.keys() - held.keys())
+        recording.record("memory", sum(8 * math.ceil(size / 8) for size in sizes), unit="bytes")
 
 
 class Tracked(Measured):
@@ -227,14 +217,3 @@ class Tracked(Measured):
 def choose(name: str, definition: Definition) -> type[Timed]:
     timed = TimedAfresh if definition.every("setup") else Timed
     return {"time": timed, "timeraw": TimedRaw, "peakmem": Measured, "mem": Size, "track": Tracked}[name]
-
-
-def _reachable(result: Any) -> dict[int, Any]:
-    """By id."""
-    found: dict[int, Any] = {}
-    waiting = [result]
-    while waiting:
-        if id(value := waiting.pop()) not in found and not isinstance(value, objects.CODE):
-            found[id(value)] = value
-            waiting += [*gc.get_referents(value), getattr(value, "__dict__", None)]
-    return found

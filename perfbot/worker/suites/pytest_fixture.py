@@ -82,11 +82,9 @@ class Stats(dict[str, Any]):
     """Read as `benchmark.stats["mean"]`, or as `benchmark.stats.stats.mean`."""
 
     def __init__(self, seconds: Sequence[float], test: Mapping[str, Any]) -> None:
-        mean, median, stddev = (
-            statistics.fmean(seconds),
-            statistics.median(seconds),
-            statistics.pstdev(seconds),
-        )
+        mean = statistics.fmean(seconds)
+        median = statistics.median(seconds)
+        stddev = statistics.pstdev(seconds)
         low, _, high = statistics.quantiles([*seconds, median])
         # Within Tukey's fences.
         inside = [value for value in seconds if abs(2 * value - low - high) <= 4 * (high - low)] or seconds

@@ -95,13 +95,13 @@ def cases(suite: Suite, path: Path, overrides: Mapping[str, Any]) -> list[SuiteC
         if not _unusable:
             raise
     selected = set(session.items)
-    found = [
+    listed = [
         _case(item, overrides, is_selected=item in selected)
         for item in dict.fromkeys([*_collected, *session.items])
         if uses_fixture(item) or any(map(item.get_closest_marker, MARKERS))
     ] + _unusable
     ignored = files - {item.path for item in _collected} - {case.file for case in _unusable}
-    return found + [unusable(file, Unavailable(DESELECTED)) for file in sorted(ignored)]
+    return listed + [unusable(file, Unavailable(DESELECTED)) for file in sorted(ignored)]
 
 
 def _case(item: Any, overrides: Mapping[str, Any], *, is_selected: bool) -> SuiteCase:

@@ -18,7 +18,7 @@ from perfbot.runtime import contention
 from perfbot.runtime.patches import Patch
 from perfbot.runtime.seeds import seed_everything
 from perfbot.worker.fresh_weights import FreshWeights
-from perfbot.worker.suites.case import OPTIONS, SuiteCase, SuiteSession
+from perfbot.worker.suites.case import SuiteCase, SuiteSession
 from perfbot.worker.suites.pytest_fixture import BenchmarkFixture, Call
 from perfbot.worker.turns import Exchange
 
@@ -46,7 +46,7 @@ class PytestCase(SuiteCase):
     call: Call | None = None
 
     def instance(self) -> Any:
-        vars(self.call).update({key: getattr(self.kind, key) for key in OPTIONS})
+        vars(self.call)["iterations"] = self.kind.iterations
         return self.call
 
     def answerer(self, exchange: Exchange) -> Callable[[Request[Any]], Reply]:
