@@ -87,8 +87,8 @@ def _problem(*, is_idle: bool) -> str | None:
     for pattern, is_listing in searches.items():
         name, folder = os.path.relpath(pattern, imports.checkout), os.path.dirname(pattern)
         # git has no empty folders, so the benchmark made this one, for what it writes itself.
-        is_own_folder = os.path.isdir(folder) and not os.listdir(folder)
-        if not (is_idle or (is_listing and not is_own_folder)) or any(_matches(imports.checkout, name)):
+        lists_input = is_listing and not (os.path.isdir(folder) and not os.listdir(folder))
+        if not (is_idle or lists_input) or any(_matches(imports.checkout, name)):
             continue
         start = f"It looked for {name} and found nothing"
         for path in itertools.islice(_matches(imports.user_root or imports.checkout, name), 3):
@@ -96,12 +96,7 @@ def _problem(*, is_idle: bool) -> str | None:
                 return f"{start}, as Git LFS could not fetch it. Run `git lfs fetch` for the commits first."
             if not _git(path.parent, "ls-files", "--", path.name):
                 return f"{start}, as a checkout holds only what git tracks. List it under `data` in the settings."
-        if (
-            is_idle
-            and is_listing
-            and not is_own_folder
-            and _git(imports.checkout, "check-ignore", "--", name)
-        ):
+        if is_idle and lists_input and _git(imports.checkout, "check-ignore", "--", name):
             return f"{start}, as git ignores it. Fetch it in `setup`; or before the run, and list it under `data`."
     return None
 

@@ -77,7 +77,7 @@ def count(
         del values[FLOPS]
     # Only those that are recompilations have a line. The others follow from the breaks.
     values[GRAPHS] = dynamo.graphs()
-    return Counted(dict(values), seconds=clock.now() - start, lines=list(tally.lines()), problem=problem)
+    return Counted(dict(values), list(tally.lines()), clock.now() - start, problem)
 
 
 class Tally:
@@ -125,8 +125,7 @@ class Tally:
                 own = os.path.normpath(path).removeprefix(f"{imports.checkout}/")
                 file = own.rpartition("-packages/")[2]
                 # Dynamo's frames have only made-up names. Parsing a library would take longer than the count.
-                enclosing = self.owner(path) == "user" and _source_of(path).enclosing(line)
-                function = enclosing[0] if enclosing else ""
+                function, _ = (self.owner(path) == "user" and _source_of(path).enclosing(line)) or ("", 0)
                 text, above = (linecache.getline(path, at).strip()[:200] for at in (line, line - 1))
                 yield CountedLine(name, amount, file, line, function, text, above, reason, file == own)
 

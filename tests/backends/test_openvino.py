@@ -114,7 +114,9 @@ def test_each_side_is_exported_once_from_its_own_code(project, settings, tmp_pat
     assert cases["Search[openvino,check=changed]"]["outcome"] == "wrong_output"
     same = cases["Search[openvino,check=same]"]
     assert same["outcome"] == "unchanged" and same["rounds"] > 1
-    assert sorted(log.read_text().splitlines()) == ["base changed", "base same", "head changed", "head same"]
+    # A copy of base runs too, to confirm that the output which differs is steady.
+    builds = ["base changed", "base same", "base-copy changed", "head changed", "head same"]
+    assert sorted(log.read_text().splitlines()) == builds
 
 
 @pytest.mark.skipif(importlib.util.find_spec("openvino") is not None, reason="OpenVINO is installed")
