@@ -66,24 +66,6 @@ def work():
     os.write(tally, b".")
     lib.work()
 """
-PYTEST = """
-import pytest, lib
-
-@pytest.mark.parametrize("case", range(10))
-def test_work(benchmark, case):
-    benchmark(lib.work)
-"""
-ASV = """
-import lib
-
-class Suite:
-    def setup(self):
-        self.table = sum(index % 7 for index in range(50_000_000))
-
-    def time_work(self):
-        for _ in range(3):
-            lib.work()
-"""
 # Its list is scattered over the caches, which the extra work empties.
 LOOP = """
 import random
@@ -133,7 +115,6 @@ def all_work() -> dict[str, Work]:
             sides = (f"PLANTED = [{planted}]\n{SLOWED}" for planted in (0, percent))
             threshold = ("--threshold", "0.5") if percent == 1 else ()
             work[f"{name} +{percent}%"] = Work(files, *sides, threshold)
-    work["counts only"] = work["SmolLM2 +0%"]._replace(options=("--counts-only",))
     for name, base in TASKS.items():
         work[name] = Work({SUITE: TASK.format(module=base.partition(".")[0], base=base)}, "", "")
     for copies in (4, 40):
@@ -142,8 +123,6 @@ def all_work() -> dict[str, Work]:
     modules = {f"package/part_{index // 50}/module_{index}.py": "X = 0\n" * 100 for index in range(50_000)}
     for name, files in {
         "Python 1 ms": {SUITE: TALLIED},
-        "pytest suite": {"speed/test_speed.py": PYTEST, "perfbot.toml": 'pytest = ["speed"]'},
-        "asv setup": {"speed/__init__.py": "", "speed/suite.py": ASV, "perfbot.toml": 'asv = ["speed"]'},
         "50,000 files": {SUITE: PLAIN, **modules},
     }.items():
         work[name] = Work(files, *[f"PLANTED = 0, False\n{LOOP}"] * 2)
@@ -170,7 +149,7 @@ def time_work(name: str, work: Work, versions: list[Path | None], budget: str) -
     with tempfile.TemporaryDirectory() as place, tempfile.NamedTemporaryFile() as tally:
         folder = Path(place)
         os.environ["TALLY"] = tally.name
-        files = {**work.files, "perfbot.toml": f"explain = false\n{work.files.get('perfbot.toml', '')}"}
+        files = {**work.files, "perfbot.toml": "explain = false"}
         git(folder, "init", "--quiet")
         loops = []
         for code in (work.base, work.head):

@@ -78,7 +78,9 @@ def _in_words(trial: Trial, reason: Reason) -> str | None:
             covered = f"{len(trial.rounds)} of the {max(trial.least_rounds, len(trial.rounds) + 1)} rounds"
             return f"The budget of {trial.settings.budget:g} s covered {covered} that a verdict needs."
         case "looks_worse" if name not in trial.rounds[-1].sides["head"].metrics and name in START_UP:
-            return f"Its {label(name)} looks worse. It is measured only once, which is too little for a verdict."
+            return (
+                f"Its {label(name)} looks worse. It is measured only once, which is too little for a verdict."
+            )
         case "not_counted":
             return f"It could not be counted. {counts.problem(trial)}"
         case "unit_changed":

@@ -21,9 +21,11 @@ def merge(replies: Sequence[Any], *, on_gpus: bool) -> Reply:
         **dict.fromkeys(("work", "peak"), sum),
         "lines": lambda lists: list(chain(*lists)),
         "warnings": lambda lists: list(dict.fromkeys(chain(*lists))),
-        **dict.fromkeys(("kinds", "recorded"), lambda tables: _by_name(tables, lambda _, each: each[0])),
+        "kinds": lambda tables: _by_name(tables, lambda _, kinds: kinds[0]),
         "values": lambda tables: _by_name(tables, total),
-        "samples": lambda tables: _by_name(tables, lambda _, series: _slowest(series)),
+        **dict.fromkeys(
+            ("samples", "recorded"), lambda tables: _by_name(tables, lambda _, series: _slowest(series))
+        ),
     }
     for reply in replies:
         if getattr(reply, "problem", None):
