@@ -48,6 +48,11 @@ class Options(Struct, frozen=True, kw_only=True):
     benchmarks_from: str | None = None
     accept_output: bool = False
     python: str | None = None
+    # Requirements that one side also gets, as pip takes them, and an interpreter for one side.
+    base_with: tuple[str, ...] = ()
+    head_with: tuple[str, ...] = ()
+    base_python: str | None = None
+    head_python: str | None = None
     timeout: Seconds | None = None
     budget: Seconds | None = None
     threshold: Percent | None = None

@@ -20,6 +20,10 @@ TWO_COMMITS = [
     click.argument("base"),
     click.argument("head", required=False),
     click.option("--no-merge-base", is_flag=True, help="Compare with BASE itself."),
+    click.option("--base-with", multiple=True, metavar="REQ", help="Install this for base only. Repeatable."),
+    click.option("--head-with", multiple=True, metavar="REQ", help="Install this for head only. Repeatable."),
+    click.option("--base-python", metavar="PATH", help="The interpreter that base runs on."),
+    click.option("--head-python", metavar="PATH", help="The interpreter that head runs on."),
 ]
 
 
