@@ -182,10 +182,26 @@ class Trace(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sees_native_reads: bool = False
 
 
-class Run(Struct, frozen=True, kw_only=True):
-    """Every case measured at one commit on one machine. Times are ISO 8601, in UTC."""
+class Conditions(Struct, frozen=True, kw_only=True):
+    """What a run and a comparison both say of how they were measured."""
 
     format: int = FORMAT
+    machine: Machine
+    # The tree had uncommitted changes on top of the commit. In a comparison, that is head.
+    dirty: bool = False
+    # Parameters changed from the command line.
+    overrides: dict[str, Any] = {}
+    # The values of `base_with`, `head_with`, `base_python` and `head_python`, where they were given.
+    stacks: dict[str, list[str]] = {}
+    # Python's version and the libraries', by name. In a comparison, head's.
+    libraries: dict[str, str] = {}
+    interrupted: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+class Run(Conditions, frozen=True, kw_only=True):
+    """Every case measured at one commit on one machine. Times are ISO 8601, in UTC."""
+
     id: RunId
     commit: CommitPrefix
     # For an import, the commit as its file named it, which is the same in every clone.
@@ -194,13 +210,6 @@ class Run(Struct, frozen=True, kw_only=True):
     created_at: str
     source: Source = "local"
     branch: str | None = None
-    # The tree had uncommitted changes on top of `commit`.
-    dirty: bool = False
-    # Parameters changed from the command line.
-    overrides: dict[str, Any] = {}
-    machine: Machine
-    # Python's version and the libraries', by name.
-    libraries: dict[str, str] = {}
     # The name of every distribution that was there to import, which tells one that went away from one not used.
     installed: tuple[str, ...] = ()
     # For the head of a comparison, the commit that it was paired with.
@@ -213,8 +222,6 @@ class Run(Struct, frozen=True, kw_only=True):
     backfill: str | None = None
     # The budget in seconds, if it was too small for a verdict on some case.
     short_budget: float | None = None
-    interrupted: bool = False
-    warnings: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...] = ()
     # For the head of a comparison: the machine's usual offset between two processes, and the seconds for each case.
     usual_offset: Annotated[float, Meta(gt=0, le=1)] | None = None
@@ -264,7 +271,7 @@ class MetricComparison(Struct, frozen=True, kw_only=True):
 
 
 class Cause(Struct, frozen=True, kw_only=True):
-    """Something that accounts for part of a slowdown."""
+    """Something that accounts for part of a slowdown or a speed-up."""
 
     name: str
     # From the repository's root for the project's own code, and from the package's for a library's.
@@ -272,6 +279,8 @@ class Cause(Struct, frozen=True, kw_only=True):
     line: int | None = None
     # Its part of the added time, from 0 to 1.
     share: float
+    # The share is of time that head saves, and the line is base's.
+    saved: bool = False
     kind: Literal["function", "operator", "kernel", "graph_break", "recompile"] = "function"
     in_repository: bool = False
     # The diff changed it.
@@ -297,7 +306,7 @@ class CaseComparison(Case, frozen=True, kw_only=True):
     budget_needed: float | None = None
     # It is skipped, though it ran in the default branch's last run on this machine.
     ran_before: bool = False
-    # For a regression, largest first.
+    # For a case that got slower or faster, largest first.
     causes: tuple[Cause, ...] = ()
     # Why a slower case has none.
     unexplained: str | None = None
@@ -321,16 +330,11 @@ class Coverage(Struct, frozen=True):
     not_run: tuple[str, ...]
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
+class Comparison(Conditions, frozen=True, kw_only=True):
     base: CommitId
     head: CommitId
-    # Head is the working tree, with uncommitted changes on top of `head`.
-    dirty: bool = False
-    machine: Machine
     created_at: str | None = None
-    # Head's libraries, and those of base that differ from them.
-    libraries: dict[str, str] = {}
+    # Those of base's libraries that differ from head's.
     base_libraries: dict[str, str] = {}
     # Those of `libraries` that are installed, and that no case was seen to import.
     unused_libraries: tuple[str, ...] = ()
@@ -345,7 +349,6 @@ class Comparison(Struct, frozen=True, kw_only=True):
     duration: float | None = None
     # (I, N) of `--shard I/N`, counted from 1.
     shard: tuple[int, int] | None = None
-    overrides: dict[str, Any] = {}
     # The values of `-k`, `--variant` and `--subset`.
     filters: tuple[str, ...] = ()
     edited_benchmarks: tuple[str, ...] = ()
@@ -356,12 +359,10 @@ class Comparison(Struct, frozen=True, kw_only=True):
     versus: tuple[str, str] | None = None
     # Nothing was timed.
     counts_only: bool = False
-    interrupted: bool = False
     # The budget did not cover the least number of rounds for some case: this many seconds would.
     least_budget: float | None = None
     # The ids of the stored runs: base's, then head's.
     runs: tuple[RunId, ...] = ()
-    warnings: tuple[str, ...] = ()
     # With `--affected`, where every case has a trace.
     coverage: Coverage | None = None
     cases: tuple[CaseComparison, ...] = ()
@@ -415,11 +416,9 @@ def from_json(data: bytes, kind: type[Record], origin: str) -> Record:
 def read(path: Path, kind: type[Record]) -> Record:
     try:
         with path.open("rb") as file:
-            data = b"" if path.stat().st_size > MAX_FILE_BYTES else file.read(MAX_FILE_BYTES + 1)
-        if max(len(data), path.stat().st_size) > MAX_FILE_BYTES:
-            raise PerfbotError(
-                f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB. Split it with --shard."
-            )
+            data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise PerfbotError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise PerfbotError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB. Split it with --shard.")
     return from_json(data, kind, str(path))

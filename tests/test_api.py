@@ -70,6 +70,7 @@ def test_benchmarks_from_gives_a_commit_exactly_the_donors_benchmarks(project):
         ({"budget": -1}, "budget"),
         ({"budget": float("nan")}, "budget"),
         ({"shard": "3/2"}, "shard"),
+        ({"head_with": "numpy"}, "Unknown option 'head_with'"),
         ({"overrides": {"size": object()}}, "unsupported"),
         ({"root": "/no/such/folder"}, "not a folder"),
         ({"benchmarks_from": "nowhere"}, "Unknown revision"),

@@ -1,6 +1,7 @@
 """The comparisons of an unfinished bisection, kept under `.perfbot/bisect/` so that it can resume."""
 
 import hashlib
+import itertools
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -19,33 +20,33 @@ class SavedSteps:
         self.store = Store(root)
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
         self.path = self.store.folder / "bisect" / f"{key}.json"
-        self.entries: list[tuple[str, Comparison]] = []
-        self.position = 0
+        # By the number of the step, and its question.
+        self.entries: dict[str, Comparison] = {}
+        self.numbers = itertools.count()
 
     def resume(self) -> None:
         try:
-            self.entries = msgspec.json.decode(self.path.read_bytes(), type=list[tuple[str, Comparison]])
+            self.entries = msgspec.json.decode(self.path.read_bytes(), type=dict[str, Comparison])
+            log.info(f"Resuming after step {len(self.entries)}. --restart starts again.")
         except FileNotFoundError:
-            return
+            pass
         except (msgspec.MsgspecError, UnicodeError):
             log.warning("The saved steps of this bisection are damaged. Starting again.")
-        else:
-            log.info(f"Resuming after step {len(self.entries)}. --restart starts again.")
 
     def recall(self, question: str, measure: Callable[[], Comparison]) -> Comparison:
         """The next saved comparison if it answers this question, and otherwise a new one."""
-        if self.position == len(self.entries) or self.entries[self.position][0] != question:
+        key = f"{next(self.numbers)} {question}"
+        if key not in self.entries:
             comparison = measure()
             if comparison.interrupted:
                 raise KeyboardInterrupt
-            self.entries[self.position :] = [(question, comparison)]
+            self.entries[key] = comparison
             with self.store.writing():
                 self.path.parent.mkdir(exist_ok=True)
                 draft = self.path.with_suffix(".draft")
                 draft.write_bytes(msgspec.json.encode(self.entries))
                 draft.replace(self.path)
-        self.position += 1
-        return self.entries[self.position - 1][1]
+        return self.entries[key]
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)

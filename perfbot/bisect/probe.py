@@ -1,19 +1,16 @@
 """Measures the steps that a search asks for."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Sequence
-
-from msgspec.structs import replace
+from dataclasses import dataclass, replace
 
 from perfbot.bisect.journal import SavedSteps
-from perfbot.bisect.records import PURPOSES, Purpose, Step
+from perfbot.bisect.records import PURPOSES, Purpose, Step, short
 from perfbot.bisect.search import Reading
 from perfbot.measure.job import Job
-from perfbot.measure.workspace.base_options import JUDGING_SETTINGS
 from perfbot.metrics import COUNTS
-from perfbot.records import CaseComparison, Comparison, MetricComparison
+from perfbot.records import Comparison, MetricComparison
 
 log = logging.getLogger(__name__)
 
@@ -21,71 +18,68 @@ log = logging.getLogger(__name__)
 ROUNDS_ALLOWED = {"search": 12, "confirm": 40, "rest": 20}
 
 
+@dataclass
 class Prober:
-    """Compares commits of one range, always with the benchmarks of its last commit."""
+    """Compares the commits of a range, or a package's releases at one commit. The benchmarks are always `commit`'s."""
 
-    def __init__(self, job: Job, commits: Sequence[str], journal: SavedSteps) -> None:
-        # A commit in the range that edits the thresholds must not change what is looked for.
-        self.job = dataclasses.replace(job, stores=False, fixed=JUDGING_SETTINGS)
-        self.commits, self.journal = commits, journal
-        self.steps: list[Step] = []
-        self.case = self.metric = self.unit = ""
+    job: Job
+    points: Sequence[str]
+    commit: str
+    package: str | None
+    journal: SavedSteps
+    steps: tuple[Step, ...] = ()
+    # What it follows.
+    case: str = ""
+    metric: str = ""
+    unit: str = ""
 
-    def ends(self) -> Comparison:
-        """Of all the selected cases."""
-        good, bad = self.commits[0], self.commits[-1]
-        return self.journal.recall("ends", lambda: self.job.compare(good, bad, merge_base=False))
+    def compare(self, job: Job, base: str, head: str) -> Comparison:
+        question = f"{base} {head}"
+        if self.package:
+            stacks = {"base_with": [f"{self.package}=={base}"], "head_with": [f"{self.package}=={head}"]}
+            job = replace(job, selection=replace(job.selection, stacks=stacks))
+            base = head = self.commit
+        return self.journal.recall(question, lambda: job.compare(base, head, merge_base=False))
 
     def follow(self, case: str, metric: str, unit: str) -> None:
         """From here on, only this is measured."""
         self.case, self.metric, self.unit = case, metric, unit
-        selection = dataclasses.replace(self.job.selection, ids=(case,), shard=None)
-        donor = self.job.benchmarks_from or self.commits[-1]
-        self.job = dataclasses.replace(self.job, selection=selection, benchmarks_from=donor, quiet=True)
+        selection = replace(self.job.selection, ids=(case,), shard=None)
+        donor = self.job.benchmarks_from or self.commit
+        self.job = replace(self.job, selection=selection, benchmarks_from=donor, quiet=True)
 
     def measure(self, base: int, head: int, least: float, purpose: Purpose) -> Reading | None:
-        pair, most = (self.commits[base], self.commits[head]), self.job.settings.budget
+        pair, settings = (self.points[base], self.points[head]), self.job.settings
+        threshold = 100 * math.expm1(least)
+        job = self.job.with_settings(
+            threshold=threshold,
+            thresholds={} if self.metric in COUNTS else {self.metric: threshold},
+            counts_only=self.metric in COUNTS,
+            deciding_metrics=(self.metric,),
+            memory_threshold_mb=0.0 if self.unit == "bytes" else settings.memory_threshold_mb,
+        )
         earlier = sum((step.base, step.head, step.purpose) == (*pair, purpose) for step in self.steps)
         paces = [step.seconds / step.rounds for step in self.steps if step.metric][-3:]
-        budget = min(most, max(paces) * ROUNDS_ALLOWED[purpose] * 2**earlier)
-        comparison = self._compare(*pair, least, budget)
-        if comparison.least_budget is not None and budget < most:
-            comparison = self._compare(*pair, least, most)
+        budget = min(settings.budget, max(paces) * ROUNDS_ALLOWED[purpose] * 2**earlier)
+        comparison = self.compare(job.with_settings(budget=budget), *pair)
+        if comparison.least_budget is not None and budget < settings.budget:
+            comparison = self.compare(job, *pair)
         return reading(self.note(purpose, *pair, comparison).metric)
 
     def note(self, purpose: Purpose, base: str, head: str, comparison: Comparison) -> Step:
         case = next((case for case in comparison.cases if case.id == self.case), None)
         metric = case.metrics.get(self.metric) if case else None
         metric = metric if reading(metric) else None
+        reason = None if metric else (case and case.reason) or why_unmeasured(comparison)
         step = Step(
-            purpose=purpose,
-            base=base,
-            head=head,
-            metric=metric,
-            reason=None if metric else why_unmeasured(case or next(iter(comparison.cases), None)),
-            rounds=case.rounds if case else 0,
-            seconds=comparison.duration or 0.0,
+            purpose, base, head, metric, reason, case.rounds if case else 0, comparison.duration or 0.0
         )
-        self.steps.append(step)
+        self.steps += (step,)
         log.info(
-            f"Step {len(self.steps)}: {head[:8]} against {base[:8]} ({PURPOSES[purpose]}): "
+            f"Step {len(self.steps)}: {short(head)} against {short(base)} ({PURPOSES[purpose]}): "
             f"{step.in_words(self.metric)}"
         )
         return step
-
-    def _compare(self, base: str, head: str, least: float, budget: float) -> Comparison:
-        threshold, usual = 100 * math.expm1(least), self.job.settings
-        settings = replace(
-            usual,
-            budget=budget,
-            threshold=threshold,
-            thresholds={} if self.metric in COUNTS else {self.metric: threshold},
-            counts_only=self.metric in COUNTS,
-            deciding_metrics=(self.metric,),
-            memory_threshold_mb=0.0 if self.unit == "bytes" else usual.memory_threshold_mb,
-        )
-        job = dataclasses.replace(self.job, settings=settings)
-        return self.journal.recall(f"{base} {head}", lambda: job.compare(base, head, merge_base=False))
 
 
 def reading(metric: MetricComparison | None) -> Reading | None:
@@ -100,7 +94,7 @@ def reading(metric: MetricComparison | None) -> Reading | None:
     return Reading(*logs).towards(-1 if metric.higher_is_better else 1)
 
 
-def why_unmeasured(case: CaseComparison | None) -> str:
-    if case is None:
-        return "The case does not exist there."
-    return case.reason or "There were too few samples of the metric."
+def why_unmeasured(comparison: Comparison) -> str:
+    return next(
+        (case.reason for case in comparison.cases if case.reason), "There were too few samples of the metric."
+    )

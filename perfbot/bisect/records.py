@@ -12,16 +12,21 @@ PURPOSES = {"ends": "the ends", "search": "search", "confirm": "confirm", "rest"
 Ending = Literal["found", "narrowed", "spread", "no_regression", "inconclusive", "failed"]
 
 
-class Step(Struct, frozen=True, kw_only=True):
+def short(point: str) -> str:
+    """Cuts a commit's id, and leaves a version whole."""
+    return point[:8] if len(point) >= 40 else point
+
+
+class Step(Struct, frozen=True):
     """One paired comparison. Without a `metric`, the `reason` says why."""
 
     purpose: Purpose
-    base: CommitId
-    head: CommitId
-    metric: MetricComparison | None = None
-    reason: str | None = None
-    rounds: int = 0
-    seconds: float = 0.0
+    base: str
+    head: str
+    metric: MetricComparison | None
+    reason: str | None
+    rounds: int
+    seconds: float
 
     def in_words(self, metric: str) -> str:
         if self.metric is None:
@@ -37,13 +42,13 @@ class Step(Struct, frozen=True, kw_only=True):
         return numbers.change(self.metric, metric)
 
 
-class Shift(Struct, frozen=True, kw_only=True):
+class Shift(Struct, frozen=True):
     """A confirmed change, made by one or more of the commits after `base`, up to `head`."""
 
-    base: CommitId
-    head: CommitId
+    base: str
+    head: str
     commits: int
-    # Of `head`.
+    # Of `head`, or the name of the package.
     subject: str
     metric: MetricComparison
 
@@ -52,22 +57,29 @@ class Bisection(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     # Only where one commit was confirmed against its parent, and accounts for the slowdown.
     commit: CommitId | None = None
+    # For a package's releases, this takes the place of `commit`, and every other commit in the record is a version.
+    version: str | None = None
+    package: str | None = None
     outcome: Ending
     reason: str
-    good: CommitId
-    bad: CommitId
+    good: str
+    bad: str
     machine: str
     case: str | None = None
     metric: str | None = None
     # From `good` to `bad`.
     total: MetricComparison | None = None
     # Where the slowdown lies, oldest first.
-    candidates: tuple[CommitId, ...] = ()
+    candidates: tuple[str, ...] = ()
     shifts: tuple[Shift, ...] = ()
     # The commits that could not be measured.
-    skipped: tuple[CommitId, ...] = ()
+    skipped: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
+
+    @property
+    def noun(self) -> str:
+        return "release" if self.package else "commit"
 
     @property
     def is_regression(self) -> bool:

@@ -5,9 +5,9 @@ The descent only guesses, so its steps can be cheap. Whatever is stated rests on
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from math import inf
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from perfbot.bisect.records import Purpose
 
@@ -21,8 +21,7 @@ MOST_DESCENTS = 4
 MOST_FAILURES_IN_A_ROW = 16
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """A log ratio, positive for worse, and its interval."""
 
     size: float
@@ -40,8 +39,7 @@ class Reading:
 Measure = Callable[[int, int, float, Purpose], Reading | None]
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """The commits after `base`, up to `head`, and what they changed."""
 
     base: int
@@ -51,8 +49,7 @@ class Span:
     is_final: bool = False
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     # `blocked` by commits that do not run, or `blurred` by noise, it is only narrowed to a range.
     kind: Literal["found", "blocked", "blurred", "spread", "vanished"]
     candidates: Sequence[int]
@@ -96,7 +93,7 @@ class Search:
 
     def _confirm(self, base: int, head: int, purpose: Purpose) -> Reading:
         """Measures again if the first answer is neither yes nor no. Both commits have run before."""
-        reading = Reading(0, -float("inf"), float("inf"))
+        reading = Reading(0, -inf, inf)
         for _ in range(2):
             reading = self.measure(base, head, self.least, purpose) or reading
             is_small = max(-reading.low, reading.high) < CULPRIT_SHARE * self.whole.reading.size

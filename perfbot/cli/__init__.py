@@ -3,7 +3,6 @@
 import contextlib
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,11 +41,10 @@ def _terminating_gently() -> Iterator[None]:
     """Treats a cancelled job or a closed terminal like Ctrl-C."""
     with contextlib.ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGHUP):
-            if (
-                threading.current_thread() is threading.main_thread()
-                and signal.getsignal(number) == signal.SIG_DFL
-            ):
-                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+            # Only the main thread may set a handler.
+            with contextlib.suppress(ValueError):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         yield
 
 

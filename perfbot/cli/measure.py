@@ -16,6 +16,11 @@ from perfbot.errors import Exit, Interrupted, PerfbotError
 if TYPE_CHECKING:
     from perfbot.records import Comparison, Run
 
+PROFILE_FILE = click.option(
+    "--profile",
+    type=click.Path(dir_okay=False, writable=True),
+    help="Where to write the profile for speedscope. [default: in .perfbot/profiles/]",
+)
 TWO_COMMITS = [
     click.argument("base"),
     click.argument("head", required=False),
@@ -39,12 +44,11 @@ def compare_command(no_merge_base: bool, output_format: str, **given: Any) -> No
 
     HEAD defaults to the working tree, uncommitted changes included.
     """
-    from perfbot import api, passing
+    from perfbot import api
 
     template = _configured_template(output_format)
     comparison = _even_if_interrupted(api.compare, merge_base=not no_merge_base, **given)
-    _show([comparison], output_format, show_all=given["affected"] is False, template=template)
-    sys.exit(Exit.INTERRUPTED if comparison.interrupted else passing.status([comparison]))
+    _conclude(comparison, output_format, given["affected"] is False, template)
 
 
 @click.command("run")
@@ -76,11 +80,9 @@ def versus_command(output_format: str, show_all: bool, **given: Any) -> None:
     Each is an id from `perfbot list`, or a part that only one id holds. A runs as base and B as head,
     both at REV or in the working tree. Nothing is stored.
     """
-    from perfbot import api, passing
+    from perfbot import api
 
-    comparison = _even_if_interrupted(api.versus, **given)
-    _show([comparison], output_format, show_all)
-    sys.exit(Exit.INTERRUPTED if comparison.interrupted else passing.status([comparison]))
+    _conclude(_even_if_interrupted(api.versus, **given), output_format, show_all)
 
 
 @click.command("backfill")
@@ -116,53 +118,56 @@ def list_command(output_format: str, **given: Any) -> None:
         api.open_job(".", given) as job,
         open_workspace(job.repository, job.settings, job.selection, None) as space,
     ):
-        for warning in space.head.warnings:
+        for warning in dict.fromkeys(space.head.warnings):
             logs.LOG.warning(warning)
-    problems = [(spec, spec.broken or spec.unavailable) for spec in space.specs]
+    cases, rows = [], []
+    for spec in space.specs:
+        problem = spec.broken or spec.unavailable
+        cases.append({**identity(spec), "file": spec.file, "runnable": not problem, "reason": problem})
+        rows.append(
+            (tables.Code(spec.id), spec.file, f"no: {problem}" if problem else f"yes, on {spec.devices[0]}")
+        )
     if output_format == "json":
-        cases = [
-            {**identity(spec), "file": spec.file, "runnable": not problem, "reason": problem}
-            for spec, problem in problems
-        ]
         click.echo(to_json({"format": FORMAT, "cases": cases}))
     else:
-        rows = [
-            (tables.Code(spec.id), spec.file, f"no: {problem}" if problem else f"yes, on {spec.devices[0]}")
-            for spec, problem in problems
-        ]
         click.echo(tables.render(("case", "file", "runs here"), rows, output_format))
     sys.exit(Exit.FAILURE if any(spec.broken for spec in space.specs) else Exit.OK)
 
 
 @click.command("explain")
-@click.option(
-    "--profile",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Where to write the profile for speedscope. [default: in .perfbot/profiles/]",
-)
-@options.add(*TWO_COMMITS, options.output_format(), *SELECTING, *JUDGING)
+@options.add(PROFILE_FILE, *TWO_COMMITS, options.output_format(), *SELECTING, *JUDGING)
 def explain_command(no_merge_base: bool, output_format: str, **given: Any) -> None:
-    """Says where in the code HEAD spends more time than its merge base with BASE.
+    """Says where in the code HEAD spends more or less time than its merge base with BASE.
 
     HEAD defaults to the working tree, uncommitted changes included.
     """
     from perfbot import api
-    from perfbot.report.explain import render
 
-    explanation = api.explain(merge_base=not no_merge_base, progress=True, **given)
-    click.echo(render(explanation, output_format))
-    outcomes = {case.outcome for case in explanation.cases}
-    sys.exit(Exit.of(failed="failed" in outcomes, incomplete="not_reached" in outcomes))
+    _show_profiles(api.explain(merge_base=not no_merge_base, progress=True, **given), output_format)
+
+
+@click.command("profile")
+@click.argument("rev", required=False)
+@options.add(PROFILE_FILE, options.output_format(), *SELECTING, *JUDGING)
+def profile_command(output_format: str, **given: Any) -> None:
+    """Shows the functions and operators that take the most time in one commit.
+
+    REV defaults to the working tree, uncommitted changes included.
+    """
+    from perfbot import api
+
+    _show_profiles(api.profile(progress=True, **given), output_format)
 
 
 @click.command("bisect")
 @click.argument("good")
 @click.argument("bad")
+@click.option("--package", metavar="NAME", help="Search this package's releases. GOOD and BAD are versions.")
 @click.option("--metric", metavar="NAME", help="Follow this metric.  [default: the worst regression]")
 @click.option("--restart", is_flag=True, help="Forget the steps of an interrupted search.")
 @options.add(options.output_format(), *SELECTING, *JUDGING, *STORING, ACCEPT_OUTPUT)
 def bisect_command(output_format: str, **given: Any) -> None:
-    """Finds the commit that made a case slower.
+    """Finds the commit, or the release of a package, that made a case slower.
 
     It follows the worst regression from GOOD to BAD. The budget is for each comparison.
     After an interruption, the same command resumes.
@@ -203,6 +208,22 @@ def _even_if_interrupted(measure: Callable[..., Any], **given: Any) -> Any:
         return measure(progress=True, **given)
     except Interrupted as interruption:
         return interruption.result
+
+
+def _conclude(comparison: "Comparison", *how: Any) -> None:
+    """Show it as `_show` does, and exit."""
+    from perfbot import passing
+
+    _show([comparison], *how)
+    sys.exit(Exit.INTERRUPTED if comparison.interrupted else passing.status([comparison]))
+
+
+def _show_profiles(result: Any, output_format: str) -> None:
+    from perfbot.report.explain import render
+
+    click.echo(render(result, output_format))
+    outcomes = {case.outcome for case in result.cases}
+    sys.exit(Exit.of(failed="failed" in outcomes, incomplete="not_reached" in outcomes))
 
 
 def _root() -> Path:

@@ -1,43 +1,26 @@
 """Options that several commands share. Their names are those of `perfbot.api.Options`."""
 
 import io
-import math
-import re
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from perfbot.errors import PerfbotError
-
 Command = TypeVar("Command", bound=Callable[..., Any])
-MAX_SHARDS = 256
 SOURCES = ["local", "push", "backfill", "pull_request", "merge_group", "dispatch"]
 
 
 def positive(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not (math.isfinite(value) and 0 < value <= 1e7):
+    if value is not None and not 0 < value <= 1e7:
         raise click.BadParameter("give a number above 0, up to 10,000,000.")
     return value
-
-
-def _shard(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, int] | None:
-    if value is None:
-        return None
-    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", value)
-    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
-        raise click.BadParameter(f"give I/N, with I from 1 to N and N up to {MAX_SHARDS}, such as 2/4.")
-    return int(match[1]), int(match[2])
 
 
 def _overrides(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
     from perfbot.settings import parse_overrides
 
-    try:
-        return parse_overrides(values)
-    except PerfbotError as error:
-        raise click.BadParameter(str(error)) from None
+    return parse_overrides(values)
 
 
 def _prepare_output(_: click.Context, __: click.Parameter, output_format: str) -> str:
@@ -47,18 +30,6 @@ def _prepare_output(_: click.Context, __: click.Parameter, output_format: str) -
     return output_format
 
 
-FILTERING = [
-    click.option(
-        "-k",
-        "keyword",
-        multiple=True,
-        metavar="TEXT",
-        help="Keep the cases whose id holds this text. Repeatable.",
-    ),
-    click.option("--variant", multiple=True, metavar="NAME", help="Keep this variant. Repeatable."),
-    click.option("--subset", metavar="NAME", help="Keep the cases of this named subset."),
-    click.option("--shard", metavar="I/N", callback=_shard, help="Keep the Ith of N parts of the cases."),
-]
 RUNNING = [
     click.option(
         "--set",
@@ -73,7 +44,19 @@ RUNNING = [
         "--timeout", type=float, callback=positive, metavar="SECONDS", help="The limit for one step."
     ),
 ]
-SELECTING = [*FILTERING, *RUNNING]
+SELECTING = [
+    click.option(
+        "-k",
+        "keyword",
+        multiple=True,
+        metavar="TEXT",
+        help="Keep the cases whose id holds this text. Repeatable.",
+    ),
+    click.option("--variant", multiple=True, metavar="NAME", help="Keep this variant. Repeatable."),
+    click.option("--subset", metavar="NAME", help="Keep the cases of this named subset."),
+    click.option("--shard", metavar="I/N", help="Keep the Ith of N parts of the cases."),
+    *RUNNING,
+]
 JUDGING = [
     click.option(
         "--require-device",

@@ -1,10 +1,13 @@
 """The commands that set a project or a machine up."""
 
+import importlib
+import json
 import sys
 from pathlib import Path
 
 import click
 
+from perfbot import logs
 from perfbot.cli import options
 
 
@@ -61,8 +64,6 @@ def doctor_command(
     It also compares a commit with itself, to find the smallest change that can be seen here.
     --selftest exits 1 if perfbot reads a planted change wrongly.
     """
-    import logging
-
     from perfbot import variants
     from perfbot.doctor import checks, report, sensitivity
     from perfbot.doctor.selftest import run
@@ -75,39 +76,30 @@ def doctor_command(
     if python:
         raise click.UsageError("--python goes with --selftest. Otherwise the `python` setting decides.")
     found = checks.run_all()
-    logging.getLogger(__name__).info(f"Comparing a commit with itself for {budget:g} s.")
+    logs.LOG.info(f"Comparing a commit with itself for {budget:g} s.")
     click.echo(
         report.render(machine.describe(), found, sensitivity.measure(keyword, budget), budget, output_format)
     )
 
 
-@click.command("openvino")
-@click.argument("folder", metavar="[DIR]", default=".venv-openvino", type=click.Path(path_type=Path))
-def openvino_command(folder: Path) -> None:
-    """Builds the environment that the openvino variants run in.
+def _environment_command(variant: str, summary: str) -> click.Command:
+    folder = f".venv-{variant}"
 
-    It goes in DIR, by default .venv-openvino. Prints the setting that names it.
-    """
-    import json
+    @click.command(
+        variant, help=f"{summary}\n\nIt goes in DIR, by default {folder}. Prints the setting that names it."
+    )
+    @click.argument("folder", metavar="[DIR]", default=folder, type=click.Path(path_type=Path))
+    def command(folder: Path) -> None:
+        python = importlib.import_module(f"perfbot.variants.{variant}.environment").build(folder)
+        click.echo("The environment is ready. Add this to perfbot.toml:\n", err=True)
+        click.echo(f"[interpreters]\n{variant} = {json.dumps(str(python), ensure_ascii=False)}")
 
-    from perfbot.variants.openvino import environment
-
-    python = environment.build(folder)
-    click.echo("The environment is ready. Add this to perfbot.toml:\n", err=True)
-    click.echo(f"[interpreters]\nopenvino = {json.dumps(str(python), ensure_ascii=False)}")
+    return command
 
 
-@click.command("mpact")
-@click.argument("folder", metavar="[DIR]", default=".venv-mpact", type=click.Path(path_type=Path))
-def mpact_command(folder: Path) -> None:
-    """Builds the environment that the mpact variant runs in.
-
-    Needs micromamba, mamba or conda. It goes in DIR, by default .venv-mpact. Prints the setting that names it.
-    """
-    import json
-
-    from perfbot.variants.mpact.environment import build
-
-    setting = json.dumps(str(build(folder)), ensure_ascii=False)
-    click.echo("MPACT is ready. Add this to perfbot.toml:\n", err=True)
-    click.echo(f"[interpreters]\nmpact = {setting}")
+openvino_command = _environment_command(
+    "openvino", "Builds the environment that the openvino variants run in."
+)
+mpact_command = _environment_command(
+    "mpact", "Builds the environment that the mpact variant runs in. Needs micromamba, mamba or conda."
+)

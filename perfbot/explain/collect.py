@@ -1,14 +1,13 @@
-"""Profiles one case on both sides. They take turns, as when they are timed, so that noise hits both alike."""
+"""Profiles one case on each side. They take turns, as when they are timed, so that noise hits both alike."""
 
-import itertools
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
-from perfbot.explain.profiles import Profile
-from perfbot.explain.ranking import is_explained, rank
+import numpy as np
+
+from perfbot.explain.profiles import Profile, Turns
 from perfbot.explain.sources import Sources
 from perfbot.measure.sampling.pair import Pair
-from perfbot.measure.workspace.workspace import Workspace
 from perfbot.protocol import Profiled, TakeProfile
 
 # A turn is long enough to hold a cost that comes only every few calls, and short enough to be one of many.
@@ -18,46 +17,46 @@ MOST_TURNS = {"functions": 50, "operators": 5}
 
 
 class Collector:
-    """Each pair that it is given adds to the profiles."""
+    """Each pair that it is given adds to the profiles. It traces the repository's code and these modules."""
 
-    def __init__(self, space: Workspace, sources: Sources) -> None:
-        self.modules = sorted(space.sides[0].moved_modules)
-        self.profiles = {side: Profile(side, sources) for side in ("base", "head")}
-        self.base, self.head = self.profiles.values()
+    def __init__(self, sources: dict[Any, Sources], modules: set[str]) -> None:
+        self.modules = sorted(modules)
+        self.profiles = {side: Profile(own) for side, own in sources.items()}
+        self.has_torch = False
+        self.overheads: Turns | None = None
 
-    def add(self, pair: Pair, seconds: float, *, is_thorough: bool) -> None:
-        """Give each profiler about `seconds`."""
-        has_torch = False
+    def add_functions(self, pair: Pair, seconds: float) -> None:
         for process in pair.processes:
             reply = pair.ask(process, TakeProfile("compiler", self.modules))
-            self.profiles[process.side].set_compiler_events(reply)
-            has_torch |= reply.has_torch
-        self._record(pair, "functions", Profile.add_frames, seconds)
-        # On a CPU, operators only add detail to an edited function, and slow calls make that expensive.
-        may_skip = not is_thorough and pair.profile.is_slow and pair.trial.spec.devices[0] == "cpu"
-        if has_torch and not (may_skip and is_explained(rank(self.base, self.head))):
-            self._record(pair, "operators", Profile.add_operations, seconds)
+            self.profiles[process.side].set_compiler_events(reply.rows)
+            self.has_torch |= reply.has_torch
+        turns = list(self._turns(pair, "functions", seconds))
+        # One estimate serves both sides: the error of two, times a large count of calls, would look like a change.
+        if self.overheads is None:
+            self.overheads = np.median([reply.overheads for _, reply, _ in turns], axis=0)
+        for profile, reply, batch in turns:
+            profile.add_functions(reply.rows, batch, self.overheads)
 
-    def _record(
-        self,
-        pair: Pair,
-        subject: Literal["functions", "operators"],
-        add: Callable[[Profile, Profiled, int], None],
-        seconds: float,
-    ) -> None:
+    def add_operators(self, pair: Pair, seconds: float) -> None:
+        for profile, reply, batch in self._turns(pair, "operators", seconds) if self.has_torch else ():
+            profile.add_operators(reply.rows, batch)
+
+    def _turns(
+        self, pair: Pair, subject: Literal["functions", "operators"], seconds: float
+    ) -> Iterator[tuple[Profile, Profiled, int]]:
         """Give each side the same number of turns. The least number may take a few times `seconds`, but no longer."""
         start = pair.budget.elapsed
         turn_seconds = seconds / TURNS_WANTED
         batch = max(1, round(turn_seconds / pair.profile.seconds))
-        for turn in itertools.count(1):
+        for turn in range(1, MOST_TURNS[subject] + 1):
             for process in pair.processes:
-                add(
+                yield (
                     self.profiles[process.side],
                     pair.ask(process, TakeProfile(subject, self.modules, batch)),
                     batch,
                 )
             elapsed = pair.budget.elapsed - start
-            if turn == MOST_TURNS[subject] or elapsed > seconds * (1 if turn >= LEAST_TURNS else 4):
+            if elapsed > seconds * (1 if turn >= LEAST_TURNS else 4):
                 return
             if turn == 1:
                 # Code that makes very many small calls runs many times slower under a profiler.

@@ -1,109 +1,88 @@
 """What the profilers saw of one side. Times and counts are for one call of the benchmark."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from perfbot.explain.sources import Function, Sources
-from perfbot.protocol import Profiled
 
-Stack = tuple[Function, ...]
-
-
-class Frame(NamedTuple):
-    """A function, as reached along one chain of calls, in one turn."""
-
-    stack: Stack
-    calls: float
-    # Without its callees' time, but with that of the builtins and unchanged libraries that it calls.
-    seconds: float
-    # How often the tracer ran at its expense, in the order of `Profile.overheads`.
-    traced: tuple[float, ...]
+# One value for each turn.
+Turns = NDArray[np.float64]
+# A worker's rows.
+Reply = Iterable[Sequence[Any]]
+Key = TypeVar("Key")
 
 
-class Operation(NamedTuple):
-    """An operator or a device kernel, on one line, in one turn."""
+class Row(NamedTuple):
+    """A function as reached along one chain of calls, or an operator or a kernel on one line, in one turn."""
 
-    kind: Any
-    name: str
-    function: Function
-    line: int
-    calls: float
-    seconds: float
-    # The operator that does most of this operator's work, or that launched this kernel.
-    related: str
-
-
-class CompilerEvent(NamedTuple):
-    kind: Any
-    function: Function
+    # For an operator or a kernel: the function that runs it, and then its own name.
+    stack: tuple[Function, ...]
     line: int | None
-    reason: str
+    calls: float
+    # Without a function's traced callees, but with the builtins and other libraries that it calls.
+    seconds: float
+    # The same, with the tracer's own cost.
+    traced_seconds: float = 0
+    # The operator that does most of this operator's work, or that launched this kernel.
+    related: str = ""
 
 
-@dataclass
 class Profile:
-    """Entries with the same index on the two sides were taken one straight after the other."""
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        # By kind, the rows of each turn. The two sides took the turns of one index straight after each other.
+        self.turns: dict[Any, list[list[Row]]] = {"function": [], "operator": [], "kernel": []}
+        # Each graph break and recompile as its kind, function and line's text, with its line and Dynamo's reason.
+        self.compiler_events: list[tuple[tuple[Any, Function, bytes], int | None, str]] = []
 
-    side: str
-    sources: Sources
-    frames: list[list[Frame]] = field(default_factory=list)
-    overheads: list[Sequence[float]] = field(default_factory=list)
-    operations: list[list[Operation]] = field(default_factory=list)
-    compiler_events: list[CompilerEvent] = field(default_factory=list)
-
-    def add_frames(self, reply: Profiled, batch: int) -> None:
-        frames: list[Frame] = []
-        for parent, place, calls, seconds, *traced in reply.rows:
-            function = self.sources.function(place, self.side)
-            stack = () if parent is None else frames[parent].stack
+    def add_functions(self, reply: Reply, batch: int, overheads: Turns) -> None:
+        rows: list[Row] = []
+        for parent, place, calls, traced, *tracer_calls in reply:
+            function = self.sources.function(place)
+            stack = () if parent is None else rows[parent].stack
             # After a graph break, Dynamo carries on in a function of its own making.
             if place and place[3].startswith("torch_dynamo_resume_in"):
                 calls = 0
             stack = stack if function in stack[-1:] else (*stack, function)
-            frames.append(Frame(stack, calls / batch, seconds / batch, tuple(n / batch for n in traced)))
-        self.frames.append(frames)
-        self.overheads.append(reply.overheads)
+            # The estimate of the overhead is too rough to leave a tiny function with nothing.
+            seconds = max(traced - overheads @ tracer_calls, 0.1 * traced)
+            rows.append(
+                Row(stack, self.sources.line(function), calls / batch, seconds / batch, traced / batch)
+            )
+        self.turns["function"].append(rows)
 
-    def add_operations(self, reply: Profiled, batch: int) -> None:
-        self.operations.append(
-            [
-                Operation(
-                    kind,
-                    name,
-                    self.sources.function(place, self.side),
-                    line,
-                    calls / batch,
-                    seconds / batch,
-                    related,
-                )
-                for kind, name, place, line, calls, seconds, related in reply.rows
-            ]
-        )
+    def add_operators(self, reply: Reply, batch: int) -> None:
+        self.turns["operator"].append([])
+        self.turns["kernel"].append([])
+        for kind, name, place, line, calls, seconds, related in reply:
+            function = self.sources.function(place)
+            stack = function, Function(function.file, name)
+            self.turns[kind][-1].append(
+                Row(stack, line or None, calls / batch, seconds / batch, related=related)
+            )
 
-    def set_compiler_events(self, reply: Profiled) -> None:
-        self.compiler_events = [
-            CompilerEvent(kind, self.sources.function(place, self.side), place and place[2], reason)
-            for kind, place, reason in reply.rows
-        ]
-
-    def stacks(self, overheads: Sequence[float]) -> dict[Stack, float]:
-        """The mean seconds of each chain of calls."""
-        found: defaultdict[Stack, float] = defaultdict(float)
-        for frames in self.frames:
-            for frame in frames:
-                found[frame.stack] += untraced_seconds(frame, overheads) / len(self.frames)
-        return found
+    def set_compiler_events(self, reply: Reply) -> None:
+        self.compiler_events = []
+        for kind, place, reason in reply:
+            function, line = self.sources.function(place), place and place[2]
+            site = kind, function, self.sources.text(function, line)
+            # Dynamo notes a break again for each frame that it unwinds, and each time that it compiles.
+            if kind != "graph_break" or all(event[:2] != (site, line) for event in self.compiler_events):
+                self.compiler_events.append((site, line, reason))
 
 
-def shared_overheads(profiles: Iterable[Profile]) -> list[float]:
-    """One estimate for both sides: the error of two, times a large count of calls, would look like a change."""
-    columns = zip(*(one for profile in profiles for one in profile.overheads), strict=True)
-    return [sorted(column)[len(column) // 2] for column in columns]
+def tally(turns: Sequence[Sequence[Row]], key: Callable[[Row], Key], of: str = "seconds") -> dict[Key, Turns]:
+    """Add up one field of the rows that share a key. A missing key gives zeros."""
+    totals: dict[Key, Turns] = defaultdict(lambda: np.zeros(len(turns)))
+    for turn, rows in enumerate(turns):
+        for row in rows:
+            totals[key(row)][turn] += getattr(row, of)
+    return totals
 
 
-def untraced_seconds(frame: Frame, overheads: Sequence[float]) -> float:
-    overhead = sum(count * seconds for count, seconds in zip(frame.traced, overheads, strict=True))
-    # The estimate is too rough to leave a tiny function with nothing.
-    return max(frame.seconds - overhead, 0.1 * frame.seconds)
+def by_stack(row: Row) -> tuple[Function, ...]:
+    return row.stack

@@ -2,77 +2,71 @@
 
 import ast
 import functools
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from perfbot.measure.workspace.sides import Side
 from perfbot.source_files import FunctionKey, SourceFile, read_or_empty
 
 
-@dataclass(frozen=True)
-class Function:
-    """Equal on both sides."""
+class Function(NamedTuple):
+    """It is equal on both sides."""
 
     file: str | None
     name: str
     # Among those with one name in one file, such as a property's getter and setter.
     number: int = 0
     in_repository: bool = False
-    # Of its `def`, and the file's place on this machine, on the side where it was seen.
-    line: int | None = field(default=None, compare=False)
-    path: str = field(default="", compare=False)
 
 
-# What runs outside every function that could differ between the sides.
+# What runs outside every function that is traced.
 OUTSIDE = Function(None, "libraries that did not change")
 
 
 class Sources:
-    def __init__(self, base: Side) -> None:
-        self.base = base
+    """One side's source files."""
+
+    def __init__(self, side: Side) -> None:
+        self.checkout = side.checkout
+        # The folders of the libraries that it was seen to run, in the order of its import path.
+        self.libraries = dict.fromkeys(side.overlays)
         self.read = functools.cache(read_or_empty)
+        self.line = functools.cache(self._line)
         self._function = functools.cache(self._find)
-        # Where base keeps the libraries that it was seen to run.
-        self.base_libraries = set(base.overlays)
 
-    def function(self, place: Sequence[Any] | None, side: str) -> Function:
+    def function(self, place: Sequence[Any] | None) -> Function:
         """Takes a worker's description of a piece of code."""
-        if place is None:
-            return OUTSIDE
-        file, path, _, _, in_repository = place
-        if side == "base" and not in_repository:
-            self.base_libraries.add(path.removesuffix(f"/{file}"))
-        return self._function(*place)
+        return self._function(*place) if place else OUTSIDE
 
-    def is_touched(self, function: Function) -> bool:
-        """Takes a function as head has it."""
-        if function.file is None:
-            return False
-        roots = [self.base.checkout] if function.in_repository else sorted(self.base_libraries)
-        before = next((path for root in roots if (path := Path(root, function.file)).is_file()), None)
-        if before is None:
-            return True
-        old, new = self.read(str(before)), self.read(function.path)
-        return old.data != new.data and is_edited(old, new, (function.name, function.number))
+    def of(self, function: Function) -> SourceFile:
+        """Return the function's file, which is empty if this side lacks it."""
+        roots = [self.checkout] if function.in_repository else self.libraries
+        paths = (f"{root}/{function.file}" for root in roots)
+        return self.read(next(filter(os.path.isfile, paths), ""))
+
+    def text(self, function: Function, line: int | None) -> bytes:
+        """Lines move, so the sides' lines are matched by their text."""
+        return self.of(function).text(line or 0)
+
+    def _line(self, function: Function) -> int | None:
+        """Return the line of its `def`."""
+        node = self.of(function).functions.get((function.name, function.number))
+        return node.lineno if node else None
 
     def _find(self, file: str, path: str, line: int, name: str, in_repository: bool) -> Function:
-        source = self.read(path)
-        if not (key := source.enclosing(line)):
-            return Function(file, name, 0, in_repository, line, path)
-        return Function(file, *key, in_repository, source.functions[key].lineno, path)
+        if not in_repository:
+            self.libraries.setdefault(path.removesuffix(f"/{file}"))
+        return Function(file, *self.read(path).enclosing(line) or (name, 0), in_repository)
 
 
 def is_edited(old: SourceFile, new: SourceFile, key: FunctionKey) -> bool:
     """An edit to a constant of the module is put down to the functions that name it."""
-    return new.is_edited(key, old) or _constants(old, key) != _constants(new, key)
+    return old.data != new.data and (new.is_edited(key, old) or _constants(old, key) != _constants(new, key))
 
 
 def _constants(source: SourceFile, key: FunctionKey) -> list[str]:
-    if key not in source.functions:
-        return []
-    names = {node.id for node in ast.walk(source.functions[key]) if isinstance(node, ast.Name)}
+    names = source.names_in(key) if key in source.functions else ()
     return [
         ast.dump(statement)
         for statement in source.tree.body

@@ -24,10 +24,10 @@ from perfbot.measure.sampling.scheduler import Scheduler
 from perfbot.measure.sampling.trial import Trial
 from perfbot.measure.workspace import base_options, versus
 from perfbot.measure.workspace.discovery import Selection
-from perfbot.measure.workspace.sides import Side
+from perfbot.measure.workspace.sides import EVERY_INTERPRETER, Side
 from perfbot.measure.workspace.workspace import Workspace, open_workspace
 from perfbot.protocol import CaseSpec
-from perfbot.records import CaseComparison, Comparison, Run, Source, timestamp
+from perfbot.records import CaseComparison, Comparison, Conditions, Run, Source, timestamp
 from perfbot.settings import Settings
 from perfbot.store import Store
 from perfbot.store.files import new_run_id
@@ -87,22 +87,44 @@ class Job:
         with self.set_up(base, head, merge_base=merge_base) as space:
             with space.budget.attempt(is_charged=False):
                 survey = self._survey(space, affected)
-            scheduler, runs, is_stored = self._measure(space, survey)
+            scheduler, (base_run, head_run), stored = self._measure(space, survey)
             trials, eager = _reported(scheduler)
             cases = [results.case_comparison(trial, eager.get(trial.spec.family)) for trial in trials]
-            least_budget = scheduler.least_budget
-            if least_budget:
+            settings = space.settings
+            if least_budget := scheduler.least_budget:
                 log.warning(
-                    f"A budget of {space.settings.budget:g} s cannot cover the least number of rounds for every case. "
+                    f"A budget of {settings.budget:g} s cannot cover the least number of rounds for every case. "
                     f"About {least_budget:g} s would: pass --budget {least_budget:g}."
                 )
-            if explainer and not runs[-1].interrupted:
+            if explainer and not head_run.interrupted:
                 cases = explainer(cases, trials, space)
-            return replace(
-                self._empty_comparison(space, runs[-1]),
+            conditions = {name: getattr(head_run, name) for name in Conditions.__struct_fields__}
+            conditions["warnings"] = tuple(dict.fromkeys(base_run.warnings + head_run.warnings))
+            return Comparison(
+                **conditions,
+                base=base_run.commit,
+                head=head_run.commit,
+                created_at=timestamp(),
+                base_libraries={
+                    name: base_run.libraries.get(name, "")
+                    for name in head_run.libraries | space.head.moved_packages
+                    if base_run.libraries.get(name) != head_run.libraries.get(name)
+                },
+                unused_libraries=tuple(sorted(head_run.libraries.keys() - space.head.imported - {"python"})),
+                confidence=1 - tuning.ALPHA,
+                threshold=settings.threshold,
+                inconclusive_limit=settings.inconclusive_limit,
+                budget=settings.budget,
+                duration=round(space.budget.elapsed, 1),
+                shard=self.selection.shard,
+                filters=tuple(map(secrets.mask, self.selection.filters)),
+                edited_benchmarks=tuple(space.edited),
+                benchmarks_from=self.benchmarks_from,
+                accept_output=self.accepts_output,
+                versus=(space.rival.id, space.specs[0].id) if space.rival else None,
+                counts_only=settings.counts_only,
                 least_budget=least_budget,
-                runs=tuple(run.id for run in runs if is_stored),
-                warnings=(*space.notes, *space.sides[0].warnings, *runs[-1].warnings),
+                runs=stored,
                 coverage=survey.coverage,
                 cases=tuple(cases),
             )
@@ -120,12 +142,10 @@ class Job:
                 settings, notes = base_options.for_settings(repository, settings, base, commit, self.fixed)
         head = None if head is None else commit
         with (
-            open_workspace(
-                repository, settings, self.selection, head, base, donor=self.benchmarks_from, quiet=self.quiet
-            ) as space,
+            open_workspace(repository, settings, self.selection, head, base, self.benchmarks_from) as space,
             contextlib.ExitStack() as held,
         ):
-            space.notes = notes
+            space.head.warnings[:0] = notes
             if self.versus:
                 versus.pair_up(space, *self.versus)
             running = [*space.specs, *filter(None, [space.rival])]
@@ -144,6 +164,7 @@ class Job:
         # History charts the time of a cold compile, and nobody waits for the runs that feed it.
         is_for_history = not space.base or self.source in ("push", "backfill")
         is_named = "compile_time" in (*settings.deciding_metrics, *settings.thresholds, *dict(limits))
+        unmeasured = space.head.unmeasured
         kept = compile_caches.kept_folder(self.repository.project, spec.python, spec.id)
         trial = Trial(
             dataclasses.replace(spec, is_timed=False) if settings.counts_only else spec,
@@ -157,10 +178,10 @@ class Job:
             is_edited=bool(space.edited or (base and "pytest_args" in base.own_settings)),
             rival=space.rival,
             base_failure=base.failure if base else None,
-            package_problem=space.head.unmeasured.get(spec.python) if base else None,
+            package_problem=unmeasured.get(EVERY_INTERPRETER) or unmeasured.get(spec.python),
             accepts_output=self.accepts_output,
             limits=limits,
-            kept_kernels=None if is_for_history or is_named else kept,
+            kept_kernels=None if is_for_history or is_named or self.selection.stacks else kept,
             counted_modules=None if is_reference else sorted(space.sides[0].moved_modules),
             fixed_rounds=1 if is_reference else None,
             sides=("base", "head") if base else ("head",),
@@ -169,13 +190,16 @@ class Job:
             return dataclasses.replace(trial, faults={"head": Fault("head", "error", spec.broken)})
         # Where base does not say the same of itself, only running it can tell whether head has lost the case.
         if spec.unavailable and (not trial.on_base or trial.on_base.unavailable or trial.base_failure):
-            faults: Any = {"head": Fault("head", "unavailable", spec.unavailable)}
-            return dataclasses.replace(trial, sides=("head",), faults=faults)
+            return dataclasses.replace(
+                trial, sides=("head",), faults={"head": Fault("head", "unavailable", spec.unavailable)}
+            )
         return trial
 
     def _survey(self, space: Workspace, affected: bool | None) -> Survey:
         """History gets every case, so that a wrong skip shows there. A push leaves traces for what is built on it."""
-        context = (machine.describe(self.machine).name, self.benchmarks_from)
+        if self.selection.stacks:
+            return Survey()
+        context = machine.describe(self.machine).name, self.benchmarks_from
         surveyor = Surveyor(space, functools.partial(self.trial, space), context)
         is_set = space.settings.affected and affected is None
         if affected or (is_set and self.source not in ("push", "backfill")):
@@ -200,8 +224,8 @@ class Job:
             *(Trial(spec, space.settings, space.scratch.path, left_out="removed") for spec in space.removed),
         ]
 
-    def _measure(self, space: Workspace, survey: Survey) -> tuple[Scheduler, list[Run], bool]:
-        """Run the queue, and return it with a run for each side, base first, and whether those were stored."""
+    def _measure(self, space: Workspace, survey: Survey) -> tuple[Scheduler, list[Run], tuple[str, ...]]:
+        """Run the queue, and return it with a run for each side, base first, and the ids of those that were stored."""
         store = Store(self.repository.project)
         empty = {side.name: self._empty_run(space, side) for side in space.sides}
         last = keeping.last_comparison(store, empty["head"].machine.name, self.source) if space.base else None
@@ -226,21 +250,31 @@ class Job:
             is_interrupted = True
             log.warning("Interrupted. Keeping what has been measured.")
         # Nothing that a pull request wrote may be used to judge another commit.
-        if self.source in ("local", "push", "backfill"):
+        if self.source in ("local", "push", "backfill") and not self.selection.stacks:
             keeping.keep_kernels(self.repository.project, scheduler.trials.values())
-        runs = [
-            replace(
-                _filled(empty[side.name], space, side, scheduler),
-                backfill=None if is_interrupted else self.backfill,
-                interrupted=is_interrupted,
-                traces=survey.traces.get(side.name, {}),
+        trials, eager = _reported(scheduler)
+        for side in space.sides:
+            rounds = (round_.sides.get(side.name) for trial in trials for round_ in trial.rounds)
+            side.note_imports(name for own in filter(None, rounds) for name in own.modules)
+        runs = []
+        for side, run in zip(space.sides, empty.values(), strict=True):
+            cases = (results.case_result(trial, side.name, eager.get(trial.spec.family)) for trial in trials)
+            runs.append(
+                replace(
+                    run,
+                    libraries=_libraries(space, side),
+                    warnings=(*run.warnings, *_warnings(space, trials)),
+                    short_budget=scheduler.least_budget and space.settings.budget,
+                    backfill=None if is_interrupted else self.backfill,
+                    interrupted=is_interrupted,
+                    traces=survey.traces.get(side.name, {}),
+                    cases=tuple(filter(None, cases)),
+                )
             )
-            for side in space.sides
-        ]
         if space.base and count and not is_interrupted:
             seconds = round(space.budget.spent / count, 2)
             runs[-1] = replace(runs[-1], usual_offset=scheduler.offsets.usual, seconds_per_case=seconds)
-        return scheduler, runs, self.stores and writer.finish(runs)
+        return scheduler, runs, writer.finish(runs) if self.stores else ()
 
     def _empty_run(self, space: Workspace, side: Side) -> Run:
         is_checked_out = side.commit == self.repository.lookup("HEAD")
@@ -256,44 +290,13 @@ class Job:
             dirty=side.dirty or (is_edited and space.head.dirty),
             edited_benchmarks=is_edited,
             overrides=secrets.mask_all(dict(space.selection.overrides), distinct=True),
+            stacks=secrets.mask_all(dict(self.selection.stacks), distinct=True),
             machine=machine.describe(self.machine),
             libraries=_libraries(space, side),
             installed=tuple(sorted(side.distributions)),
             base=space.base.commit if space.base and side is space.head else None,
             head=space.head.commit if side is space.base else None,
-            warnings=tuple(side.warnings),
-        )
-
-    def _empty_comparison(self, space: Workspace, head_run: Run) -> Comparison:
-        base, head = space.sides
-        moved = {
-            name: version
-            for name, version in base.libraries.items()
-            if head.libraries.get(name, version) != version
-        }
-        return Comparison(
-            base=base.commit,
-            head=head.commit,
-            dirty=head.dirty,
-            machine=head_run.machine,
-            created_at=timestamp(),
-            libraries=head.libraries,
-            base_libraries=moved | base.moved_packages,
-            unused_libraries=tuple(sorted(head.libraries.keys() - head.imported - {"python"})),
-            confidence=1 - tuning.ALPHA,
-            threshold=space.settings.threshold,
-            inconclusive_limit=space.settings.inconclusive_limit,
-            budget=space.settings.budget,
-            duration=round(space.budget.elapsed, 1),
-            shard=space.selection.shard,
-            overrides=head_run.overrides,
-            filters=tuple(map(secrets.mask, space.selection.filters)),
-            edited_benchmarks=tuple(space.edited),
-            benchmarks_from=self.benchmarks_from,
-            accept_output=self.accepts_output,
-            versus=(space.rival.id, space.specs[0].id) if space.rival else None,
-            counts_only=space.settings.counts_only,
-            interrupted=head_run.interrupted,
+            warnings=tuple(dict.fromkeys(side.warnings)),
         )
 
 
@@ -304,21 +307,10 @@ def _reported(scheduler: Scheduler) -> tuple[list[Trial], dict[str, Trial]]:
     return [trial for trial in trials if not trial.is_reference], eager
 
 
-def _filled(run: Run, space: Workspace, side: Side, scheduler: Scheduler) -> Run:
-    """Return one side's run with all that the rounds found."""
-    trials, eager = _reported(scheduler)
-    rounds = (round_.sides for trial in trials for round_ in trial.rounds if side.name in round_.sides)
-    side.note_imports(name for sides in rounds for name in sides[side.name].modules)
-    cases = (results.case_result(trial, side.name, eager.get(trial.spec.family)) for trial in trials)
-    selection = space.selection
-    is_whole = not (selection.filters or selection.ids or selection.shard or selection.overrides)
-    return replace(
-        run,
-        libraries=_libraries(space, side),
-        warnings=(*run.warnings, *sentences.job_warnings(trials, is_whole=is_whole)),
-        short_budget=None if scheduler.least_budget is None else space.settings.budget,
-        cases=tuple(filter(None, cases)),
-    )
+def _warnings(space: Workspace, trials: Sequence[Trial]) -> Iterator[str]:
+    yield from sentences.job_warnings(trials, is_whole=space.selection == Selection())
+    if space.selection.stacks and all(side.imported.isdisjoint(side.moved_packages) for side in space.sides):
+        yield "No case was seen to import a package that differs between the two stacks."
 
 
 def _libraries(space: Workspace, side: Side) -> dict[str, str]:

@@ -19,10 +19,17 @@ RECENT_RUNS = 6
 
 
 def last_comparison(store: Store, machine: str, source: Source) -> Run | None:
-    """The head of this machine's latest one. Nothing that a pull request wrote is used to judge another commit."""
+    """Return the head run of this machine's latest comparison, whose noise is the prior for the next one.
+
+    Runs of pull requests, of other parameters and of other stacks are not used.
+    """
     sources = ("push", "backfill", "local" if source == "local" else "push")
     with contextlib.suppress(PerfbotError):
-        names = [stored.name for stored in store.runs(machine=machine) if stored.source in sources]
+        names = [
+            stored.name
+            for stored in store.runs(machine=machine)
+            if stored.source in sources and not stored.overridden
+        ]
         for name in reversed(names[-RECENT_RUNS:]):
             if (run := store.files.read(name)).seconds_per_case is not None:
                 return run
@@ -62,8 +69,8 @@ class RunWriter:
             except OSError:
                 self.journals.pop(side).discard()
 
-    def finish(self, runs: Sequence[Run]) -> bool:
-        """Says whether they are stored."""
+    def finish(self, runs: Sequence[Run]) -> tuple[str, ...]:
+        """Store the runs, and return their ids, or none if that failed."""
         try:
             self.store.add(runs)
         except PerfbotError as error:
@@ -71,7 +78,7 @@ class RunWriter:
             # The next command stores what the journals hold.
             for journal in self.journals.values():
                 journal.close()
-            return False
+            return ()
         for journal in self.journals.values():
             journal.discard()
-        return True
+        return tuple(run.id for run in runs)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from perfbot.bisect.records import PURPOSES, Bisection
+from msgspec.structs import asdict
+
+from perfbot.bisect.records import PURPOSES, Bisection, short
 from perfbot.records import to_json
 from perfbot.report.document import Listing, Table, write
 from perfbot.text import escape, numbers
@@ -15,12 +17,14 @@ MOST_WARNINGS = 10
 def render(result: Bisection, output_format: str) -> str:
     """The report as `text`, `markdown` or `json`, without a final newline."""
     if output_format == "json":
-        return to_json(result)
+        fields = asdict(result)
+        del fields["commit" if result.package else "version"]
+        return to_json(fields)
     rows = [
         (
             PURPOSES[step.purpose],
-            step.base[:8],
-            step.head[:8],
+            short(step.base),
+            short(step.head),
             str(step.rounds),
             step.in_words(result.metric or ""),
         )
@@ -41,13 +45,13 @@ def _facts(result: Bisection) -> Iterator[str]:
     if result.case and result.total:
         yield (
             f"{escape.code(result.case)} on {escape.code(result.machine)}, {escape.code(numbers.label(name))} from "
-            f"{result.good[:8]} to {result.bad[:8]}: {numbers.change(result.total, name)}"
+            f"{short(result.good)} to {short(result.bad)}: {numbers.change(result.total, name)}"
         )
     for shift in result.shifts:
         where = (
-            f"{shift.head[:8]} {escape.code(shift.subject, 100)}"
+            f"{short(shift.head)} {escape.code(shift.subject, 100)}"
             if shift.commits == 1
-            else f"The {shift.commits} commits after {shift.base[:8]}, up to {shift.head[:8]}"
+            else f"The {shift.commits} {result.noun}s after {short(shift.base)}, up to {short(shift.head)}"
         )
         yield f"{where}: {numbers.change(shift.metric, name)}"
     for title, commits in {
@@ -55,4 +59,4 @@ def _facts(result: Bisection) -> Iterator[str]:
         "Skipped": result.skipped,
     }.items():
         if commits:
-            yield f"{title}: {numbers.some(commits, lambda commit: commit[:8], MOST_CANDIDATES)}"
+            yield f"{title}: {numbers.some(commits, short, MOST_CANDIDATES)}"

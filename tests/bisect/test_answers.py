@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from perfbot.measure.job import Job
+from perfbot.measure.workspace import stacks
 from perfbot.records import Comparison
 from tests.github.support import case, comparison, invoke
 
@@ -45,6 +46,22 @@ def test_it_follows_the_worst_regression_or_the_chosen_case(project, budgets):
     assert worst["warnings"] == ["a regressed too. Bisect it with -k."]
     assert budgets == [600, 24, 24, 80]
     assert bisect(project, commits[0], "-k", "a").json["commit"] == commits[1]
+
+
+def test_a_search_of_releases_gives_a_version_in_place_of_a_commit(project, monkeypatch):
+    head = commit(project)
+
+    def compare(job, *commits, merge_base):
+        before, after = (1 + (lines[0] >= "lib==1.2") for lines in job.selection.stacks.values())
+        cases = [{**case("a", after / before - 1), "rounds": 4}]
+        cases[0]["metrics"]["latency"]["decides"] = True
+        assert commits == (head, head)
+        return msgspec.convert(comparison(head, head, cases, duration=8), Comparison)
+
+    monkeypatch.setattr(Job, "compare", compare)
+    monkeypatch.setattr(stacks, "releases", lambda *_: ["1.1", "1.2", "1.3"])
+    done = invoke(project.root, "bisect", "--package", "lib", "1.0", "1.4", "--format", "json")
+    assert (done.status, done.json["version"], "commit" in done.json) == (1, "1.2", False)
 
 
 def test_a_spread_slowdown_lists_its_commits(project):

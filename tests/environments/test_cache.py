@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -43,7 +45,7 @@ def test_comments_encodings_and_the_projects_code_are_not(tmp_path, encoding):
 
 
 def fill(entry):
-    (entry / "data").write_bytes(bytes(100))
+    (entry / "data").write_bytes(bytes(100_000))
 
 
 def names(home):
@@ -52,7 +54,7 @@ def names(home):
 
 def test_the_entry_used_longest_ago_goes_first(home):
     for key in "abac":
-        with PackageCache(250) as cache:
+        with PackageCache(250_000) as cache:
             cache.get(key, fill)
     assert names(home) == ["a", "c"]
 
@@ -68,15 +70,20 @@ def test_an_entry_in_use_outlasts_the_limit(home):
 
 
 def test_two_jobs_that_install_the_same_share_one_entry(home):
-    with PackageCache(1000) as one, PackageCache(1000) as other:
-        entry = one.get("a", lambda _: other.get("a", fill))
-        assert (entry / "data").exists()
+    filled = []
+
+    def get(_):
+        with PackageCache(1e9) as cache:
+            return cache.get("a", lambda folder: (time.sleep(0.05), filled.append(folder)))
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(get, range(3))) == filled * 3
     assert names(home) == ["a"]
 
 
 def test_a_killed_install_is_never_used(home):
     code = f"import os; from {PackageCache.__module__} import *; PackageCache(1e9).get('a', lambda _: os._exit(9))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 9
-    with PackageCache(1000) as cache:
+    with PackageCache(1e9) as cache:
         assert (cache.get("a", fill) / "data").exists()
     assert names(home) == ["a"]

@@ -69,7 +69,9 @@ def prepare(machine, tmp_path, monkeypatch):
             for name, files in zip(names, trees, strict=True)
         ]
         with PackageCache(1e9) as cache, Scratch() as scratch:
-            environments.prepare(sides, Settings(python=f"{machine}/bin/python", **settings), scratch, cache)
+            environments.Environments(
+                sides, Settings(python=f"{machine}/bin/python", **settings), scratch, cache, {}
+            ).prepare()
         return sides
 
     return prepare
@@ -174,7 +176,7 @@ def test_a_dropped_package_is_hidden_unless_something_needs_it(prepare, code, hi
 def test_what_cannot_be_installed_is_said_and_neither_side_gets_a_layer(prepare):
     base, head = prepare({"requirements.txt": "dep==2.0"}, {"requirements.txt": "dep==9"})
     (reason,) = head.unmeasured.values()
-    assert "those of head failed" in reason and "dep==9" in reason and "`requirements`" in reason
+    assert "requirements of head failed" in reason and "dep==9" in reason and "`requirements`" in reason
     assert (base.overlays, head.overlays, head.failure) == ((), (), None)
 
 

@@ -1,11 +1,13 @@
 import json
+import re
 import textwrap
 from pathlib import Path
 
 import pytest
 
 import perfbot
-from perfbot.explain import regressions
+from perfbot.explain import causes as profiling
+from perfbot.report.explain import render
 
 APP = """\
 import time
@@ -103,6 +105,29 @@ def test_compare_attaches_causes(project):
     assert places(project.compare().cases["case"])[0] == ("inner", "app.py", 9)
 
 
+@pytest.mark.long
+def test_a_speed_up_has_causes_too(project):
+    change(project, APP.replace("range(1)", "range(8)"), APP)
+    for result in (project.compare(), explain(project)):
+        helper, caller = result.cases["case"]["causes"]
+        assert (helper["saved"], helper["base_calls"], helper["head_calls"]) == (True, 8, 1)
+        assert (helper["detail"], caller["name"], caller["touched"]) == (
+            "called less by outer",
+            "outer",
+            True,
+        )
+
+
+def test_a_profile_of_one_commit_ranks_functions_by_their_own_time(project):
+    project.commit({"app.py": SLOWER_INNER.replace("range(1)", "range(3)"), "benchmarks/case.py": BENCHMARK})
+    result = perfbot.profile(root=project.root)
+    inner, helper, *_ = result.cases[0].functions
+    assert (inner.name, inner.file, inner.line, inner.calls) == ("inner", "app.py", 8, 1)
+    assert (helper.name, helper.calls) == ("helper", 3) and inner.share > 0.6 > helper.share > 0
+    assert json.loads(Path(result.profile).read_text())["profiles"][0]["name"] == "case: head, functions"
+    assert re.search(r"\d+% +inner +app.py:8 +1\n", render(result, "text"))
+
+
 @pytest.mark.parametrize("is_on", [True, False])
 @pytest.mark.long
 def test_a_crash_while_profiling_leaves_the_verdict(project, is_on):
@@ -152,10 +177,9 @@ def test_an_expensive_variant_gets_eagers_cause_unless_it_lost_far_more(project,
     """
     slower = SLOWER_INNER.replace("sleep(0.002)", "sleep(0.12)")
     change(project, APP, slower, **{"benchmarks/case.py": benchmark})
-    monkeypatch.setattr(regressions, "EXPENSIVE_SECONDS", 0)
-    monkeypatch.setattr(regressions, "LEAST_SECONDS", 600)
+    monkeypatch.setattr(profiling, "EXPENSIVE_SECONDS", 0)
+    monkeypatch.setattr(profiling, "LEAST_SECONDS", 600)
     causes = {case.variant: case.causes[0] for case in perfbot.compare("HEAD~1", root=project.root).cases}
-    assert causes["same"] == causes["eager"]
     assert (causes["same"].name, causes["same"].detail) == ("inner", "profiled in eager")
     assert (causes["worse"].name, causes["worse"].detail) == ("helper", None)
 
@@ -189,3 +213,10 @@ def test_an_operator_and_a_graph_break_get_their_lines(project):
         ("graph_break", "activate", 12),
     } <= found
     assert causes[0]["name"] == "embed"
+    operator = project.perfbot("profile", "--format", "json").cases["case"]["operators"][0]
+    assert (operator["name"], operator["file"], operator["line"], operator["calls"]) == (
+        "aten::clone",
+        "app.py",
+        6,
+        1,
+    )

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from perfbot.explain.profiles import Frame, Profile
-from perfbot.explain.ranking import rank
+from perfbot.explain.profiles import Profile, Row
+from perfbot.explain.ranking import Ranking
 from perfbot.explain.sources import OUTSIDE, Function, is_edited
 from perfbot.source_files import SourceFile
 from perfbot.worker.profiling_torch import summarize
@@ -51,16 +51,20 @@ def test_an_edit_inside_a_nested_function_is_that_functions_alone():
 
 def simulated_causes(random, base, head, edited):
     """From the seconds of each chain of calls, on a machine whose speed swings from turn to turn."""
-    sources = SimpleNamespace(is_touched=lambda function: function.name in edited)
-    profiles = [Profile(side, sources, overheads=[(0, 0, 0)]) for side in ("base", "head")]
-    for profile, chains in zip(profiles, (base, head), strict=True):
+    functions = sorted({name for chain in head for name in chain.split()})
+    profiles = []
+    for side, chains in enumerate((base, head)):
+        code = "".join(f"def {name}(): return {side * (name in edited)}\n" for name in functions)
+        source = SourceFile(code.encode())
+        profiles.append(Profile(SimpleNamespace(of=lambda _, source=source: source, line=lambda _: 1)))
         for speed in random.lognormal(0, 0.15, 24):
-            frames = [Frame((OUTSIDE,), 0, 0, (0, 0, 0))]
-            for chain, seconds in chains.items():
+            rows = [Row((OUTSIDE,), None, 0, 0)]
+            for chain, usual in chains.items():
                 stack = (OUTSIDE, *(Function("a.py", name) for name in chain.split()))
-                frames.append(Frame(stack, 1, seconds * speed * random.lognormal(0, 0.1), (0, 0, 0)))
-            profile.frames.append(frames)
-    return [cause.name for cause in rank(*profiles)]
+                seconds = usual * speed * random.lognormal(0, 0.1)
+                rows.append(Row(stack, 1, 1, seconds, seconds))
+            profiles[-1].turns["function"].append(rows)
+    return [cause.name for cause in Ranking(*profiles).causes()]
 
 
 def test_the_edited_function_is_named_through_a_shared_helper_and_past_a_noisy_wrapper():
@@ -82,6 +86,14 @@ def test_the_edited_function_is_named_through_a_shared_helper_and_past_a_noisy_w
     assert sum(names[:2] == ["a", "helper"] for names in tries(shared, {"run a helper": 3})) >= 18
     assert sum(map(bool, tries(shared, {"run a helper": 3, "run b helper": 1}))) <= 2
     assert sum(names == ["a"] for names in tries(wrapped, {"run": 12, "run a": 1.1})) >= 18
+
+
+def test_a_new_function_gets_what_its_caller_gained_but_not_what_moved_into_it():
+    random = np.random.default_rng(0)
+    base = {"run": 0.1, "run a": 0.1, "run a old": 1, "run b": 0.1}
+    head = {"run": 0.1, "run a": 0.1, "run a renamed": 1, "run b": 0.1, "run b extra": 1}
+    assert simulated_causes(random, base, head, {"a", "b", "renamed", "extra"})[0] == "extra"
+    assert sum("renamed" in simulated_causes(random, base, head, {"a", "b"}) for _ in range(20)) <= 1
 
 
 def test_a_kernel_goes_to_the_line_of_the_operator_that_launched_it():

@@ -2,49 +2,55 @@
 
 import ast
 import contextlib
-import importlib.metadata
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from importlib.metadata import Distribution, PackagePath
 from pathlib import Path
 
 from perfbot.measure.workspace.project import next_release
-from perfbot.measure.workspace.requirements import ARCHIVES, Dependency, Request, contents
+from perfbot.measure.workspace.requirements import ARCHIVES, Dependency, Request, contents, needs_of
+from perfbot.source_files import UNREADABLE, parse
 
-Installed = Mapping[str, importlib.metadata.Distribution]
+Installed = Mapping[str, Distribution]
 
 
-def fingerprints(dependencies: Iterable[Dependency], checkout: Path) -> set[tuple[str, ...]]:
-    """What must differ for a package to differ, by its name. Order, spelling and the file it is in do not count."""
-    return {
-        (
-            one.name,
-            one.text,
-            one.build_options,
-            contents(one, checkout) if one.location.endswith(ARCHIVES) else "",
-        )
-        for one in dependencies
-    }
+def changed_names(*lists: tuple[Path, Sequence[Dependency]]) -> set[str]:
+    """Return the packages that these checkouts do not all ask for alike. Order, spelling and the file do not count."""
+    fingerprints = [
+        {
+            (
+                each.name,
+                each.text,
+                each.build_options,
+                each.preferences,
+                each.location.endswith(ARCHIVES) and contents(each, checkout),
+            )
+            for each in dependencies
+        }
+        for checkout, dependencies in lists
+    ]
+    return {name for name, *_ in set.union(*fingerprints) - set.intersection(*fingerprints)}
 
 
 def from_elsewhere(before: Sequence[Dependency], after: Sequence[Dependency]) -> set[str]:
     """The packages that both sides ask for, but from other indexes, or with no file in common."""
-
-    def origins(dependencies: Sequence[Dependency]) -> dict[str, tuple[set[str], set[str]]]:
-        by_name: dict[str, tuple[set[str], set[str]]] = {}
-        for one in dependencies:
-            places, digests = by_name.setdefault(one.name, ({""}, set()))
-            places.update((one.index, *one.sources))
-            digests.update(one.digests)
-        return by_name
-
-    new = origins(after)
+    new = _origins(after)
     return {
         name
-        for name, (places, digests) in origins(before).items()
+        for name, (places, files) in _origins(before).items()
         if name in new
-        and (places != new[name][0] or (digests and new[name][1] and digests.isdisjoint(new[name][1])))
+        and (places != new[name][0] or (files and new[name][1] and files.isdisjoint(new[name][1])))
     }
+
+
+def _origins(dependencies: Sequence[Dependency]) -> dict[str, tuple[set[str], set[str]]]:
+    """Return, by name, the places that a package may come from and the digests of its files."""
+    origins: dict[str, tuple[set[str], set[str]]] = {}
+    for dependency in dependencies:
+        places, files = origins.setdefault(dependency.name, ({""}, set()))
+        places.update((dependency.index, *dependency.sources))
+        files |= dependency.digests
+    return origins
 
 
 def request_changed(
@@ -73,11 +79,13 @@ def request_changed(
             kept.append(one if one.hashes or one.is_limit else replace(one, role="limit"))
         elif _is_met(one, installed):
             # So that pip keeps to what this package needs of the changed ones.
-            is_affected = one.role == "main" and not wanted.isdisjoint(_needs(installed[one.name]))
+            is_affected = one.role == "main" and any(
+                need.name in wanted for need in needs_of(installed[one.name])
+            )
             kept.append(
                 replace(one, role="main" if is_affected else "limit", hashes="", sources=(), index="")
             )
-    preferences = sorted(set(_newly_allowed(own, other, installed)))
+    preferences = list(_newly_allowed(own, other, installed))
     return request(checkout, kept if wanted or preferences else [], installed, preferences)
 
 
@@ -94,14 +102,17 @@ def unasked(
     for name, package in installed.items():
         # The project's own record lists the requirements of whichever commit was installed.
         if name not in names and '"dir_info"' not in (package.read_text("direct_url.json") or ""):
-            names -= _needs(package, with_extras=name in with_extras)
+            names -= {need.name for need in needs_of(package, with_extras=name in with_extras)}
     return {name for name in names if not imported(modules_of(installed[name]), folders, outright=True)}
 
 
-def modules_of(package: importlib.metadata.Distribution) -> set[str]:
+def code_of(package: Distribution) -> list[PackagePath]:
+    return [file for file in package.files or () if file.suffix in (".py", ".so") and file.parts[0] != ".."]
+
+
+def modules_of(package: Distribution) -> set[str]:
     """The names that it is imported by."""
-    files = (file for file in package.files or () if file.suffix in (".py", ".so") and file.parts[0] != "..")
-    return {file.parts[0].partition(".")[0] for file in files} or {package.name.replace("-", "_")}
+    return {file.parts[0].partition(".")[0] for file in code_of(package)} or {package.name.replace("-", "_")}
 
 
 def imported(names: set[str], folders: Sequence[Path], *, outright: bool) -> set[str]:
@@ -112,20 +123,18 @@ def imported(names: set[str], folders: Sequence[Path], *, outright: bool) -> set
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
             yield node.module or ""
-        elif not (outright and isinstance(node, (ast.Try, ast.If, ast.With))):
+        elif not (outright and isinstance(node, ast.Try | ast.If | ast.With)):
             for child in ast.iter_child_nodes(node):
                 yield from imports(child)
 
     left = {name.replace("-", "_"): name for name in names}
-    for file in (file for folder in folders for file in folder.rglob("*.py")):
-        if not left:
-            break
-        with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
-            source = file.read_bytes()
-            if any(module.encode() in source for module in left):
-                for module in imports(ast.parse(source)):
+    for folder in folders if names else ():
+        for file in folder.rglob("*.py"):
+            with contextlib.suppress(*UNREADABLE):
+                source = file.read_bytes()
+                for module in imports(parse(source)) if any(name.encode() in source for name in left) else ():
                     left.pop(module.partition(".")[0], None)
-    return names - set(left.values())
+    return names.difference(left.values())
 
 
 def request(
@@ -142,7 +151,7 @@ def request(
     for one in dependencies:
         if one.role != "locked" and one.name in locked_names and (one.location or not one.requirement):
             # The lock has turned a branch or a choice of versions into one commit or release.
-            one = Dependency.parse(f"{one.name}[{','.join(one.extras)}]", one.role)
+            one = one.without_version()
         elif one.role == "locked" and one.name in required:
             one = replace(one, role="main")
         elif one.is_limit and one.index not in ("", mirror) and one.name not in installed:
@@ -151,7 +160,8 @@ def request(
         settled.append(replace(one, index="") if one.index == mirror else one)
     sources = [line for one in dependencies for line in one.sources]
     sources += [f"--index-url {mirror}"] if mirror else []
-    return Request(checkout, settled, list(dict.fromkeys(sources)), preferences)
+    preferences = [*preferences, *(line for one in dependencies for line in one.preferences)]
+    return Request(checkout, settled, list(dict.fromkeys(sources)), sorted(set(preferences)))
 
 
 def _newly_allowed(
@@ -159,7 +169,7 @@ def _newly_allowed(
 ) -> Iterator[str]:
     """Releases above a ceiling that only the other side has: a fresh install takes them, but pip keeps an old one."""
     own_texts = {one.text for one in own}
-    pinned = {one.name for one in own if one.location or re.search(r"==[^*]*$", one.text.partition(";")[0])}
+    pinned = {one.name for one in own if one.location or one.is_exact}
     open_ended = {one.name for one in own} - pinned
     for one in other:
         is_open = one.name in open_ended or (one.role == "limit" and one.name not in pinned)
@@ -178,8 +188,3 @@ def _is_met(one: Dependency, installed: Installed) -> bool:
     if one.requirement is None or one.location or one.build_options or one.name not in installed:
         return False
     return one.requirement.specifier.contains(installed[one.name].version, prereleases=True)
-
-
-def _needs(package: importlib.metadata.Distribution, *, with_extras: bool = False) -> set[str]:
-    lines = (line for line in package.requires or () if with_extras or "extra" not in line.partition(";")[2])
-    return {Dependency.parse(line.partition(";")[0]).name for line in lines}

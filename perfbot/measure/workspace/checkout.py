@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from perfbot.errors import PerfbotError
@@ -20,9 +20,18 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 def export(repository: Repository, commit: str, target: Path) -> list[str]:
     """Writes a commit's files, with those of its submodules. Returns the submodules that this clone lacks."""
-    git = _give_history(repository, commit, target)
+    _give_history(repository, commit, target)
+    options = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", f"--work-tree={target}")
+    git = functools.partial(
+        repository.git, *LFS_IS_OPTIONAL, *options, env={"GIT_INDEX_FILE": f"{target}/.git/index"}
+    )
+    git("read-tree", "--no-recurse-submodules", commit)
     git("-c", "checkout.workers=0", "checkout-index", "--all", "--index")
-    _drop_lfs_pointers(git, target)
+    for name in _entries(git("ls-files", "-z", "--", ":(attr:filter=lfs)")):
+        file = target / name
+        # A benchmark might take a pointer's text for the data.
+        if file.is_file() and file.stat().st_size < 1024 and file.read_bytes().startswith(LFS_POINTER):
+            file.unlink()
     missing = []
     for path, pinned in _submodules(repository, commit).items():
         inner = Repository(repository.root / path)
@@ -34,21 +43,41 @@ def export(repository: Repository, commit: str, target: Path) -> list[str]:
     return missing
 
 
-def snapshot(repository: Repository, target: Path) -> None:
-    """Copies the working tree, less what git ignores, so that editing it during a run changes nothing."""
-    target.mkdir(parents=True, exist_ok=True)
-    listed = _entries(repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
-    names = {name for name in listed if not LITTER.search(name)}
-    for folder in set(map(os.path.dirname, names)):
-        (target / folder).mkdir(parents=True, exist_ok=True)
+def snapshot(repository: Repository, target: Path) -> list[str]:
+    """Copies the working tree, less what git ignores: HEAD, and then what differs from it. Returns as `export` does."""
+    commit = repository.lookup("HEAD")
+    missing = export(repository, commit, target) if commit else []
+    for name in changed_files(repository):
+        if (repository.root / name / ".git").exists():
+            shutil.rmtree(target / name, ignore_errors=True)
+            snapshot(Repository(repository.root / name), target / name)
+        else:
+            copy_files(repository.root, target, [name])
+    return missing
+
+
+def copy_files(source: Path, target: Path, names: Iterable[str]) -> None:
+    """Those that the source lacks are removed."""
     for name in names:
-        source, copy = f"{repository.root}/{name}", f"{target}/{name}"
-        if os.path.isfile(source) or os.path.islink(source):
-            shutil.copy(source, copy, follow_symlinks=False)
-        elif os.path.exists(f"{source}/.git"):
-            snapshot(Repository(Path(source)), Path(copy))
-    if commit := repository.lookup("HEAD"):
-        _drop_lfs_pointers(_give_history(repository, commit, target), target)
+        copy = target / name
+        # A link in the target must not lead the copy out of it.
+        if not copy.parent.resolve().is_relative_to(target):
+            continue
+        if is_file_or_link(copy):
+            copy.unlink()
+        shutil.rmtree(copy.parent / "__pycache__", ignore_errors=True)
+        if is_file_or_link(source / name):
+            shutil.rmtree(copy, ignore_errors=True)
+            for parent in Path(name).parents:
+                if (target / parent).is_file():
+                    (target / parent).unlink()
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            # A link stays a link, or head's code behind it would replace base's.
+            shutil.copy(source / name, copy, follow_symlinks=False)
+
+
+def is_file_or_link(path: Path) -> bool:
+    return path.is_file() or path.is_symlink()
 
 
 def changed_files(repository: Repository) -> list[str]:
@@ -106,10 +135,10 @@ def link_data(source: Path, link: Path) -> None:
             link_data(inner, link / inner.name)
 
 
-def _give_history(repository: Repository, commit: str, target: Path) -> Callable[..., str]:
+def _give_history(repository: Repository, commit: str, target: Path) -> None:
     """Gives a checkout a `.git` with the commit and the tags, for builds and code that take their version from git.
 
-    It borrows the clone's objects, and has none of its settings or credentials. Returns git, set to fill it.
+    It borrows the clone's objects, and has none of its settings or credentials.
     """
     folder = target / ".git"
     for name in ("objects/info", "refs"):
@@ -125,20 +154,6 @@ def _give_history(repository: Repository, commit: str, target: Path) -> Callable
         )
     if (repository.root / shallow).exists():
         shutil.copy(repository.root / shallow, folder)
-    options = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", f"--work-tree={target}")
-    git = functools.partial(
-        repository.git, *LFS_IS_OPTIONAL, *options, env={"GIT_INDEX_FILE": str(folder / "index")}
-    )
-    git("read-tree", "--no-recurse-submodules", commit)
-    return git
-
-
-def _drop_lfs_pointers(git: Callable[..., str], target: Path) -> None:
-    """Or a benchmark might take a pointer's text for the data."""
-    for name in _entries(git("ls-files", "-z", "--", ":(attr:filter=lfs)")):
-        file = target / name
-        if file.is_file() and file.stat().st_size < 1024 and file.read_bytes().startswith(LFS_POINTER):
-            file.unlink()
 
 
 def _submodules(repository: Repository, commit: str) -> dict[str, str]:

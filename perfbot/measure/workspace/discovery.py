@@ -1,5 +1,6 @@
 """Asks workers which cases a side has, and picks those that the user wants."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from perfbot.measure.workspace.sides import Side
 from perfbot.protocol import CaseSpec, Describe, Load
 from perfbot.settings import Settings
 from perfbot.suites import Suite
+from perfbot.text import numbers
 
 MOST_NAMED = 20
 
@@ -28,6 +30,8 @@ class Selection:
     ids: Sequence[str] = ()
     shard: tuple[int, int] | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    # The values of `base_with`, `head_with`, `base_python` and `head_python`. A backfill's digest leaves them out.
+    stacks: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
 
     @property
     def filters(self) -> tuple[str, ...]:
@@ -47,6 +51,7 @@ def discover(
 ) -> list[CaseSpec]:
     """Every case of a side. A file that cannot be imported gives one broken case, named after the file."""
 
+    @functools.cache
     def describe(file: str, python: str, suite: Suite | None = None) -> list[CaseSpec]:
         worker = side.start_worker(python, scratch, hash_seed=1)
         whole = CaseSpec(id=file, benchmark=file, file=file, suite=suite)
@@ -65,31 +70,27 @@ def discover(
             return [replace(whole, broken=f"Cannot import {file}, as files that hang have used up the time.")]
         finally:
             worker.kill()
-        warnings = [f"{file}: {warning}" for warning in loaded.warnings]
-        side.warnings += [warning for warning in warnings if warning not in side.warnings]
+        side.warnings += [f"{file}: {warning}" for warning in loaded.warnings]
         side.libraries.setdefault("python", described.python)
         side.distributions = {**described.distributions, **side.distributions}
         side.note_imports(described.modules)
         return [replace(case, file=case.file or file, python=python, suite=suite) for case in described.cases]
 
-    def in_own_interpreter(spec: CaseSpec, known: dict[str, list[CaseSpec]]) -> CaseSpec:
+    def in_own_interpreter(spec: CaseSpec) -> CaseSpec:
         try:
             python = sides.interpreter(side.user_folder, settings, spec.variant)
         except PerfbotError as error:
             return replace(spec, unavailable=str(error))
-        if python not in known:
-            known[python] = describe(spec.file, python)
-        missing = next(
-            (other.broken for other in known[python] if other.broken), f"{python} lacks this case."
-        )
-        lost = replace(spec, broken=missing)
-        return next((other for other in known[python] if other.id == spec.id), lost)
+        there = {other.id: other for other in describe(spec.file, python)}
+        missing = there[spec.file].broken if spec.file in there else f"{python} lacks this case."
+        return there.get(spec.id, replace(spec, broken=missing))
 
-    usual = sides.interpreter(side.user_folder, settings, None)
-    specs = []
-    for file in sides.benchmark_files(side, settings):
-        known = {usual: describe(file, usual)}
-        specs += [in_own_interpreter(spec, known) for spec in known[usual]]
+    usual = side.usual_python
+    specs = [
+        in_own_interpreter(spec)
+        for file in sides.benchmark_files(side, settings)
+        for spec in describe(file, usual)
+    ]
     present = (suite for suite in settings.suites if (side.folder / suite.path).exists())
     # Entries may overlap.
     found = {(spec.file, spec.id): spec for suite in present for spec in describe(suite.path, usual, suite)}
@@ -109,7 +110,8 @@ def select(
     if not specs:
         raise PerfbotError(_nothing_found(settings, folder))
     # A large suite often has a file that needs a library or a network, which must not fail a run of its others.
-    is_found = not _unmatched(specs, selection) and any(map(selection.keeps, specs))
+    problem = _unmatched(specs, selection)
+    is_found = not problem and any(map(selection.keeps, specs))
     kept = [
         spec
         for spec in specs
@@ -121,7 +123,8 @@ def select(
     if unknown := selection.overrides.keys() - known:
         name = min(unknown)
         raise PerfbotError(f"--set names {name!r}, which no benchmark has. {suggest(name, known)}".strip())
-    if problem := _unmatched(specs, selection) or (not kept and "No case matches all the filters together."):
+    if problem or not kept:
+        problem = problem or "No case matches all the filters together."
         raise PerfbotError(f"{problem.strip()} `perfbot list` shows the cases.")
     return kept
 
@@ -130,22 +133,24 @@ def _nothing_found(settings: Settings, folder: Path) -> str:
     def seen(entry: str) -> str:
         path = folder / entry
         count = 1 if path.is_file() else len(list(path.rglob("*.py")))
-        return f"{entry} ({count} Python file{'s' * (count != 1)})" if path.exists() else f"{entry} (missing)"
+        return f"{entry} ({numbers.count(count, 'Python file')})" if path.exists() else f"{entry} (missing)"
 
     places = ", ".join(map(seen, dict.fromkeys(settings.benchmark_paths))) or "the settings"
     files = (file for depth in (1, 2, 3) for file in sorted(folder.glob("*/" * depth + "p*.toml")))
     for file in files:
         if (inner := Repository(folder).with_project(file.parent).prefix).parts:
             return f"No benchmarks found in {places}. {inner} has settings of its own: run perfbot in that folder."
-    found = other_suites.detect(folder)
-    found = {tool: paths for tool, paths in found.items() if tuple(paths) != getattr(settings, tool)}
-    if found:
-        what = " and ".join(f"{tool} benchmarks in {', '.join(paths)}" for tool, paths in found.items())
-        lines = " and ".join(f"`{line}`" for line in other_suites.as_settings(found))
-        return f"No benchmarks found in {places}. There are {what}: put {lines} in perfbot.toml, or run `perfbot init`."
+    found = {
+        tool: paths
+        for tool, paths in other_suites.detect(folder).items()
+        if tuple(paths) != getattr(settings, tool)
+    }
+    if lines := "` and `".join(other_suites.as_settings(found)):
+        return f"No benchmarks found in {places}. To use your suites, run `perfbot init`, or set `{lines}`."
     return (
         f"No benchmarks found in {places}. `perfbot init` writes a first one; the settings `benchmarks`, "
-        "`pytest` and `asv` say where to look."
+        "`pytest` and `asv` say where to look. "
+        "For a commit that is older than your benchmarks, pass `--benchmarks-from .`."
     )
 
 
@@ -179,9 +184,7 @@ def left_out_by_subset(specs: Sequence[CaseSpec], selection: Selection) -> list[
     others = replace(selection, subset=None)
     wanted = {spec.benchmark for spec in specs if others.keeps(spec) and not spec.broken}
     lacking = sorted(wanted - {spec.benchmark for spec in specs if selection.subset in (None, *spec.subsets)})
-    names = ", ".join(lacking[:MOST_NAMED]) + (
-        f" and {len(lacking) - MOST_NAMED} more" if lacking[MOST_NAMED:] else ""
-    )
+    names = numbers.some(lacking, str, MOST_NAMED)
     return [f"Not measured, for lack of the subset {selection.subset!r}: {names}."] if lacking else []
 
 

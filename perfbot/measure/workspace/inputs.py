@@ -7,7 +7,6 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from perfbot.errors import PerfbotError
 from perfbot.measure.workspace import sides
 from perfbot.protocol import CaseSpec
 from perfbot.settings import Settings
@@ -15,14 +14,12 @@ from perfbot.settings import Settings
 
 def with_digests(specs: list[CaseSpec], side: sides.Side, settings: Settings) -> list[CaseSpec]:
     """Add to each definition a digest of the helper and data files, and of the rest of the case's own file."""
-    # The files that would be copied to an empty base are the benchmarks' own.
-    empty = replace(side, checkout=side.checkout.with_name("none"))
-    try:
-        files = sides.differing_files(empty, side, settings)
-    except PerfbotError:
-        return specs
     benchmark_files = {spec.file for spec in specs}
-    files = [file for file in files if sides.drives_both_sides(file, benchmark_files, settings)]
+    files = [
+        file
+        for file in sorted(sides.files_under_benchmark_paths(side, settings))
+        if sides.drives_both_sides(file, benchmark_files, settings)
+    ]
     names = {word for spec in specs for word in re.findall(r"\w+", spec.benchmark)}
     digests = {file: _digest(side.folder / file, names) for file in files if (side.folder / file).is_file()}
     own = {file: digests.pop(file, "") for file in benchmark_files}

@@ -20,10 +20,10 @@ def provide(checkout: Path) -> None:
         project = Project(checkout)
     except Unreadable:
         return
-    if not re.fullmatch(r"[\w.-]+", project.name):
+    if not re.fullmatch(r"[\w-]+", project.name):
         return
     version = str(project.get("project.version") or project.get("tool.poetry.version") or _last_tag(checkout))
-    record = checkout / OWN_METADATA / f"{re.sub(r'[-.]', '_', project.name)}-0.dist-info"
+    record = checkout / OWN_METADATA / f"{project.name.replace('-', '_')}-0.dist-info"
     record.mkdir(parents=True, exist_ok=True)
     (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {project.name}\nVersion: {version}\n")
     for name in filter(None, map(project.get, VERSION_FILES)):

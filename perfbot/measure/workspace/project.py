@@ -1,8 +1,7 @@
 """What one folder of a checkout asks for, in pyproject.toml, setup.cfg, setup.py, requirement files and locks."""
 
-import functools
-import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,9 +11,10 @@ from urllib.parse import parse_qs, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from perfbot.errors import PerfbotError
 from perfbot.files import decode_text
 from perfbot.measure.workspace.checkout import files_in
-from perfbot.measure.workspace.requirements import SHA256, Dependency, Role, lines_of, local_path, read_file
+from perfbot.measure.workspace.requirements import SHA256, Dependency, Role, lines_of, local_path, read_lines
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -49,7 +49,7 @@ MAY_HOLD_PINS = re.compile(
 EXTRA = re.compile(r"""extra *== *["'](.*?)["']""")
 
 
-class Unreadable(Exception):
+class Unreadable(PerfbotError):
     """A file does not have the form that its name promises."""
 
 
@@ -61,9 +61,9 @@ class Project:
         self.pyproject = self._toml("pyproject.toml")
         setup = self._text("setup.cfg") + self._text("setup.py")
         in_setup = re.search(r"""(?m)(?:^name *= *|\bname *= *["'])([\w.-]+)""", setup)
-        self.name = str(
-            self.get("project.name") or self.get("tool.poetry.name") or (in_setup[1] if in_setup else "")
-        )
+        name = self.get("project.name") or self.get("tool.poetry.name") or (in_setup[1] if in_setup else "")
+        self.name = canonicalize_name(str(name))
+        self._locks = [name for name in LOCKS if (checkout / name).is_file()]
 
     def get(self, key: str, default: Any = None) -> Any:
         """A value in pyproject.toml, by its dotted key."""
@@ -82,7 +82,9 @@ class Project:
                 elif (self.checkout / name).is_file():
                     role: Role = "optional" if not files and FOR_TOOLS.search(name.lower()) else "main"
                     role = "limit" if not files and "constraints" in name else role
-                    found += self._without_itself(read_file(self.checkout, name, role))
+                    found += self._without_itself(
+                        read_lines(self.checkout, [f"-r {shlex.quote(name)}"], self.checkout, role)
+                    )
             return found if files else found + self._optional()
         except (AttributeError, KeyError, TypeError) as error:
             raise Unreadable(f"pyproject.toml or its lock file has an unexpected form: {error!r}.") from None
@@ -97,16 +99,12 @@ class Project:
         texts += [script] if re.search("setuptools|distutils|skbuild", script) else []
         texts += map(repr, filter(None, map(self.get, BACKEND_KEYS)))
         words = set(re.findall(r"[\w.-]+", " ".join(texts)))
-        names = (
-            sorted(file.path.removeprefix(f"{self.checkout}/") for file in files_in(self.checkout))
-            if words
-            else []
-        )
-        for name in filter(MAY_HOLD_PINS.fullmatch, names):
-            is_named = os.path.basename(name) in words or name.removesuffix(".py").replace("/", ".") in words
-            if is_named and name not in usual_files(self.checkout):
+        for file in files_in(self.checkout) if words else ():
+            name = file.path.removeprefix(f"{self.checkout}/")
+            is_named = file.name in words or name.removesuffix(".py").replace("/", ".") in words
+            if is_named and MAY_HOLD_PINS.fullmatch(name) and name not in usual_files(self.checkout):
                 texts.append(self._text(name))
-        return [OWN_VERSION.sub("", text) for text in texts]
+        return sorted(OWN_VERSION.sub("", text) for text in texts)
 
     def foreign_parts(self) -> dict[str, object]:
         """Returns, by name, what decides the packages too, but cannot be given to pip."""
@@ -128,7 +126,7 @@ class Project:
         for line in metadata.get("requires_dist", ()):
             extra = "".join(EXTRA.findall(line)[:1])
             groups.setdefault(extra, []).append(EXTRA.sub("python_version > '0'", line))
-        self.name = metadata["name"]
+        self.name = canonicalize_name(metadata["name"])
         self.pyproject["project"] = {"dependencies": groups.pop(""), "optional-dependencies": groups}
 
     def _without_itself(self, listed: list[Dependency]) -> Iterator[Dependency]:
@@ -152,7 +150,7 @@ class Project:
         waiting = [*self.get("project.dependencies", ()), f"{self.name or 'project'}[{','.join(extras)}]"]
         while waiting:
             one = self._with_source(Dependency.parse(waiting.pop(), role))
-            if one.name != canonicalize_name(self.name or "project"):
+            if one.name != (self.name or "project"):
                 found.append(one)
                 continue
             for extra in one.extras:
@@ -168,18 +166,16 @@ class Project:
 
     def _optional(self) -> list[Dependency]:
         """Those of extras and groups, and the tools that build it."""
-        groups = [
-            *self.get("project.optional-dependencies", {}).values(),
-            *self.get("dependency-groups", {}).values(),
-        ]
+        keys = ("project.optional-dependencies", "dependency-groups", "tool.pdm.dev-dependencies")
+        groups = [group for key in keys for group in self.get(key, {}).values()]
         groups += [self.get("tool.uv.dev-dependencies", ()), self.get("build-system.requires", ())]
-        groups += self.get("tool.pdm.dev-dependencies", {}).values()
         lines = (line for group in groups for line in group if isinstance(line, str))
         found = [self._with_source(Dependency.parse(line, "optional")) for line in lines]
-        tables = [self.get(f"tool.poetry.{key}", {}) for key in ("dependencies", "dev-dependencies")]
-        tables += [group.get("dependencies", {}) for group in self.get("tool.poetry.group", {}).values()]
+        poetry = self.get("tool.poetry", {})
+        tables = [poetry.get("dev-dependencies", {})]
+        tables += [group.get("dependencies", {}) for group in (poetry, *poetry.get("group", {}).values())]
         found += [_from_poetry(name, value, "optional") for table in tables for name, value in table.items()]
-        return [one for one in found if one.name not in ("python", canonicalize_name(self.name))]
+        return [one for one in found if one.name not in ("python", self.name)]
 
     def _with_source(self, one: Dependency) -> Dependency:
         sources = {canonicalize_name(name): table for name, table in self.get("tool.uv.sources", {}).items()}
@@ -191,15 +187,11 @@ class Project:
             one, index=indexes.get(source.get("index", ""), "")
         )
 
-    @functools.cached_property
-    def _locks(self) -> list[str]:
-        return [name for name in LOCKS if (self.checkout / name).is_file()]
-
     def _lock_in_force(self) -> list[str]:
         """A member of a uv workspace has its lock further up."""
         for folder in (self.checkout, *self.checkout.parents):
             if (folder / "uv.lock").is_file():
-                return [os.path.relpath(folder / "uv.lock", self.checkout)]
+                return [str(folder / "uv.lock")]
             if (folder / ".git").exists():
                 break
         return self._locks[:1]
@@ -212,13 +204,13 @@ class Project:
             name, source = package["name"], package.get("source", package)
             if "type" in source:
                 key = {"legacy": "registry", "file": "path"}.get(source["type"], source["type"])
-                details = {
+                source = {
+                    key: source["url"],
                     "rev": source.get("resolved_reference"),
                     "subdirectory": source.get("subdirectory"),
                 }
-                source = {key: source["url"], **details}
             # The project's own code.
-            if "editable" in source or "virtual" in source or name == canonicalize_name(self.name):
+            if "editable" in source or "virtual" in source or name == self.name:
                 continue
             markers = package.get("resolution-markers") or package.get("markers") or []
             markers = [markers] if isinstance(markers, str) else markers

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlparse
@@ -15,8 +16,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from perfbot.files import decode_text
+from perfbot.measure.workspace.checkout import files_in
 
 ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
+ARCHIVE_NAME = re.compile(r"([\w.]+)-\d[^/]*\.(whl|tar\.gz|zip)$")
 OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
 SHA256 = re.compile(r"(?<=sha256:)\w+")
 HASH = re.compile(r"\s--hash[=\s]\s*\S+")
@@ -42,27 +45,39 @@ class Dependency:
     sources: tuple[str, ...] = ()
     # The only index that it may come from.
     index: str = ""
+    # Further requirements, each to be met only if it can be.
+    preferences: tuple[str, ...] = ()
     # Of the files that it may come as, where those are known. pip is not given them.
     digests: frozenset[str] = field(default=frozenset(), repr=False)
 
     @classmethod
     def parse(cls, line: str, role: Role = "main") -> "Dependency":
         text, *options = re.split(r"\s+(?=--?[A-Za-z])", HASH.sub("", line).strip(), maxsplit=1)
-        found = cls(text, text, role, build_options="".join(options), hashes="".join(HASH.findall(line)))
-        found = replace(found, digests=frozenset(SHA256.findall(line)))
+        location = re.split(r"[;#\[]", text)[0].strip()
+        named = re.search(r"#egg=([\w.-]+)", text) or ARCHIVE_NAME.search(location)
+        name = canonicalize_name(named[1]) if named else text
+        parsed = None
         # To pip, a bare word is a package's name even where a folder has that name too.
         if "@" in text or not text.endswith(ARCHIVES):
             with contextlib.suppress(InvalidRequirement):
                 parsed = Requirement(text)
                 name = parsed.name = canonicalize_name(parsed.name)
-                return replace(
-                    found, name=name, text=str(parsed), requirement=parsed, location=parsed.url or ""
-                )
-        location = re.split(r"[;#\[]", text)[0].strip()
-        named = re.search(r"#egg=([\w.-]+)", text) or re.search(
-            r"([\w.]+)-\d[^/]*\.(whl|tar\.gz|zip)$", location
+                text = str(parsed)
+                location = parsed.url or ""
+        hashes = "".join(HASH.findall(line))
+        return cls(
+            name,
+            text,
+            role,
+            parsed,
+            location,
+            "".join(options),
+            hashes,
+            digests=frozenset(SHA256.findall(line)),
         )
-        return replace(found, name=canonicalize_name(named[1]) if named else text, location=location)
+
+    def without_version(self) -> "Dependency":
+        return Dependency.parse(f"{self.name}[{','.join(self.extras)}]", self.role)
 
     def seen_from(self, project: Path, folder: Path) -> "Dependency":
         """Returns a dependency of another folder as the project's, where it counts only if it is used."""
@@ -81,33 +96,35 @@ class Dependency:
         return self.role in ("limit", "locked")
 
     @property
+    def is_exact(self) -> bool:
+        return bool(re.search(r"==[^*]*$", self.text.partition(";")[0]))
+
+    @property
     def extras(self) -> list[str]:
-        return re.findall(r"[\w.-]+", "".join(re.findall(r"\[(.*?)\]", self.text)[:1]))
+        return re.findall(r"[\w.-]+", self.text.partition("[")[2].partition("]")[0])
 
 
-def read_file(checkout: Path, name: str, role: Role = "main") -> list[Dependency]:
-    """A requirements file, with those that it includes."""
+def read_lines(checkout: Path, lines: Iterable[str], folder: Path, role: Role = "main") -> list[Dependency]:
+    """Read the lines of a requirements file that lies in `folder`, and the files that they include."""
     found: list[Dependency] = []
     sources: list[str] = []
     seen: set[Path] = set()
     wheels: dict[str, frozenset[str]] = {}
 
-    def read(file: Path, role: Role) -> None:
-        if file.resolve() in seen:
-            return
-        seen.add(file.resolve())
-        for line in lines_of(file):
+    def read(lines: Iterable[str], folder: Path, role: Role) -> None:
+        for line in lines:
             match = OPTION.match(line)
             if match is None or match[1] in ("-e", "--editable"):
                 found.append(Dependency.parse(match[2] if match else line, role))
                 continue
             option, value = match[1], _first_word(match[2])
-            path = local_path(value, file.parent)
+            path = local_path(value, folder)
             if option in ("-r", "--requirement", "-c", "--constraint"):
-                if path and path.is_file():
-                    read(path, "limit" if option in ("-c", "--constraint") else role)
-                else:
+                if not (path and path.is_file()):
                     found.append(Dependency(line, line, role))
+                elif path.resolve() not in seen:
+                    seen.add(path.resolve())
+                    read(lines_of(path), path.parent, "limit" if option in ("-c", "--constraint") else role)
             elif option in ("-f", "--find-links"):
                 # From the checkout's root, where pip runs, so that it reads the same on both sides.
                 place = str(path or value).replace(f"{checkout}/", "./")
@@ -117,7 +134,7 @@ def read_file(checkout: Path, name: str, role: Role = "main") -> list[Dependency
             else:
                 sources.append(line)
 
-    read(checkout / name, role)
+    read(lines, folder, role)
     return [replace(one, sources=tuple(sources), digests=wheels.get(one.name, one.digests)) for one in found]
 
 
@@ -129,40 +146,43 @@ class Request:
     dependencies: Sequence[Dependency]
     sources: Sequence[str]
     # Requirements to meet too, each only if it can be met.
-    preferences: Sequence[str] = field(default_factory=list)
+    preferences: Sequence[str] = ()
 
     def digest(self) -> str:
         """Of all that it leads to. Comments and the checkout's place do not count."""
-        settings = sorted((name, value) for name, value in os.environ.items() if name.startswith("PIP_"))
-        links = [
-            _first_word(line.partition(" ")[2]) for line in self.sources if line.startswith("--find-links")
-        ]
+        settings = sorted(item for item in os.environ.items() if item[0].startswith("PIP_"))
+        links = [_first_word(line.removeprefix("--find-links")) for line in self.sources]
         links += os.environ.get("PIP_FIND_LINKS", "").split()
         parts = [
-            repr((self.dependencies, self.sources, self.preferences, settings)),
-            *(contents(one, self.checkout) for one in self.dependencies),
-            *(self._wheels_in(path) for link in links if (path := local_path(link, self.checkout))),
+            (self.dependencies, self.sources, self.preferences, settings),
+            [contents(dependency, self.checkout) for dependency in self.dependencies],
+            [self._wheels_in(path) for link in links if (path := local_path(link, self.checkout))],
         ]
         return hashlib.sha256(_expand(repr(parts)).encode()).hexdigest()
 
-    def _wheels_in(self, place: Path) -> str:
+    def _wheels_in(self, place: Path) -> object:
         folder = place if place.is_dir() else place.parent
-        files = sorted(file for file in folder.glob("*") if file.name.endswith(ARCHIVES) or file == place)
+        files = [
+            file
+            for file in sorted(folder.glob("*"))
+            if file.is_file() and (file.name.endswith(ARCHIVES) or file == place)
+        ]
         if place.resolve().is_relative_to(self.checkout):
             return _hash_files(folder, files)
         # A machine's own wheel folder can hold gigabytes.
-        return repr(
-            [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
-        )
+        return [(file.name, file.stat().st_mtime_ns) for file in files]
 
 
 def contents(dependency: Dependency, checkout: Path) -> str:
     """Stands for the local archive or folder that it names, if any."""
     path = local_path(dependency.location, checkout)
-    if path is None:
-        return ""
-    inner = (file for file in path.rglob("*") if not {"__pycache__", ".git"} & {*file.parts})
-    return _hash_files(path, [path, *inner])
+    return _hash_files(path, [path, *map(Path, files_in(path))]) if path else ""
+
+
+def needs_of(package: Distribution, *, with_extras: bool = False) -> list[Dependency]:
+    """Return the requirements of an installed package, without their markers."""
+    lines = (line.partition(";") for line in package.requires or ())
+    return [Dependency.parse(text) for text, _, marker in lines if with_extras or "extra" not in marker]
 
 
 def local_path(location: str, folder: Path) -> Path | None:
@@ -172,20 +192,19 @@ def local_path(location: str, folder: Path) -> Path | None:
 
 
 def _hash_files(root: Path, files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for file in sorted(filter(Path.is_file, files)):
-        digest.update(repr((str(file.relative_to(root)), file.stat().st_size)).encode())
-        with file.open("rb") as stream:
-            while block := stream.read(2**20):
-                digest.update(block)
-    return digest.hexdigest()
+    digests = [
+        (str(file.relative_to(root)), hashlib.sha256(file.read_bytes()).digest())
+        for file in sorted(files)
+        if file.is_file()
+    ]
+    return hashlib.sha256(repr(digests).encode()).hexdigest()
 
 
 def lines_of(file: Path) -> list[str]:
     """As pip reads them: continued lines joined, and comments dropped."""
-    lines = decode_text(file.read_bytes(), errors="replace").splitlines()
-    text = "\n".join("" if line.lstrip().startswith("#") else line for line in lines).replace("\\\n", "")
-    return [kept for line in text.splitlines() if (kept := re.split(r"\s#", line)[0].strip())]
+    text = "\n".join(decode_text(file.read_bytes(), errors="replace").splitlines())
+    text = re.sub(r"(?m)^[ \t]*#.*", "", text).replace("\\\n", "")
+    return re.findall(r"(?m)^[ \t]*(\S.*?)[ \t]*(?:[ \t]#.*)?$", text)
 
 
 def _expand(text: str) -> str:
@@ -193,7 +212,6 @@ def _expand(text: str) -> str:
 
 
 def _first_word(text: str) -> str:
-    try:
-        return next(iter(shlex.split(text)), "")
-    except ValueError:
-        return text
+    with contextlib.suppress(ValueError, IndexError):
+        return shlex.split(text)[0]
+    return text

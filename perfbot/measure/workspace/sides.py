@@ -2,15 +2,16 @@
 
 import filecmp
 import functools
-import itertools
 import os
 import re
 import shutil
 import sys
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
@@ -23,6 +24,7 @@ from perfbot.records import FRAMEWORKS, SideName
 from perfbot.settings import Settings
 from perfbot.suites import SIGNS, shows
 
+EVERY_INTERPRETER = "*"
 # Whole names, as a package may well be called `performer`, `bench` or `testing`.
 FOLDERS_WITH_HELPERS = {"benchmarks", "tests"}
 DEFINES_BENCHMARKS = re.compile(
@@ -30,8 +32,7 @@ DEFINES_BENCHMARKS = re.compile(
 )
 
 
-@dataclass(eq=False)
-class Side:
+class Side(Struct, eq=False, dict=True):
     name: SideName
     commit: str
     # Uncommitted changes on top of `commit`.
@@ -43,26 +44,28 @@ class Side:
     # From either of those roots to the project.
     prefix: Path = Path()
     # Its own values of the settings that say how it is installed and built, where the sides differ in them.
-    own_settings: dict[str, Any] = field(default_factory=dict)
+    own_settings: dict[str, Any] = {}
     is_built: bool = False
-    # Folders of packages that go in front of the interpreter's own.
+    # The interpreter that the settings name, and the one that stands for it on this side.
+    usual_python: str = ""
+    python: str = ""
+    # Folders of packages that go in front of that interpreter's own.
     overlays: tuple[str, ...] = ()
-    # The interpreter that they were resolved for.
-    overlay_python: str | None = None
     # The packages that differ from the other side's: their versions, empty if absent, and their import names.
-    moved_packages: dict[str, str] = field(default_factory=dict)
-    moved_modules: set[str] = field(default_factory=set)
+    moved_packages: dict[str, str] = {}
+    moved_modules: set[str] = set()
     # Modules of the interpreter's that only the other side asks for.
-    hidden_modules: set[str] = field(default_factory=set)
+    hidden_modules: set[str] = set()
     # On head, by interpreter: why a change to the dependencies is not in what is measured there.
-    unmeasured: dict[str, str] = field(default_factory=dict)
+    unmeasured: dict[str, str] = {}
     # Why its packages could not be installed, or its build failed.
     failure: str | None = None
-    libraries: dict[str, str] = field(default_factory=dict)
-    distributions: dict[str, Distribution] = field(default_factory=dict)
+    libraries: dict[str, str] = {}
+    distributions: dict[str, Distribution] = {}
     # The distributions that a worker was seen to import.
-    imported: set[str] = field(default_factory=set)
-    warnings: list[str] = field(default_factory=list)
+    imported: set[str] = set()
+    # They may repeat.
+    warnings: list[str] = []
 
     @property
     def folder(self) -> Path:
@@ -89,21 +92,20 @@ class Side:
     def copy_to(self, name: str) -> "Side":
         """The same files under another path and with other times, as a second checkout would have them."""
         folder = self.checkout.with_name(name)
-        shutil.copytree(self.checkout, folder, symlinks=True, copy_function=_copy_file)
-        if self.is_built:
-            # The build may have left something there that the code needs.
+        # The build may have left something in the side's home that the code needs.
+        for suffix in ("", ".home") if self.is_built else ("",):
             shutil.copytree(
-                f"{self.checkout}.home", f"{folder}.home", symlinks=True, copy_function=_copy_file
+                f"{self.checkout}{suffix}", f"{folder}{suffix}", symlinks=True, copy_function=_copy_file
             )
         return replace(self, checkout=folder)
 
     def start_worker(self, python: str, scratch: Scratch, hash_seed: int, layout: int = 0) -> Worker:
-        is_own = python == self.overlay_python
-        overlays, hidden = (self.overlays, sorted(self.hidden_modules)) if is_own else ((), [])
+        is_usual = python == self.usual_python
+        overlays, hidden = (self.overlays, sorted(self.hidden_modules)) if is_usual else ((), [])
         code = SideCode(
             self.name, self.checkout, self.user_root, self.import_roots, overlays, hidden, self.prefix
         )
-        return WorkerProcess(code, python, scratch, hash_seed, layout)
+        return WorkerProcess(code, self.python if is_usual else python, scratch, hash_seed, layout)
 
 
 def check_out(
@@ -111,18 +113,16 @@ def check_out(
 ) -> Side:
     """With no commit, the side is the working tree."""
     folder = parent / name
-    changed = [] if commit else checkout.changed_files(repository)
-    # Before the first commit there is still a working tree to list.
-    commit = commit or repository.lookup("HEAD") or ""
-    missing = []
+    is_dirty = not commit and bool(checkout.changed_files(repository))
     try:
-        if changed or not commit:
-            checkout.snapshot(repository, folder)
-        else:
-            missing = checkout.export(repository, commit, folder)
+        missing = (
+            checkout.export(repository, commit, folder) if commit else checkout.snapshot(repository, folder)
+        )
     except (PerfbotError, OSError) as error:
         output.check_room(str(error), parent)
         raise
+    # Before the first commit there is still a working tree to list.
+    commit = commit or repository.lookup("HEAD") or ""
     warnings = [
         f"The submodule {path} is missing on {name}. Run `git submodule update --init`." for path in missing
     ]
@@ -141,9 +141,7 @@ def check_out(
             )
         checkout.link_data(repository.project / entry, project / entry)
     roots = import_roots(project, settings)
-    return Side(
-        name, commit, bool(changed), folder, repository.root, roots, repository.prefix, warnings=warnings
-    )
+    return Side(name, commit, is_dirty, folder, repository.root, roots, repository.prefix, warnings=warnings)
 
 
 def import_roots(folder: Path, settings: Settings) -> tuple[str, ...]:
@@ -158,7 +156,9 @@ def interpreter(root: Path, settings: Settings, variant: str | None) -> str:
     # Not resolved further: a virtual environment's interpreter is a link, and its target is another environment.
     found = shutil.which(root / os.path.expanduser(wanted)) or shutil.which(wanted)
     if found is None:
-        raise PerfbotError(f"The interpreter {wanted!r} does not exist. Create it, or correct the settings.")
+        raise PerfbotError(
+            f"The interpreter {wanted!r} does not exist. Create it, or correct the option or setting."
+        )
     return os.path.abspath(found)
 
 
@@ -167,12 +167,12 @@ def benchmark_files(side: Side, settings: Settings) -> list[str]:
     found = []
     for entry in settings.benchmarks:
         path = side.folder / entry
-        if path.is_dir():
-            inner = (file.relative_to(path) for file in sorted(path.rglob("*.py")))
-            files = [path / file for file in inner if not any(part[0] in "_." for part in file.parts)]
-            found += _without_other_suites(files, Path(entry), settings)
-        elif path.is_file():
-            found.append(path)
+        files = [
+            file
+            for file in sorted(path.rglob("*.py"))
+            if not re.search(r"/[_.]", str(file).removeprefix(str(path)))
+        ]
+        found += [path] if path.is_file() else _without_other_suites(files, Path(entry), settings)
     return list(dict.fromkeys(str(path.relative_to(side.folder)) for path in found))
 
 
@@ -186,7 +186,7 @@ def _without_other_suites(files: list[Path], entry: Path, settings: Settings) ->
 
 
 def differing_files(base: Side, head: Side, settings: Settings) -> list[str]:
-    """The files under the benchmark paths, and pytest's fixtures above them, that differ between the sides."""
+    """Return the files under the benchmark paths that differ between the sides."""
     for entry in settings.benchmarks:
         # Benchmarks may be an import root themselves, as long as the project's code has one before it.
         if (head.folder / head.import_roots[0]).is_relative_to(head.folder / entry):
@@ -194,18 +194,18 @@ def differing_files(base: Side, head: Side, settings: Settings) -> list[str]:
                 f"`benchmarks` holds {entry!r}, which contains the project's code. Head's benchmarks are copied "
                 "over base's, so both sides would be the same. Name the benchmark files, or a folder of their own."
             )
-    names = {str(Path(entry)) for entry in settings.benchmark_paths}
-    for side, entry in itertools.product((base, head), settings.benchmark_paths):
-        names.update(
-            file.path.removeprefix(f"{side.folder}/") for file in checkout.files_in(side.folder / entry)
-        )
-    names.update(str(folder / "conftest.py") for entry in settings.pytest for folder in Path(entry).parents)
-    return sorted(
-        name
-        for name in names
-        if not is_same_file(base.folder / name, head.folder / name)
-        and any(_is_file_or_link(side.folder / name) for side in (base, head))
-    )
+    names = files_under_benchmark_paths(base, settings) | files_under_benchmark_paths(head, settings)
+    return sorted(name for name in names if not is_same_file(base.folder / name, head.folder / name))
+
+
+def files_under_benchmark_paths(side: Side, settings: Settings) -> set[str]:
+    """Return them with pytest's fixtures above them."""
+    paths = [
+        side.folder / folder / "conftest.py" for entry in settings.pytest for folder in Path(entry).parents
+    ]
+    for entry in settings.benchmark_paths:
+        paths += [side.folder / entry, *map(Path, checkout.files_in(side.folder / entry))]
+    return {str(path).removeprefix(f"{side.folder}/") for path in paths if checkout.is_file_or_link(path)}
 
 
 def drives_both_sides(name: str, benchmark_files: Collection[str], settings: Settings) -> bool:
@@ -221,45 +221,20 @@ def donate_benchmarks(side: Side, donor: Side, settings: Settings) -> None:
     """The side also gets the files that it lacks. The donor is not built, so only its text tells of its benchmarks."""
 
     def is_given(name: str) -> bool:
-        file = (donor if (donor.folder / name).exists() else side).folder / name
-        is_perfbots = file.is_file() and DEFINES_BENCHMARKS.search(file.read_bytes())
-        is_benchmark = bool(is_perfbots) or any(shows(suite.tool, file) for suite in settings.suites)
-        # Discovery would import it, although the donor has no such benchmark any more.
-        is_dropped = not (donor.folder / name).exists() and any(
-            map(Path(name).is_relative_to, settings.benchmarks)
-        )
+        file = donor.folder / name
+        if not file.exists():
+            # Discovery would import it, although the donor has no such benchmark any more.
+            if any(map(Path(name).is_relative_to, settings.benchmarks)):
+                return True
+            file = side.folder / name
         return (
-            is_benchmark
-            or is_dropped
-            or not (side.folder / name).exists()
+            not (side.folder / name).exists()
             or drives_both_sides(name, (), settings)
+            or any(shows(suite.tool, file) for suite in settings.suites)
+            or (file.is_file() and bool(DEFINES_BENCHMARKS.search(file.read_bytes())))
         )
 
-    copy_files(donor.folder, side.folder, filter(is_given, differing_files(side, donor, settings)))
-
-
-def copy_files(source: Path, target: Path, names: Iterable[str]) -> None:
-    """Those that the source lacks are removed."""
-    for name in names:
-        copy = target / name
-        # A link in the target must not lead the copy out of it.
-        if not copy.parent.resolve().is_relative_to(target):
-            continue
-        if _is_file_or_link(copy):
-            copy.unlink()
-        shutil.rmtree(copy.parent / "__pycache__", ignore_errors=True)
-        if _is_file_or_link(source / name):
-            shutil.rmtree(copy, ignore_errors=True)
-            for parent in Path(name).parents:
-                if (target / parent).is_file():
-                    (target / parent).unlink()
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            # A link stays a link, or head's code behind it would replace base's.
-            shutil.copy(source / name, copy, follow_symlinks=False)
-
-
-def _is_file_or_link(path: Path) -> bool:
-    return path.is_file() or path.is_symlink()
+    checkout.copy_files(donor.folder, side.folder, filter(is_given, differing_files(side, donor, settings)))
 
 
 def _copy_file(source: str, target: str) -> None:

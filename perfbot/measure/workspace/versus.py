@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from perfbot.errors import PerfbotError, suggest
 from perfbot.measure.workspace.workspace import Workspace
 from perfbot.protocol import CaseSpec
@@ -20,15 +22,15 @@ def pair_up(space: Workspace, first: str, second: str) -> None:
     head = replace(
         head, check_output=base.check_output and head.check_output, tolerance=max(tolerances, default=None)
     )
-    space.base = replace(space.head.copy_to("base"), name="base", warnings=[])
+    space.base = structs.replace(space.head.copy_to("base"), name="base", warnings=[])
     space.specs, space.rival, space.references, space.case_count = [head], base, [], 1
 
 
 def _find(name: str, specs: Sequence[CaseSpec]) -> CaseSpec:
     """By its id, or by a part that no other id holds."""
     cases = [spec for spec in specs if spec.id != spec.file]
-    found = [spec for spec in cases if same_case(spec.id) == same_case(name)]
-    found = found or [spec for spec in cases if name in spec.id]
+    exact = [spec for spec in cases if same_case(spec.id) == same_case(name)]
+    found = exact or [spec for spec in cases if name in spec.id]
     if not found:
         broken = next((spec.broken for spec in specs if spec.broken), None)
         remedy = broken or f"{suggest(name, (spec.id for spec in cases))} `perfbot list` shows the cases."

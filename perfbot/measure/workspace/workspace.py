@@ -5,10 +5,11 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from perfbot import settings as settings_file
 from perfbot.errors import PerfbotError
@@ -17,8 +18,9 @@ from perfbot.measure.process.scratch import Scratch
 from perfbot.measure.process.worker import Worker
 from perfbot.measure.sampling.budget import Budget
 from perfbot.measure.sampling.interpreters import Launch
-from perfbot.measure.workspace import base_options, discovery, environments, inputs, sides
+from perfbot.measure.workspace import base_options, checkout, discovery, inputs, sides
 from perfbot.measure.workspace.discovery import Selection
+from perfbot.measure.workspace.environments import Environments
 from perfbot.measure.workspace.package_cache import PackageCache
 from perfbot.measure.workspace.sides import Side
 from perfbot.protocol import CaseSpec
@@ -28,8 +30,7 @@ from perfbot.settings import Settings
 WORKING_TREE = "."
 
 
-@dataclass
-class Workspace:
+class Workspace(Struct, dict=True):
     settings: Settings
     selection: Selection
     scratch: Scratch
@@ -37,19 +38,17 @@ class Workspace:
     head: Side
     base: Side | None = None
     # This shard's cases: those of head, and those that head deleted.
-    specs: list[CaseSpec] = field(default_factory=list)
-    removed: list[CaseSpec] = field(default_factory=list)
+    specs: list[CaseSpec] = []
+    removed: list[CaseSpec] = []
     # Eager cases that the selection leaves out, but that a chosen variant is checked against.
-    references: list[CaseSpec] = field(default_factory=list)
+    references: list[CaseSpec] = []
     # In all shards.
     case_count: int = 0
-    edited: list[str] = field(default_factory=list)
+    edited: list[str] = []
     # Base's own cases by id. A file that it cannot import is one, named after the file.
-    on_base: dict[str, CaseSpec] = field(default_factory=dict)
+    on_base: dict[str, CaseSpec] = {}
     # The case that base runs, where two cases of one commit are compared.
     rival: CaseSpec | None = None
-    # What base's settings overruled.
-    notes: Sequence[str] = ()
 
     @property
     def sides(self) -> list[Side]:
@@ -62,7 +61,7 @@ class Workspace:
             return None
         # Its folder's name is as long as the sides'.
         side = self.sides[0].copy_to("orig")
-        sides.copy_files(self.scratch.path / "replaced", side.folder, self.edited)
+        checkout.copy_files(self.scratch.path / "replaced", side.folder, self.edited)
         return side
 
     def start_worker(self, launch: Launch) -> Worker:
@@ -79,9 +78,7 @@ def open_workspace(
     selection: Selection,
     head: str | None,
     base: str | None = None,
-    *,
     donor: str | None = None,
-    quiet: bool = False,
 ) -> Iterator[Workspace]:
     """Takes commit ids. With no head, head is the working tree. A donor gives both sides its benchmarks."""
     shared = [repository.root, *(Path.home() / os.path.expanduser(entry) for entry in settings.shared_caches)]
@@ -90,9 +87,10 @@ def open_workspace(
         with budget.attempt(is_charged=False):
             check_out = functools.partial(sides.check_out, repository, settings)
             with ThreadPoolExecutor(2) as pool:
-                commits = [head, base] if base else [head]
-                head_side, *others = pool.map(check_out, ("head", "base"), commits, [scratch.path] * 2)
-            space = Workspace(settings, selection, scratch, budget, head_side, others[0] if base else None)
+                both = pool.map(
+                    check_out, ("head", "base"), [head, base] if base else [head], [scratch.path] * 2
+                )
+                space = Workspace(settings, selection, scratch, budget, next(both), next(both, None))
             if donor:
                 commit = None if donor == WORKING_TREE else donor
                 source = check_out("head", commit, scratch.path / "donor")
@@ -105,41 +103,24 @@ def open_workspace(
                 _take_own_settings(space, space.base, has_donor=bool(donor))
             # Before the builds, as what those write is each side's own.
             differing = sides.differing_files(space.base, space.head, settings) if space.base else []
-            environments.prepare(space.sides, settings, scratch, cache, quiet=quiet)
+            Environments(space.sides, settings, scratch, cache, selection.stacks).prepare()
         specs, gone = (
             _meet_base(space, space.base, differing) if space.base else (_discover(space, space.head), [])
         )
         specs = inputs.with_digests(specs, space.head, settings)
         if space.head.failure:
             specs = [replace(spec, broken=space.head.failure) for spec in specs]
-        if head and not (specs or gone or donor) and _is_older_than_benchmarks(repository, settings, head):
-            raise PerfbotError(
-                f"No benchmarks found in {head[:8]}. Pass `--benchmarks-from .` to use the working tree's."
-            )
         wanted = discovery.select([*specs, *gone], selection, settings, space.head.folder)
         space.case_count = len(wanted)
         space.head.warnings += discovery.empty_suites(specs, settings)
         space.head.warnings += discovery.left_out_by_subset(specs, selection)
-        gone_ids = {spec.id for spec in gone}
         for spec in discovery.shard(wanted, selection.shard):
-            (space.removed if spec.id in gone_ids else space.specs).append(spec)
-        chosen = {spec.id for spec in space.specs}
+            (space.removed if spec in gone else space.specs).append(spec)
         checked = {spec.family for spec in space.specs if spec.check_output and not spec.unavailable}
-        checked = set() if any(side.failure for side in space.sides) else checked
-        space.references = [
-            spec
-            for spec in specs
-            if spec.variant == "eager" and spec.family in checked and spec.id not in chosen
-        ]
+        checked -= {spec.family for spec in space.specs if spec.variant == "eager"}
+        if not any(side.failure for side in space.sides):
+            space.references = [spec for spec in specs if spec.variant == "eager" and spec.family in checked]
         yield space
-
-
-def _is_older_than_benchmarks(repository: Repository, settings: Settings, commit: str) -> bool:
-    paths = [str(repository.prefix / path) for path in settings.benchmark_paths]
-    return bool(paths) and bool(
-        repository.git("diff", "--name-only", commit, "--", *paths)
-        or repository.git("ls-files", "--others", "--exclude-standard", "--", *paths)
-    )
 
 
 def _take_own_settings(space: Workspace, base: Side, *, has_donor: bool) -> None:
@@ -169,11 +150,11 @@ def _take_own_settings(space: Workspace, base: Side, *, has_donor: bool) -> None
             side.own_settings["requirements"] = own.requirements
     if before.python != after.python or not before.interpreters.items() <= after.interpreters.items():
         reason = "The settings name another interpreter, but both sides ran on the same one."
-        environments.leave_unchecked(space.head, space.settings, reason)
+        space.head.unmeasured[sides.EVERY_INTERPRETER] = reason
 
 
-def _discover(space: Workspace, side: Side) -> list[CaseSpec]:
-    settings = structs.replace(space.settings, **side.own_settings)
+def _discover(space: Workspace, side: Side, **changes: Any) -> list[CaseSpec]:
+    settings = structs.replace(space.settings, **side.own_settings | changes)
     return discovery.discover(side, settings, space.selection.overrides, space.scratch, space.budget)
 
 
@@ -196,23 +177,19 @@ def _with_heads_ids(space: Workspace, old: list[CaseSpec], new: Sequence[CaseSpe
     """An id that holds a time or a random value is new in every listing. Base's case at its position has not gone."""
     if {spec.id for spec in old if spec.suite} <= {spec.id for spec in new}:
         return old
-    suites = structs.replace(space.settings, benchmarks=())
-    again = {spec.id for spec in discovery.discover(space.head, suites, {}, space.scratch, space.budget)}
+    again = {spec.id for spec in _discover(space, space.head, benchmarks=())}
     unstable = {spec.keys[-1]: spec.id for spec in new if spec.keys and spec.id not in again}
     return [replace(spec, id=unstable.get(spec.keys[-1], spec.id)) if spec.keys else spec for spec in old]
 
 
-def _with_base_options(
-    space: Workspace, specs: Sequence[CaseSpec], old: Sequence[CaseSpec]
-) -> list[CaseSpec]:
-    by_benchmark, found = {spec.benchmark: spec for spec in old}, []
+def _with_base_options(space: Workspace, specs: Sequence[CaseSpec]) -> Iterator[CaseSpec]:
+    by_benchmark = {spec.benchmark: spec for spec in space.on_base.values()}
     for spec in specs:
         before = space.on_base.get(spec.id) or by_benchmark.get(spec.benchmark, spec)
         kept, notes = base_options.for_case(before, spec, space.settings)
-        found.append(kept)
         if space.selection.keeps(spec):
-            space.head.warnings += [note for note in notes if note not in space.head.warnings]
-    return found
+            space.head.warnings += notes
+        yield kept
 
 
 def _meet_base(
@@ -225,25 +202,27 @@ def _meet_base(
     files = {spec.file for spec in specs if not spec.broken}
     files.update(spec.file for spec in old if not (spec.broken or (space.head.folder / spec.file).exists()))
     space.edited = [name for name in differing if sides.drives_both_sides(name, files, space.settings)]
-    sides.copy_files(base.folder, space.scratch.path / "replaced", space.edited)
-    sides.copy_files(space.head.folder, base.folder, space.edited)
+    checkout.copy_files(base.folder, space.scratch.path / "replaced", space.edited)
+    checkout.copy_files(space.head.folder, base.folder, space.edited)
     # What base's own files say of themselves no longer applies.
     base.warnings = notes
     space.on_base = {spec.id: spec for spec in old}
-    specs = _with_base_options(space, specs, old)
-    broken_files = {spec.file: spec.broken for spec in specs if spec.id == spec.file}
-    # A suite's whole folder can be broken, by its conftest.py or __init__.py.
-    for folder, cause in list(broken_files.items()):
-        broken_files |= {spec.file: cause for spec in old if spec.file.startswith(f"{folder}/")}
+    specs = list(_with_base_options(space, specs))
     homes = {spec.benchmark: spec.file for spec in specs}
     # A case that head took out of the chosen subset has gone from this comparison too.
-    ids = {spec.id for spec in specs if space.selection.subset in (None, *spec.subsets)}
-    lost = [
-        replace(spec, file=homes.setdefault(spec.benchmark, spec.file)) for spec in old if spec.id not in ids
-    ]
-    lost = [spec for spec in lost if not spec.broken and space.selection.subset in (None, *spec.subsets)]
-    # The cases of a file that no longer imports have failed, not gone, and stand for that file's failure.
-    failed = [replace(spec, broken=broken_files[spec.file]) for spec in lost if spec.file in broken_files]
+    subset = space.selection.subset
+    ids = {spec.id for spec in specs if subset in (None, *spec.subsets)}
+    broken = [spec for spec in specs if spec.id == spec.file]
+    failed, gone = [], []
+    for spec in old:
+        if spec.id in ids or spec.broken or subset not in (None, *spec.subsets):
+            continue
+        file = homes.setdefault(spec.benchmark, spec.file)
+        # The cases of a file that no longer imports have failed, not gone. So have those of a suite's whole folder.
+        if causes := [whole.broken for whole in broken if Path(file).is_relative_to(whole.file)]:
+            failed.append(replace(spec, file=file, broken=causes[0]))
+        else:
+            gone.append(replace(spec, file=file))
+    # They stand for that file's failure.
     named = {spec.file for spec in failed if space.selection.keeps(spec)}
-    kept = [spec for spec in specs if spec.id not in named]
-    return [*kept, *failed], [spec for spec in lost if spec.file not in broken_files]
+    return [spec for spec in specs if spec.id not in named] + failed, gone
