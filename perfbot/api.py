@@ -251,17 +251,21 @@ def open_job(
     flags = {key: options[key] for key in settings.Settings.__struct_fields__ if options.get(key)}
     if "python" in flags:
         flags["python"] = _from_here(flags["python"])
-    keywords, variants, ids, required = (
-        _listed(options[key]) for key in ("keyword", "variant", "cases", "require")
-    )
     sides = ("base_with", "head_with", "base_python", "head_python")
     stacks = {key: list(map(_from_here, _listed(options[key]))) for key in sides if options.get(key)}
+    selection = Selection(
+        _listed(options["keyword"]),
+        _listed(options["variant"]),
+        options["subset"],
+        _listed(options["cases"]),
+        _shard(options["shard"]),
+        options["overrides"],
+        stacks,
+    )
     job = Job(
         repository,
-        replace(stored, required_variants=stored.required_variants + required),
-        Selection(
-            keywords, variants, options["subset"], ids, _shard(options["shard"]), options["overrides"], stacks
-        ),
+        replace(stored, required_variants=stored.required_variants + _listed(options["require"])),
+        selection,
         machine=options["machine"],
         require_device=options["require_device"],
         source=options["source"] or "local",

@@ -68,8 +68,7 @@ class Prober:
 
     def note(self, purpose: Purpose, base: str, head: str, comparison: Comparison) -> Step:
         case = next((case for case in comparison.cases if case.id == self.case), None)
-        metric = case.metrics.get(self.metric) if case else None
-        metric = metric if reading(metric) else None
+        metric = case.metrics[self.metric] if case and reading(case.metrics.get(self.metric)) else None
         reason = None if metric else (case and case.reason) or why_unmeasured(comparison)
         step = Step(
             purpose, base, head, metric, reason, case.rounds if case else 0, comparison.duration or 0.0

@@ -58,9 +58,18 @@ def bisect(
         points = lineage.releases(job, package, good, bad)
     commit = repository.resolve("HEAD") if package else points[-1]
     # The budget is left out: a reason to interrupt is to come back with another one.
-    question = (points, commit, package, metric, job.with_settings(budget=1.0).settings)
-    how = (job.selection, job.benchmarks_from, job.accepts_output, machine.describe(job.machine))
-    journal = SavedSteps(repository.project, (question, how))
+    identity = (
+        points,
+        commit,
+        package,
+        metric,
+        job.selection,
+        job.benchmarks_from,
+        job.accepts_output,
+        replace(job.settings, budget=1.0),
+        machine.describe(job.machine),
+    )
+    journal = SavedSteps(repository.project, identity)
     if not restart:
         journal.resume()
     try:

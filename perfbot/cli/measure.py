@@ -10,12 +10,13 @@ import click
 
 from perfbot import logs
 from perfbot.cli import options
-from perfbot.cli.options import ACCEPT_OUTPUT, JUDGING, RUNNING, SELECTING, SHOW_ALL, STORING
+from perfbot.cli.options import ACCEPT_OUTPUT, JUDGING, RUNNING, SELECTING, SHOW_ALL, STORING, add
 from perfbot.errors import Exit, Interrupted, PerfbotError
 
 if TYPE_CHECKING:
     from perfbot.records import Comparison, Run
 
+OUTPUT = options.output_format()
 PROFILE_FILE = click.option(
     "--profile",
     type=click.Path(dir_okay=False, writable=True),
@@ -38,7 +39,7 @@ TWO_COMMITS = [
     default=None,
     help="Measure only what the diff can have changed, or measure and list every case.  [default: the setting]",
 )
-@options.add(*TWO_COMMITS, options.output_format(), *SELECTING, *JUDGING, *STORING, ACCEPT_OUTPUT)
+@add(*TWO_COMMITS, OUTPUT, *SELECTING, *JUDGING, *STORING, ACCEPT_OUTPUT)
 def compare_command(no_merge_base: bool, output_format: str, **given: Any) -> None:
     """Measures HEAD against its merge base with BASE, and stores both.
 
@@ -53,7 +54,7 @@ def compare_command(no_merge_base: bool, output_format: str, **given: Any) -> No
 
 @click.command("run")
 @click.argument("rev", required=False)
-@options.add(options.output_format(), SHOW_ALL, *SELECTING, *JUDGING, *STORING)
+@add(OUTPUT, SHOW_ALL, *SELECTING, *JUDGING, *STORING)
 def run_command(output_format: str, show_all: bool, **given: Any) -> None:
     """Measures one commit, and stores the result.
 
@@ -73,7 +74,7 @@ def run_command(output_format: str, show_all: bool, **given: Any) -> None:
 @click.argument("a")
 @click.argument("b")
 @click.argument("rev", required=False)
-@options.add(options.output_format(), SHOW_ALL, *RUNNING, *JUDGING, ACCEPT_OUTPUT)
+@add(OUTPUT, SHOW_ALL, *RUNNING, *JUDGING, ACCEPT_OUTPUT)
 def versus_command(output_format: str, show_all: bool, **given: Any) -> None:
     """Says whether case B is faster than case A, and checks that their outputs agree.
 
@@ -88,7 +89,7 @@ def versus_command(output_format: str, show_all: bool, **given: Any) -> None:
 @click.command("backfill")
 @click.argument("commits", metavar="OLD..NEW")
 @click.option("--restart", is_flag=True, help="Measure again what an earlier backfill has stored.")
-@options.add(options.output_format(), options.SHOW_ALL, *SELECTING, *JUDGING, *STORING)
+@add(OUTPUT, SHOW_ALL, *SELECTING, *JUDGING, *STORING)
 def backfill_command(show_all: bool, output_format: str, **given: Any) -> None:
     """Measures each first-parent commit after OLD with its parent, into history.
 
@@ -105,7 +106,7 @@ def backfill_command(show_all: bool, output_format: str, **given: Any) -> None:
 
 
 @click.command("list")
-@options.add(options.output_format(), *SELECTING)
+@add(OUTPUT, *SELECTING)
 def list_command(output_format: str, **given: Any) -> None:
     """Shows the cases, and whether each can run here."""
     from perfbot import api
@@ -135,7 +136,7 @@ def list_command(output_format: str, **given: Any) -> None:
 
 
 @click.command("explain")
-@options.add(PROFILE_FILE, *TWO_COMMITS, options.output_format(), *SELECTING, *JUDGING)
+@add(PROFILE_FILE, *TWO_COMMITS, OUTPUT, *SELECTING, *JUDGING)
 def explain_command(no_merge_base: bool, output_format: str, **given: Any) -> None:
     """Says where in the code HEAD spends more or less time than its merge base with BASE.
 
@@ -148,7 +149,7 @@ def explain_command(no_merge_base: bool, output_format: str, **given: Any) -> No
 
 @click.command("profile")
 @click.argument("rev", required=False)
-@options.add(PROFILE_FILE, options.output_format(), *SELECTING, *JUDGING)
+@add(PROFILE_FILE, OUTPUT, *SELECTING, *JUDGING)
 def profile_command(output_format: str, **given: Any) -> None:
     """Shows the functions and operators that take the most time in one commit.
 
@@ -165,7 +166,7 @@ def profile_command(output_format: str, **given: Any) -> None:
 @click.option("--package", metavar="NAME", help="Search this package's releases. GOOD and BAD are versions.")
 @click.option("--metric", metavar="NAME", help="Follow this metric.  [default: the worst regression]")
 @click.option("--restart", is_flag=True, help="Forget the steps of an interrupted search.")
-@options.add(options.output_format(), *SELECTING, *JUDGING, *STORING, ACCEPT_OUTPUT)
+@add(OUTPUT, *SELECTING, *JUDGING, *STORING, ACCEPT_OUTPUT)
 def bisect_command(output_format: str, **given: Any) -> None:
     """Finds the commit, or the release of a package, that made a case slower.
 
@@ -182,7 +183,7 @@ def bisect_command(output_format: str, **given: Any) -> None:
 
 @click.command("report")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@options.add(options.output_format(), SHOW_ALL)
+@add(OUTPUT, SHOW_ALL)
 @click.option("--template", type=click.Path(path_type=Path), help="A Jinja template for the Markdown report.")
 def report_command(
     files: tuple[Path, ...], output_format: str, show_all: bool, template: Path | None

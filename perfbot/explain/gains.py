@@ -26,7 +26,11 @@ class Gains:
     def __init__(self, fast: Profile, slow: Profile) -> None:
         turns = min(len(fast.turns["function"]), len(slow.turns["function"]))
         self.sides = [profile.turns["function"][:turns] for profile in (fast, slow)]
-        self.is_touched = functools.cache(functools.partial(_is_touched, fast, slow))
+        self.is_touched = functools.cache(
+            lambda function: is_edited(
+                fast.sources.of(function), slow.sources.of(function), (function.name, function.number)
+            )
+        )
         self.fast_calls, self.slow_calls = (
             tally(side, lambda row: row.stack[-1], "calls") for side in self.sides
         )
@@ -131,10 +135,6 @@ class Gains:
                 seconds[function] += passed
                 seconds[owner] -= passed
         return seconds
-
-
-def _is_touched(fast: Profile, slow: Profile, function: Function) -> bool:
-    return is_edited(fast.sources.of(function), slow.sources.of(function), (function.name, function.number))
 
 
 def _steady_rise(differences: Turns) -> float:

@@ -24,9 +24,18 @@ def render(profiles: Mapping[str, Profile]) -> str:
                 for stack in stacks
             ]
             weights = [float(seconds.mean()) for seconds in stacks.values()]
-            graph = {"type": "sampled", "name": f"{title}, {kind}s", "unit": "seconds", "startValue": 0}
             if samples:
-                graphs.append({**graph, "endValue": sum(weights), "samples": samples, "weights": weights})
+                graphs.append(
+                    {
+                        "type": "sampled",
+                        "name": f"{title}, {kind}s",
+                        "unit": "seconds",
+                        "startValue": 0,
+                        "endValue": sum(weights),
+                        "samples": samples,
+                        "weights": weights,
+                    }
+                )
     shared = [
         {"name": name, "file": file, "line": line} if line else {"name": name} for name, file, line in frames
     ]

@@ -149,6 +149,9 @@ class Job:
             if self.versus:
                 versus.pair_up(space, *self.versus)
             running = [*space.specs, *filter(None, [space.rival])]
+            if self.selection.stacks:
+                # Base's own torch may lack the device.
+                running += filter(self.selection.keeps, space.on_base.values())
             devices.check(running, self.require_device, self.machine)
             with space.budget.attempt(is_charged=False):
                 held.enter_context(locks.holding([] if settings.counts_only else devices.lock_names(running)))
@@ -289,8 +292,8 @@ class Job:
             # Base runs under head's benchmarks, which may be uncommitted.
             dirty=side.dirty or (is_edited and space.head.dirty),
             edited_benchmarks=is_edited,
-            overrides=secrets.mask_all(dict(space.selection.overrides), distinct=True),
-            stacks=secrets.mask_all(dict(self.selection.stacks), distinct=True),
+            overrides=secrets.mask_all(space.selection.overrides, distinct=True),
+            stacks=secrets.mask_all(space.selection.stacks, distinct=True),
             machine=machine.describe(self.machine),
             libraries=_libraries(space, side),
             installed=tuple(sorted(side.distributions)),

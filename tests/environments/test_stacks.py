@@ -14,12 +14,11 @@ from perfbot.bisect import lineage
 from perfbot.errors import PerfbotError
 from perfbot.measure import keeping
 from perfbot.store import Store
+from tests.environments.test_environments import FAST, SLOW
 from tests.support import PERFBOT, wheel
 from tests.test_docs import blocks
 
 BENCHMARK = "import perfbot, {0}\n\n@perfbot.benchmark\ndef use():\n    return {0}.work()\n"
-FAST = "import time\ndef work():\n    time.sleep(0.001)\n"
-SLOW = "import time\ndef work():\n    time.sleep(0.01)\n"
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +84,7 @@ def test_a_stack_that_fails_or_changes_nothing_never_passes_in_silence(project, 
 
 
 @pytest.mark.long
-def test_a_loose_requirement_follows_a_branch_past_the_cache_and_the_lock(project, tmp_path, monkeypatch):
+def test_a_loose_requirement_follows_a_branch_past_the_cache_and_the_lock(project, tmp_path):
     library = type(project)(tmp_path / "library")
     backend = f"""
         import shutil
@@ -104,8 +103,9 @@ def test_a_loose_requirement_follows_a_branch_past_the_cache_and_the_lock(projec
     wheel(tmp_path / "wheels", "tinylib", "3.0", SLOW)
     for version in ("2.0", "3.0"):
         library.commit({"wheel.txt": f"tinylib-{version}-py3-none-any.whl"})
-        options = {"head_with": f"git+file://{library.root}"}
+        options = {"head_with": f"git+file://localhost{library.root}"}
         with api.open_job(project.root, options, api.Options) as job, job.set_up("HEAD", "HEAD") as space:
+            assert space.head.failure is None
             assert [side.moved_packages for side in space.sides] == [{"tinylib": "1.0"}, {"tinylib": version}]
 
 

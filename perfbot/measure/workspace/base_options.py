@@ -14,17 +14,8 @@ from perfbot.settings import Limits, Settings
 
 # These say what to run, and where. Every other setting judges, any new one too.
 HEADS_SETTINGS = {
-    *(
-        "benchmarks",
-        "paths",
-        "data",
-        "python",
-        "interpreters",
-        "requirements",
-        "build",
-        "environment_cache_gb",
-    ),
-    *("pytest", "pytest_args", "asv"),
+    *("benchmarks", "paths", "data", "pytest", "pytest_args", "asv"),
+    *("python", "interpreters", "requirements", "build", "environment_cache_gb"),
     *("timeout", "explain", "template", "renames", "github"),
 }
 JUDGING_SETTINGS = frozenset(Settings.__struct_fields__) - HEADS_SETTINGS

@@ -96,8 +96,7 @@ def unasked(
     # A side that declares nothing has not said what it does without.
     if not own:
         return set()
-    asked = {one.name for one in own}
-    names = {one.name for one in other if one.role == "main"} & installed.keys() - asked
+    names = {one.name for one in other if one.role == "main"} & installed.keys() - {one.name for one in own}
     with_extras = {one.name for one in own if one.extras}
     for name, package in installed.items():
         # The project's own record lists the requirements of whichever commit was installed.

@@ -84,13 +84,10 @@ def changed_files(repository: Repository) -> list[str]:
     """What makes the working tree differ from HEAD, untracked files included."""
     # Submodules are asked one by one, as their settings may tell git to ignore what changed in them.
     options = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
-    changes = [
-        (entry[:2], entry[3:]) for entry in _entries(repository.git(*LFS_IS_OPTIONAL, "status", *options))
-    ]
     changed = [
-        name
-        for state, name in changes
-        if state != "??" or not (LITTER.search(name) or _is_our_output(repository.root / name))
+        entry[3:]
+        for entry in _entries(repository.git(*LFS_IS_OPTIONAL, "status", *options))
+        if entry[:2] != "??" or not (LITTER.search(entry[3:]) or _is_our_output(repository.root / entry[3:]))
     ]
     if (repository.root / ".gitmodules").exists() and repository.lookup("HEAD"):
         for path in _submodules(repository, "HEAD"):

@@ -59,7 +59,7 @@ class Environments:
             if self.settings.requirements:
                 self._read_named_files(side)
         if not self.settings.requirements and self.base is not self.head:
-            with self._catching(self.head, "Reading"):
+            with self._catching(self.head):
                 self._read_usual_files()
         self._install()
         for side in self.sides:
@@ -72,19 +72,19 @@ class Environments:
                 self._build(side, command)
 
     @contextlib.contextmanager
-    def _catching(self, side: Side, doing: str) -> Iterator[None]:
+    def _catching(self, side: Side) -> Iterator[None]:
         """Packages that the user named must install. Those that perfbot found may not suit this machine."""
         try:
             yield
         except (commands.StepFailed, Unreadable, OSError) as error:
-            problem = secrets.mask(f"{doing} the requirements of {side.name} failed. {error}")
+            problem = secrets.mask(f"Installing the requirements of {side.name} failed. {error}")
             if self.settings.requirements or self.stacks:
                 side.failure = problem
             else:
                 self._leave_unchecked(problem)
 
     def _read_named_files(self, side: Side) -> None:
-        with self._catching(side, "Reading"):
+        with self._catching(side):
             project = Project(side.folder)
             project.ask_backend = self.installer(side.python).metadata
             self.declared[side] = project.dependencies(
@@ -131,7 +131,7 @@ class Environments:
         for side, other in zip(self.sides, self.sides[::-1], strict=True):
             if (changed or self.settings.requirements) and not side.failure:
                 installed = self.installer(side.python).installed
-                with self._catching(side, "Installing"):
+                with self._catching(side):
                     if self.settings.requirements:
                         wanted = changes.request(side.folder, asked[side], installed)
                     else:

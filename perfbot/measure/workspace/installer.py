@@ -76,7 +76,7 @@ class Installer:
         pip_log.touch()
         with contextlib.suppress(commands.StepFailed):
             self._report(wanted, [f"{name}<0"], f"--log={pip_log}")
-        listed = re.search(r"\(from versions: (\d.*)\)", pip_log.read_text())
+        listed = re.search(r"\(from versions: (\d.*)\)", pip_log.read_text("utf-8"))
         if not listed:
             raise PerfbotError(
                 f"pip finds no release of {name}. Check the name, pip's settings and the network."
@@ -160,7 +160,7 @@ class Installer:
             for need in needs_of(package, with_extras=True)
         }
         suspects = sorted(needs.keys() & self.installed.keys() - packages.keys())
-        broken = self._probe("broken", suspects, sorted(packages), layer=layer) if suspects else ()
+        broken = suspects and self._probe("broken", suspects, sorted(packages), layer=layer)
         return [needs[name] for name in broken]
 
     def _probe(self, question: str, *arguments: Sequence[str], layer: Path | str = "") -> Any:

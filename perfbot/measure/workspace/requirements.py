@@ -154,7 +154,8 @@ class Request:
         links = [_first_word(line.removeprefix("--find-links")) for line in self.sources]
         links += os.environ.get("PIP_FIND_LINKS", "").split()
         parts = [
-            (self.dependencies, self.sources, self.preferences, settings),
+            replace(self, checkout=Path()),
+            settings,
             [contents(dependency, self.checkout) for dependency in self.dependencies],
             [self._wheels_in(path) for link in links if (path := local_path(link, self.checkout))],
         ]

@@ -101,8 +101,8 @@ def open_workspace(
                 )
             if space.base:
                 _take_own_settings(space, space.base, has_donor=bool(donor))
-            # Before the builds, as what those write is each side's own.
-            differing = sides.differing_files(space.base, space.head, settings) if space.base else []
+                # Before the builds, as what those write is each side's own.
+                differing = sides.differing_files(space.base, space.head, settings)
             Environments(space.sides, settings, scratch, cache, selection.stacks).prepare()
         specs, gone = (
             _meet_base(space, space.base, differing) if space.base else (_discover(space, space.head), [])
