@@ -1,4 +1,4 @@
-"""Options that several commands share. Their names are those of `perfbot.api.Options`."""
+"""Options that several commands share. Their names are those of `perfbot.api.CommonOptions`."""
 
 import io
 import sys

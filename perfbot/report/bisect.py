@@ -55,7 +55,7 @@ def _facts(result: Bisection) -> Iterator[str]:
         )
         yield f"{where}: {numbers.change(shift.metric, name)}"
     for title, commits in {
-        "Candidates": () if result.commit else result.candidates,
+        "Candidates": () if result.outcome == "found" else result.candidates,
         "Skipped": result.skipped,
     }.items():
         if commits:
