@@ -74,6 +74,9 @@ def copy_files(source: Path, target: Path, names: Iterable[str]) -> None:
             copy.parent.mkdir(parents=True, exist_ok=True)
             # A link stays a link, or head's code behind it would replace base's.
             shutil.copy(source / name, copy, follow_symlinks=False)
+        # Python would import a folder that is left empty as a package.
+        with contextlib.suppress(OSError):
+            os.removedirs(copy.parent)
 
 
 def is_file_or_link(path: Path) -> bool:

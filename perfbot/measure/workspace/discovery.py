@@ -184,8 +184,11 @@ def left_out_by_subset(specs: Sequence[CaseSpec], selection: Selection) -> list[
     others = replace(selection, subset=None)
     wanted = {spec.benchmark for spec in specs if others.keeps(spec) and not spec.broken}
     lacking = sorted(wanted - {spec.benchmark for spec in specs if selection.subset in (None, *spec.subsets)})
-    names = numbers.some(lacking, str, MOST_NAMED)
-    return [f"Not measured, for lack of the subset {selection.subset!r}: {names}."] if lacking else []
+    if not lacking:
+        return []
+    return [
+        f"Not measured, for lack of the subset {selection.subset!r}: {numbers.some(lacking, str, MOST_NAMED)}."
+    ]
 
 
 def shard(specs: Sequence[CaseSpec], part: tuple[int, int] | None) -> list[CaseSpec]:

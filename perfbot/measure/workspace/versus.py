@@ -10,8 +10,6 @@ from perfbot.measure.workspace.workspace import Workspace
 from perfbot.protocol import CaseSpec
 from perfbot.text.names import same_case
 
-MOST_NAMED = 5
-
 
 def pair_up(space: Workspace, first: str, second: str) -> None:
     """The first runs as base, in a copy of the checkout, and the second as head."""
@@ -36,8 +34,10 @@ def _find(name: str, specs: Sequence[CaseSpec]) -> CaseSpec:
         remedy = broken or f"{suggest(name, (spec.id for spec in cases))} `perfbot list` shows the cases."
         raise PerfbotError(f"There is no case {name!r}. {remedy}")
     if len(found) > 1:
-        some = ", ".join(spec.id for spec in found[:MOST_NAMED])
-        raise PerfbotError(f"{name!r} is in the ids of {len(found)} cases, such as {some}. Give a whole id.")
+        raise PerfbotError(
+            f"{name!r} is in the ids of {len(found)} cases, such as {found[0].id} and {found[1].id}. "
+            "Give a whole id."
+        )
     if problem := found[0].broken or found[0].unavailable:
         raise PerfbotError(f"{found[0].id} cannot run here. {problem}")
     return found[0]
