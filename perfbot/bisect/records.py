@@ -23,10 +23,10 @@ class Step(Struct, frozen=True):
     purpose: Purpose
     base: str
     head: str
-    metric: MetricComparison | None
-    reason: str | None
-    rounds: int
-    seconds: float
+    metric: MetricComparison | None = None
+    reason: str | None = None
+    rounds: int = 0
+    seconds: float = 0.0
 
     def in_words(self, metric: str) -> str:
         if self.metric is None:
