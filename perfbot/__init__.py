@@ -8,7 +8,7 @@ from perfbot.errors import Unavailable as Skip
 from perfbot.runtime.steps import step
 
 if TYPE_CHECKING:
-    from perfbot.api import backfill, compare, run, versus
+    from perfbot.api import backfill, compare, profile, run, versus
     from perfbot.benchmarks.base import Benchmark, benchmark
     from perfbot.benchmarks.diffusion import Diffusion
     from perfbot.benchmarks.inputs import random_tensor
@@ -35,6 +35,7 @@ __all__ = [
     "benchmark",
     "compare",
     "errors",
+    "profile",
     "random_tensor",
     "record",
     "run",
@@ -56,6 +57,7 @@ _HOMES = {
     "Variant": "benchmarks.model",
     "benchmark": "benchmarks.base",
     "compare": "api",
+    "profile": "api",
     "random_tensor": "benchmarks.inputs",
     "record": "runtime.recording",
     "run": "api",

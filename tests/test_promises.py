@@ -47,7 +47,7 @@ def test_python_names():
 @pytest.mark.parametrize("name", NAMES["keywords"])
 def test_keywords_of_functions(name):
     parameters = inspect.signature(pkgutil.resolve_name(name)).parameters
-    accepted = {*parameters, *(api.Options.__struct_fields__ if "options" in parameters else ())}
+    accepted = {*parameters, *(api.CommonOptions.__annotations__ if "options" in parameters else ())}
     assert set(NAMES["keywords"][name].split()) <= accepted
 
 

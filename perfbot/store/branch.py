@@ -172,7 +172,7 @@ class DataBranch:
         dirty = {(run.base, run.commit) for run in runs if run.dirty}
         shared = []
         for run in runs:
-            is_clean = not run.dirty and not run.overrides and (run.commit, run.head) not in dirty
+            is_clean = not (run.dirty or run.overrides or run.stacks) and (run.commit, run.head) not in dirty
             if run.source == "import":
                 shared.append(run)
             elif is_clean and commits.issuperset(filter(None, (run.commit, run.base, run.head))):

@@ -165,6 +165,8 @@ def test_replies_are_merged():
     endings = [Finished({"peak_device_memory": n, "compile_time": n, "energy": n}, {}, {}, 1) for n in (2, 3)]
     assert merge(endings, on_gpus=True).values == {"peak_device_memory": 5, "compile_time": 3, "energy": 5}
     assert merge(endings, on_gpus=False).values["energy"] == 3
+    endings = [Finished({}, {}, {}, 1, recorded={"wait": [seconds]}) for seconds in (2, 3)]
+    assert merge(endings, on_gpus=False).recorded == {"wait": [3]}
 
 
 def test_each_rank_gets_a_gpu_of_its_own(monkeypatch):

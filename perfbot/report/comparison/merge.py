@@ -76,7 +76,14 @@ def merge(comparisons: Iterable[Comparison]) -> list[Merged]:
         if part not in distinct:
             distinct.append(part)
     groups = grouped(
-        distinct, lambda part: (part.machine.name, part.base, part.head, part.dirty, as_key(part.overrides))
+        distinct,
+        lambda part: (
+            part.machine.name,
+            part.base,
+            part.head,
+            part.dirty,
+            as_key(part.overrides | part.stacks),
+        ),
     )
     return [_join(parts) for group in groups.values() for parts in _by_set_up(group)]
 

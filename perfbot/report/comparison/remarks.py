@@ -99,7 +99,8 @@ class Remarks:
         for cause in case.causes:
             count = case.metrics.get(COUNTED_CAUSES.get(cause.kind, ""))
             if not (count and count.places):
-                text = f"of the added time is in {escape.code(cause.name)}{self._at(cause)}"
+                which = "saved" if cause.saved else "added"
+                text = f"of the {which} time is in {escape.code(cause.name)}{self._at(cause)}"
                 yield Remark(
                     "Cause in", text, numbers.percent(cause.share, 0), cause.share, [*details(cause)]
                 )
@@ -142,7 +143,7 @@ class Remarks:
         """Return " at file:line", with a link if the line is in a commit. A count that fell has base's line."""
         if not where.file:
             return ""
-        fell = isinstance(where, CountPlace) and where.change < 0
+        fell = where.change < 0 if isinstance(where, CountPlace) else where.saved
         commit = self.result.base if fell else not self.result.dirty and self.result.head
         # A path that climbs out of the tree would link to someone else's page.
         is_inside = where.in_repository and ".." not in where.file.split("/") and len(where.file) < 500

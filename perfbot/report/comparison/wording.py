@@ -278,6 +278,8 @@ def command(comparison: Comparison, case: CaseComparison, digits: int, name: str
         words.append("--accept-output")
     for key, value in list(comparison.overrides.items())[:20]:
         words += ["--set", escape.plain(f"{key}={literal(value)}", 200)]
+    for option, values in comparison.stacks.items():
+        words += [escape.plain(f"--{option.replace('_', '-')}={value}", 300) for value in values]
     if comparison.threshold != 2.0:
         words += ["--threshold", f"{comparison.threshold:g}"]
     budget = comparison.least_budget or (case.budget_needed and case.budget_needed + (comparison.budget or 0))
