@@ -1,10 +1,12 @@
 """The user's repository, through the git command. Nothing here touches the working tree or the index."""
 
 import bisect
+import json
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -14,8 +16,8 @@ from perfbot.errors import PerfbotError
 from perfbot.files import decode_text
 from perfbot.records import timestamp
 
-# Commits to add to a shallow clone at each attempt, before asking for all of them.
-DEEPEN_STEPS = (50, 500)
+# How much history a shallow clone gains at each attempt.
+DEEPEN_STEPS = ("--deepen=50", "--deepen=500", "--unshallow")
 # Searched for and not parsed, so that a mistake in the file is reported, and does not hide the project.
 SETTINGS_TABLE = re.compile(r"""^[ \t\[]*tool *\. *["']?perfbot["']? *[].=]""", re.MULTILINE)
 
@@ -35,36 +37,39 @@ class Repository:
     def find(cls, start: Path | None = None) -> "Repository":
         start = start or Path.cwd()
         done = cls(start).call("rev-parse", "--show-toplevel")
+        if b"not a git repository" in done.stderr:
+            raise PerfbotError(
+                f"{start} is not in a git repository. Run perfbot inside your project's clone, "
+                "or start one with `git init`."
+            )
         if done.returncode:
-            message = _last_line(done.stderr)
-            if "not a git repository" in done.stderr.decode(errors="replace"):
-                raise PerfbotError(
-                    f"{start} is not in a git repository. Run perfbot inside your project's clone, "
-                    "or start one with `git init`."
-                )
-            raise PerfbotError(f"git cannot open the repository at {start}: {message}")
+            raise PerfbotError(f"git cannot open the repository at {start}: {cause(done.stderr)}")
         return cls(Path(os.fsdecode(done.stdout).rstrip("\n")).resolve()).with_project(start)
 
     def with_project(self, start: Path, commit: str | None = None) -> "Repository":
-        """With the nearest folder at or above `start` that has settings, in the working tree or in a commit."""
+        """Take the nearest folder at or above `start` that has settings as the project."""
+        start = start.resolve()
+        inner = start.relative_to(self.root) if start.is_relative_to(self.root) else Path()
+        for folder in (inner, *inner.parents)[:-1]:
+            if self.has_settings(folder, commit):
+                return replace(self, prefix=folder)
+        return self
+
+    def has_settings(self, folder: Path, commit: str | None = None) -> bool:
+        """Whether a folder, given from the root, has perfbot's settings in the working tree or in a commit."""
 
         def read(path: Path) -> bytes | None:
             if commit:
                 return self.read_file(commit, str(path))
             return (self.root / path).read_bytes() if os.path.isfile(self.root / path) else None
 
-        start = start.resolve()
-        inner = start.relative_to(self.root) if start.is_relative_to(self.root) else Path()
-        for folder in (inner, *inner.parents)[:-1]:
-            pyproject = decode_text(read(folder / "pyproject.toml") or b"", errors="replace")
-            if SETTINGS_TABLE.search(pyproject) or read(folder / "perfbot.toml") is not None:
-                return replace(self, prefix=folder)
-        return self
+        pyproject = decode_text(read(folder / "pyproject.toml") or b"", errors="replace")
+        return bool(SETTINGS_TABLE.search(pyproject)) or read(folder / "perfbot.toml") is not None
 
     def call(
-        self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
+        self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] = {}
     ) -> subprocess.CompletedProcess[bytes]:
-        """Runs git and leaves its exit status to the caller. Its errors come masked."""
+        """Run git and leave its exit status to the caller. Secrets in its errors are masked."""
         # Without optional locks, `git status` does not rewrite the user's index.
         quiet = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         try:
@@ -73,7 +78,7 @@ class Repository:
                 cwd=self.root,
                 input=stdin,
                 capture_output=True,
-                env={**os.environ, **quiet, **(env or {})},
+                env={**os.environ, **quiet, **env},
             )
         except FileNotFoundError:
             raise PerfbotError("git is not installed, or not on PATH. Install git.") from None
@@ -81,20 +86,24 @@ class Repository:
             done.stderr = os.fsencode(secrets.mask(os.fsdecode(done.stderr)))
         return done
 
-    def git(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
-        """git's output, without its last newline."""
+    def git(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] = {}) -> str:
+        """Return git's output without its last newline, or raise its error."""
         done = self.call(*arguments, stdin=stdin, env=env)
         if done.returncode:
-            raise PerfbotError(f"`git {secrets.mask(' '.join(arguments))}` failed: {_last_line(done.stderr)}")
+            raise PerfbotError(f"`git {secrets.mask(' '.join(arguments))}` failed: {cause(done.stderr)}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
+    def ask(self, *arguments: str) -> str:
+        """Return git's answer to a question that may have none, in which case it is empty."""
+        done = self.call(*arguments)
+        return "" if done.returncode else done.stdout.decode(errors="replace").strip()
+
     def lookup(self, revision: str) -> str | None:
-        """The commit that a revision names in this clone, if any."""
+        """Return the commit that a revision names in this clone, if any."""
         if "\0" in revision:
             return None
-        done = self.call("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-        commit = done.stdout.decode().strip()
-        return commit if done.returncode == 0 and commit.isalnum() else None
+        commit = self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        return commit if commit.isalnum() else None
 
     def resolve(self, revision: str) -> str:
         """The commit that a revision names, fetched from `origin` if this clone lacks it."""
@@ -109,39 +118,38 @@ class Repository:
 
     def merge_base(self, base: str, head: str) -> str:
         """The real merge base of two commits. A shallow clone is deepened until it is certain."""
-        for depth in (*DEEPEN_STEPS, None):
-            found = self.call("merge-base", base, head).stdout.decode().strip()
-            # Any cut-off commit between the two could hide a nearer merge base.
-            if not self._shallow_commits() or (found and not self._is_cut(base, head, f"^{found}")):
+        for _ in self._deepening(base, head):
+            common = self.ask("merge-base", base, head)
+            # A commit between the two whose parents are missing could hide a nearer merge base.
+            boundary = self.shallow_commits()
+            between = ("rev-list", base, head, "--not", *common.split())
+            if not boundary or boundary.isdisjoint(self.git(*between).split()):
                 break
-            if not self._deepen(depth, base, head):
-                raise PerfbotError(
-                    f"This clone is too shallow to find the merge base of {base[:8]} and {head[:8]}, and more "
-                    "history could not be fetched. Run `git fetch --unshallow`, or pass --no-merge-base."
-                )
         else:
-            found = self.call("merge-base", base, head).stdout.decode().strip()
-        if not found:
+            raise PerfbotError(
+                f"This clone is too shallow to find the merge base of {base[:8]} and {head[:8]}, and more "
+                "history could not be fetched. Run `git fetch --unshallow`, or pass --no-merge-base."
+            )
+        if not common:
             raise PerfbotError(
                 f"{base[:8]} and {head[:8]} share no history. Pass --no-merge-base to compare them anyway."
             )
-        return found
+        return common
 
     def committed_at(self, commit: str) -> str:
         seconds = self.git("show", "--no-patch", "--no-show-signature", "--format=%ct", commit)
         return timestamp(datetime.fromtimestamp(int(seconds), timezone.utc))
 
     def parent(self, commit: str) -> str | None:
-        """The first. It is read from the commit itself, as a shallow clone may hide it."""
+        """Return the first parent. It is read from the commit itself, as a shallow clone may hide it."""
         kind, _, value = self.git("cat-file", "commit", commit).split("\n")[1].partition(" ")
         return value if kind == "parent" else None
 
     def subject(self, commit: str) -> str:
-        done = self.call("show", "--no-patch", "--no-show-signature", "--format=%s", commit, "--")
-        return done.stdout.decode(errors="replace").strip()
+        return self.ask("show", "--no-patch", "--no-show-signature", "--format=%s", commit, "--")
 
     def branch(self) -> str | None:
-        return self.call("symbolic-ref", "--short", "--quiet", "HEAD").stdout.decode().strip() or None
+        return self.ask("symbolic-ref", "--short", "--quiet", "HEAD") or None
 
     def tags(self) -> dict[str, str]:
         """Return the commit of each tag, newest tag first."""
@@ -154,52 +162,66 @@ class Repository:
         done = self.call("cat-file", "blob", f"{commit}:{path}")
         return None if done.returncode else done.stdout
 
-    def _shallow_commits(self) -> set[str]:
+    def commit_files(self, files: Mapping[str, bytes], parent: str | None, message: str) -> str:
+        """Make a commit that adds files to `parent`, and return its id. No branch moves, and no hook runs."""
+        committer = self.ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")
+        committer = committer or f"perfbot <perfbot@localhost> {time.time():.0f} +0000"
+        header = f"commit refs/perfbot/draft\nmark :1\ncommitter {committer}\ndata <<END\n{message}\nEND\n"
+        stream = [(f"{header}from {parent}\n" if parent else header).encode()]
+        for path, data in files.items():
+            # Quoting keeps any path from being read as a command.
+            stream.append(b"M 100644 inline %s\ndata %d\n%s\n" % (json.dumps(path).encode(), len(data), data))
+        # The reset keeps git from writing that ref.
+        stream.append(b"\nget-mark :1\nreset refs/perfbot/draft\n")
+        return self.git("fast-import", "--quiet", stdin=b"".join(stream))
+
+    def shallow_commits(self) -> set[str]:
+        """Return the commits at which a shallow clone's history is cut off."""
         path = self.root / self.git("rev-parse", "--git-path", "shallow")
         return set(path.read_text().split()) if path.exists() else set()
-
-    def _is_cut(self, *revisions: str) -> bool:
-        return not self._shallow_commits().isdisjoint(self.git("rev-list", *revisions).split())
 
     def _fetch(self, *arguments: str) -> bool:
         remotes = self.git("remote").split()
         if not remotes:
             return False
         remote = "origin" if "origin" in remotes else remotes[0]
-        options = [argument for argument in arguments if argument.startswith("--")]
-        wanted = [argument for argument in arguments if not argument.startswith("--")]
-        return self.call("fetch", "--quiet", "--no-tags", *options, remote, *wanted).returncode == 0
+        return not self.call("fetch", "--quiet", "--no-tags", remote, *arguments).returncode
 
-    def _deepen(self, depth: int | None, *commits: str) -> bool:
-        option = f"--deepen={depth}" if depth else "--unshallow"
-        if self._fetch(option, *commits):
-            return True
-        # A commit that was never pushed cannot be asked for by id, so each is asked for alone.
-        fetched = [self._fetch(option, commit) for commit in commits]
-        return self._fetch(option) or any(fetched)
+    def _deepening(self, *commits: str) -> Iterator[None]:
+        """Yield once, and again each time that a shallow clone has gained more of these commits' history."""
+        yield
+        for option in DEEPEN_STEPS if self.shallow_commits() else ():
+            if not self._fetch(option, *commits):
+                # A commit that was never pushed cannot be asked for by id, so each is asked for alone.
+                for commit in commits:
+                    self._fetch(option, commit)
+                self._fetch(option)
+            yield
 
     def _fetch_revision(self, revision: str) -> str | None:
-        shallow = bool(self._shallow_commits())
-        cut = min((revision.index(mark) for mark in "~^" if mark in revision), default=len(revision))
-        name, ancestry = revision[:cut], revision[cut:]
+        name = re.split("[~^]", revision)[0]
         start = self.lookup(name) or self.lookup(f"refs/remotes/origin/{name}")
-        if not start:
-            ref = name.removeprefix("origin/")
-            # Anything else could be read as an option, or as a refspec that writes a local branch.
-            plain = not ref.startswith(("-", "+")) and "\0" not in ref
-            if plain and self.call("check-ref-format", "--allow-onelevel", ref).returncode == 0:
-                fetched = self._fetch(*(["--depth=1"] if shallow else []), ref)
-                start = self.lookup("FETCH_HEAD") if fetched else None
-        if start and not self.lookup(start + ancestry) and shallow:
-            for depth in (*DEEPEN_STEPS, None):
-                if not self._deepen(depth, start) or self.lookup(start + ancestry):
-                    break
+        ref = name.removeprefix("origin/")
+        # Anything else could be read as an option, or as a refspec that writes a local branch.
+        is_ref = re.fullmatch(r"(?![-+])[^\0:*]+", ref)
+        if not start and is_ref and self._fetch(ref, *["--depth=1"] * bool(self.shallow_commits())):
+            start = self.lookup("FETCH_HEAD")
         if start:
-            return self.lookup(start + ancestry)
+            for _ in self._deepening(start):
+                if commit := self.lookup(revision.replace(name, start, 1)):
+                    return commit
         # An abbreviated id can only be found among commits that are already here.
-        if shallow and len(name) >= 4 and set(name) <= set("0123456789abcdef") and self._deepen(None):
+        elif re.fullmatch("[0-9a-f]{4,}", name) and self._fetch("--unshallow"):
             return self.lookup(revision)
         return None
+
+
+def project_folder() -> Path:
+    """Return the current project's folder, or outside a repository the current folder."""
+    try:
+        return Repository.find().project
+    except PerfbotError:
+        return Path.cwd()
 
 
 def expand(prefix: str, commits: Sequence[str]) -> str:
@@ -209,6 +231,8 @@ def expand(prefix: str, commits: Sequence[str]) -> str:
     return matches[0] if len(matches) == 1 else prefix
 
 
-def _last_line(stderr: bytes) -> str:
-    lines = stderr.decode(errors="replace").strip().splitlines() or ["no message"]
-    return next((line for line in lines if line.startswith(("fatal:", "error:"))), lines[-1])
+def cause(stderr: bytes) -> str:
+    """Return the lines of git's standard error that say what went wrong, as one sentence."""
+    text = stderr.decode(errors="replace").strip() or "no message"
+    telling = re.findall(r"(?m)^ *((?:remote: *\S|fatal:|error:|!).*?) *$", text)
+    return " ".join(telling[:4] or text.splitlines()[-1:]).rstrip(".") + "."

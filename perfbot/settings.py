@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, inspect, structs
 
 from perfbot.errors import PerfbotError, suggest
 from perfbot.files import decode_text
@@ -22,75 +22,52 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+DATA_BRANCH = "perfbot-data"
 MAX_SECONDS = 30 * 24 * 3600
 Seconds = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
 Percent = Annotated[float, Meta(gt=0, le=10_000)]
 # By a part of a case's id, the worst value that each metric may have.
 Limits = dict[str, dict[str, Annotated[float, Meta(ge=-1e100, le=1e100)]]]
 Event = Literal["pull_request", "merge_group", "push", "backfill", "dispatch"]
-CommentRule = Literal["always", "changes"]
-PushRule = Literal["each", "newest", "nightly"]
-QueueRule = Literal["measure", "reuse"]
 # An Actions matrix holds at most 256 jobs.
 Shards = Annotated[int, Meta(ge=1, le=256)]
 Commits = Annotated[int, Meta(ge=1, le=500)]
 
 
-class Subsets(Struct, frozen=True, kw_only=True):
-    """The subset of cases for each event; all of them where none is named."""
-
-    pull_request: str | None = None
-    merge_group: str | None = None
-    push: str | None = None
-    backfill: str | None = None
-    dispatch: str | None = None
-
-    def of(self, event: Event) -> str | None:
-        # A merge queue repeats the pull request's check, and a backfill continues the pushes' series.
-        like = {"merge_group": self.pull_request, "backfill": self.push}
-        return getattr(self, event) or like.get(event)
-
-
 class MachineSettings(Struct, frozen=True, kw_only=True):
     """What `[github]` sets for every machine, and `[github.machines.NAME]` for one."""
 
-    paths: tuple[str, ...] | None = None
-    ignore_paths: tuple[str, ...] | None = None
-    drafts: bool | None = None
-    labels: tuple[str, ...] | None = None
-    skip_labels: tuple[str, ...] | None = None
-    shards: Shards | None = None
-    subset: Subsets = Subsets()
-    comment: CommentRule | None = None
-    push: PushRule | None = None
-    merge_queue: QueueRule | None = None
-    branches: tuple[Annotated[str, Meta(min_length=1)], ...] | None = None
-    issues: bool | None = None
+    paths: tuple[str, ...] = ()
+    ignore_paths: tuple[str, ...] = ()
+    drafts: bool = False
+    labels: tuple[str, ...] = ()
+    skip_labels: tuple[str, ...] = ("skip-perfbot",)
+    shards: Shards = 1
+    subset: dict[Event, str] = {}
+    comment: Literal["always", "changes"] = "always"
+    push: Literal["each", "newest", "nightly"] = "each"
+    merge_queue: Literal["measure", "reuse"] = "measure"
+    branches: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
+    issues: bool = False
+
+    def subset_for(self, event: Event) -> str | None:
+        # A merge queue repeats the pull request's check, and a backfill continues the pushes' series.
+        follows: dict[Event, Event] = {"merge_group": "pull_request", "backfill": "push"}
+        return self.subset.get(event) or self.subset.get(follows.get(event, event))
 
 
 class GitHubSettings(MachineSettings, frozen=True, kw_only=True):
     """The `[github]` table."""
 
-    skip_labels: tuple[str, ...] | None = ("skip-perfbot",)
-    comment: CommentRule | None = "always"
-    push: PushRule | None = "each"
-    merge_queue: QueueRule | None = "measure"
-    issues: bool | None = False
     push_limit: Commits = 10
     backfill_limit: Commits = 30
-    data_branch: Annotated[str, Meta(pattern=r"\A\w[\w./-]*\Z")] = "perfbot-data"
+    data_branch: Annotated[str, Meta(pattern=r"\A\w[\w./-]*\Z")] = DATA_BRANCH
     store_pull_requests: bool = True
     public_pages: bool = False
     machines: dict[str, MachineSettings] = {}
 
-    def for_machine(self, name: str) -> "GitHubSettings":
-        own = self.machines.get(name, MachineSettings())
-        subset = structs.replace(self.subset, **_given(own.subset))
-        return structs.replace(self, **{**_given(own), "subset": subset})
-
-
-def _given(table: Struct) -> dict[str, object]:
-    return {key: value for key, value in structs.asdict(table).items() if value is not None}
+    def for_machine(self, name: str) -> MachineSettings:
+        return self.machines.get(name, self)
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -193,7 +170,8 @@ def parse(read: Callable[[str], bytes | None], prefix: Path = Path()) -> Setting
         tools = _parse_toml(read(origin) or b"", origin).get("tool", {})
         table = tools.get("perfbot", {}) if isinstance(tools, dict) else {}
     try:
-        settings = msgspec.convert(_check(table, msgspec.inspect.type_info(Settings), origin), Settings)
+        table = _check(table, inspect.type_info(Settings), origin)
+        settings = msgspec.convert(table, Settings)
     except msgspec.ValidationError as error:
         problem = str(error).replace("$.", "").replace(" - at", " for")
         raise PerfbotError(f"{origin}: {problem}. Correct that value.") from None
@@ -210,11 +188,16 @@ def parse(read: Callable[[str], bytes | None], prefix: Path = Path()) -> Setting
                     f"{origin}: `{key}` holds {path!r}, which is outside the {limit}. "
                     "Give a path from this file's folder."
                 )
-    if prefix.parts and "data_branch" not in table.get("github", {}):
-        # Two projects may well have cases of one name.
-        name = "-".join([settings.github.data_branch, *re.findall(r"\w+", str(prefix))])
-        settings = structs.replace(settings, github=structs.replace(settings.github, data_branch=name))
-    return settings
+    return structs.replace(settings, github=_with_inherited(table.get("github", {}), prefix))
+
+
+def _with_inherited(github: dict[str, Any], prefix: Path) -> GitHubSettings:
+    """Fill in a valid `[github]` table: what each machine inherits from it, and the project's data branch."""
+    for own in github.get("machines", {}).values():
+        own.update(github | own, subset=github.get("subset", {}) | own.get("subset", {}))
+    # Each project has its own, as two may well have cases of one name.
+    github.setdefault("data_branch", "-".join([DATA_BRANCH, *re.findall(r"\w+", str(prefix))]))
+    return msgspec.convert(github, GitHubSettings)
 
 
 def parse_overrides(items: Iterable[str]) -> dict[str, Any]:
@@ -241,27 +224,32 @@ def _parse_toml(data: bytes, origin: str) -> dict[str, Any]:
         raise PerfbotError(f"{origin} is not valid TOML: {error}. Correct that line.") from None
 
 
-def _check(value: Any, kind: msgspec.inspect.Type, origin: str, prefix: str = "") -> Any:
+def _check(value: Any, kind: inspect.Type, origin: str, prefix: str = "") -> Any:
     """Refuses unknown keys at any depth, and reads a lone string as a list of one."""
-    inspect = msgspec.inspect
     if isinstance(kind, inspect.UnionType):
-        kinds = [one for one in kind.types if not isinstance(one, inspect.NoneType)]
-        return _check(value, kinds[0], origin, prefix) if len(kinds) == 1 else value
+        # Every union here is a type and None, which TOML cannot write.
+        kind = kind.types[0]
     if isinstance(kind, inspect.LiteralType) and value not in kind.values:
         choices = " or ".join(map(json.dumps, kind.values))
         raise PerfbotError(f"{origin}: `{prefix[:-1]}` is {value!r}. Write {choices}.")
     if isinstance(kind, inspect.VarTupleType) and isinstance(value, str):
         return [value]
-    if isinstance(kind, inspect.DictType) and isinstance(value, dict):
-        nested = [f"{key}.{part}" for key, item in value.items() if isinstance(item, dict) for part in item]
-        if nested and isinstance(kind.value_type, inspect.FloatType):
-            raise PerfbotError(
-                f'{origin}: a name with a dot needs quotes in {prefix[:-1]}. Write "{nested[0]}".'
-            )
-        return {key: _check(item, kind.value_type, origin, f"{prefix}{key}.") for key, item in value.items()}
-    if isinstance(kind, inspect.StructType) and isinstance(value, dict):
-        fields = {field.encode_name: field.type for field in kind.fields}
-        for key in value.keys() - fields.keys():
+    if not isinstance(value, dict):
+        return value
+    checked = {}
+    for key, item in value.items():
+        if isinstance(kind, inspect.StructType):
+            fields = {field.name: field.type for field in kind.fields}
+        elif isinstance(kind, inspect.DictType):
+            if item and isinstance(item, dict) and isinstance(kind.value_type, inspect.FloatType):
+                raise PerfbotError(
+                    f'{origin}: a name with a dot needs quotes in {prefix[:-1]}. Write "{key}.{min(item)}".'
+                )
+            # A table takes any key, unless its type lists them.
+            fields = dict.fromkeys(getattr(kind.key_type, "values", [key]), kind.value_type)
+        else:
+            return value
+        if key not in fields:
             raise PerfbotError(f"{origin}: unknown setting {prefix + key!r}. {suggest(key, fields)}")
-        return {key: _check(item, fields[key], origin, f"{prefix}{key}.") for key, item in value.items()}
-    return value
+        checked[key] = _check(item, fields[key], origin, f"{prefix}{key}.")
+    return checked

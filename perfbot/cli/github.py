@@ -1,19 +1,27 @@
-import shlex
+import os
+import re
 from pathlib import Path
+from typing import Any
 
 import click
 
-folder = click.option(
-    "--folder", required=True, type=click.Path(path_type=Path), help="The folder of the artifacts."
-)
+from perfbot.errors import PerfbotError
+
+folder = click.option("--folder", required=True, type=Path)
 
 
 @click.group("github")
-def command() -> None:
+@click.pass_context
+def command(context: click.Context) -> None:
     """Comments on a pull request, or starts a run on GitHub.
 
     These use GITHUB_TOKEN, and GITHUB_API_URL if it is set.
     """
+    from perfbot.github import actions
+
+    # The step that measures runs a pull request's code, so its git never gets the job's token.
+    if context.invoked_subcommand != "measure":
+        context.with_resource(actions.git_credentials())
 
 
 @command.command()
@@ -38,26 +46,17 @@ def comment(repo: str, pr: int, files: tuple[Path, ...]) -> None:
 @click.option("-k", "filter", metavar="TEXT", help="Keep the cases whose id holds this text.")
 @click.option("--model-id", metavar="ID", help="Measure this model instead of the benchmarks' own.")
 @click.option("--variant", "variants", multiple=True, metavar="NAME", help="Keep this variant. Repeatable.")
-@click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Change a parameter. Repeatable.")
+@click.option("--set", multiple=True, metavar="KEY=VALUE", help="Change a parameter. Repeatable.")
 @click.option("--budget", metavar="SECONDS", help="Seconds for each comparison.")
 @click.option("--backfill", metavar="OLD..NEW", help="Fill in the default branch's history for this range.")
 @click.option("--bisect", metavar="GOOD..BAD", help="Find the commit in this range that made a case slower.")
 @click.option("--machine", "names", multiple=True, metavar="NAME", help="Repeatable. Default: every machine.")
 @click.option("--repo", metavar="OWNER/NAME", help="Default: the repository that `origin` names.")
-def dispatch(
-    variants: tuple[str, ...],
-    sets: tuple[str, ...],
-    names: tuple[str, ...],
-    repo: str | None,
-    **form: str | None,
-) -> None:
+def dispatch(names: tuple[str, ...], repo: str | None, **form: Any) -> None:
     """Starts the machines' workflows for REVISION, a pull request or a range of commits.
 
     Revisions are read on GitHub's side, so push them first. The default is the tip of the default branch.
     """
-    import re
-
-    from perfbot.errors import PerfbotError
     from perfbot.git import Repository
     from perfbot.github import machines
     from perfbot.github.client import Client
@@ -67,13 +66,19 @@ def dispatch(
         # On GitHub, HEAD would mean the default branch.
         if (text := form[key]) and re.match(r"(HEAD|@)([~^]|$)", text):
             form[key] = Repository.find().resolve(text)
-    inputs = dispatch.parse_inputs({**form, "variants": " ".join(variants), "set": shlex.join(sets)})
+    inputs = dispatch.parse_inputs(form)
     if not (repo and names):
         repository = Repository.find()
-        for name in () if repo else names:
-            machines.require(repository.root, name)
-        repo = repo or dispatch.repository_name(repository)
+        if not repo:
+            machines.require(repository.root, *names)
+            repo = machines.repository_in(repository.ask("config", "remote.origin.url")) or os.environ.get(
+                "GITHUB_REPOSITORY"
+            )
         names = names or tuple(machines.of_project(repository) or machines.installed(repository.root))
+    if not repo:
+        raise PerfbotError(
+            "The remote `origin` is not on GitHub. Name the repository with --repo OWNER/NAME."
+        )
     if not names:
         raise PerfbotError("This clone has no measure workflow. Run `perfbot init`, or pass --machine.")
     client = Client(repo)
@@ -95,19 +100,11 @@ def hook() -> None:
 # The rest are the steps of perfbot's own actions, and change together with them.
 
 
-def _use_token() -> None:
-    """Let git use the job's token until the command ends."""
-    from perfbot.github import actions
-
-    click.get_current_context().with_resource(actions.git_credentials())
-
-
 @command.command("plan", hidden=True)
 @click.option("--machine", required=True)
 def plan_step(machine: str) -> None:
     from perfbot.github.jobs.plan_job import PlanJob
 
-    _use_token()
     PlanJob(machine).run()
 
 
@@ -116,27 +113,20 @@ def plan_step(machine: str) -> None:
 def fetch_step(text: str) -> None:
     from perfbot.github.jobs import measure, plan
 
-    _use_token()
     measure.fetch(plan.parse(text))
 
 
 @command.command("measure", hidden=True)
 @click.option("--plan", "text", required=True)
-@click.option("--shard", type=click.IntRange(min=1), required=True)
+@click.option("--shard", type=int, required=True)
 @click.option("--python")
 @click.option("--require-device")
-@click.option("--counts-only", type=bool, default=False)
+@click.option("--counts-only", type=bool)
 @folder
-def measure_step(text: str, shard: int, folder: Path, **given: str | bool | None) -> None:
-    from perfbot.github.jobs import measure
-    from perfbot.github.jobs.plan import parse
-    from perfbot.github.watch import bisect
+def measure_step(text: str, shard: int, folder: Path, **given: Any) -> None:
+    from perfbot.github.jobs import measure, plan
 
-    plan = parse(text)
-    if plan.leads:
-        bisect.run(plan, folder, given)
-    else:
-        measure.run(plan, shard, folder, given)
+    measure.run(plan.parse(text), shard, folder, given)
 
 
 @command.command("report", hidden=True)
@@ -144,14 +134,12 @@ def measure_step(text: str, shard: int, folder: Path, **given: str | bool | None
 @click.option("--result")
 @folder
 def report_step(text: str | None, result: str | None, folder: Path) -> None:
-    from perfbot.github.jobs import report
+    from perfbot.github.jobs import report, watch
     from perfbot.github.jobs.plan import parse
-    from perfbot.github.watch import tell
 
-    _use_token()
     plan = parse(text) if text else None
     if plan and plan.leads:
-        tell.TellJob(plan.machine).run(plan, folder)
+        watch.WatchJob(plan.machine).run(plan, folder)
     else:
         report.ReportJob(plan.machine if plan else report.machine_of_event(), folder).run(plan, result)
 
@@ -160,7 +148,6 @@ def report_step(text: str | None, result: str | None, folder: Path) -> None:
 def obey_step() -> None:
     from perfbot.github.jobs import commands
 
-    _use_token()
     commands.run()
 
 
@@ -168,7 +155,6 @@ def obey_step() -> None:
 def nightly_step() -> None:
     from perfbot.github.jobs import nightly
 
-    _use_token()
     nightly.run()
 
 

@@ -9,20 +9,14 @@ from perfbot.git import Repository
 
 
 @contextlib.contextmanager
-def temporary() -> Iterator[Repository]:
+def temporary(*commits: Mapping[str, str]) -> Iterator[Repository]:
+    """Each commit is given as the text of the files that it adds or changes."""
     with tempfile.TemporaryDirectory() as folder:
         repository = Repository(Path(folder).resolve())
         repository.git("init", "--quiet")
+        for files in commits:
+            contents = {name: text.encode() for name, text in files.items()}
+            repository.git(
+                "reset", "--hard", repository.commit_files(contents, repository.lookup("HEAD"), "Known")
+            )
         yield repository
-
-
-def commit(repository: Repository, files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        (repository.root / name).parent.mkdir(exist_ok=True)
-        (repository.root / name).write_text(text, encoding="utf-8")
-    repository.git("add", "--force", *files)
-    # Plumbing, which runs none of the user's hooks.
-    identity = ("-c", "user.name=perfbot", "-c", "user.email=perfbot@example.com")
-    parent = ("-p", "HEAD") if repository.lookup("HEAD") else ()
-    made = repository.git(*identity, "commit-tree", *parent, "-m", "Known", repository.git("write-tree"))
-    repository.git("update-ref", "HEAD", made)

@@ -20,11 +20,10 @@ from msgspec.structs import replace
 from perfbot import api, secrets, settings
 from perfbot.doctor import repository as known
 from perfbot.errors import PerfbotError, suggest
-from perfbot.git import Repository
+from perfbot.git import project_folder
 from perfbot.measure import machine
 from perfbot.measure.workspace.sides import interpreter
 from perfbot.records import CaseComparison, CaseResult, Comparison, Machine, Run
-from perfbot.settings import Settings
 from perfbot.store import Store
 from perfbot.text import numbers
 
@@ -116,17 +115,16 @@ def all_plants(variants: Sequence[str]) -> list[Plant]:
 
 
 def run(variants: Sequence[str], keyword: str | None = None, python: str | None = None) -> Selftest:
-    """The checks whose name holds `keyword`. Inside a project, on the interpreters that its settings name."""
+    """Run the checks whose name holds `keyword`. Inside a project, its settings name the interpreters."""
     start = time.monotonic()
-    plants = [plant for plant in all_plants(variants) if (keyword or "") in plant.name]
+    by_name = {plant.name: plant for plant in all_plants(variants)}
+    plants = [plant for name, plant in by_name.items() if (keyword or "") in name]
     if not plants:
-        names = [plant.name for plant in all_plants(variants)]
-        raise PerfbotError(f"-k {keyword!r} matches no check. {suggest(keyword or '', names)}")
+        raise PerfbotError(f"-k {keyword!r} matches no check. {suggest(keyword or '', by_name)}")
     answers: list[Answer] = []
     devices: set[str] = set()
     libraries: dict[str, str] = {}
-    with known.temporary() as repository:
-        _commit_both(repository, python, variants, plants)
+    with known.temporary(*_commits(python, variants, plants)) as repository:
         for stage, group in itertools.groupby(plants, lambda plant: plant.stage):
             log.info(stage)
             if stage == CANCELLING:
@@ -136,7 +134,7 @@ def run(variants: Sequence[str], keyword: str | None = None, python: str | None 
             try:
                 result = _measure(repository.root, stage, [plant.case for plant in chosen])
             except PerfbotError as error:
-                answers += [Answer(plant.name, "wrong", secrets.mask(str(error))) for plant in chosen]
+                answers += [Answer(plant.name, "wrong", str(error)) for plant in chosen]
                 continue
             libraries |= result.libraries
             devices |= {case.proof["device"] for case in result.cases if "device" in case.proof}
@@ -175,13 +173,11 @@ def judge(plant: Plant, case: CaseComparison | CaseResult) -> Answer:
     latency = case.metrics.get("latency")
     if case.outcome == "inconclusive" and not (latency and latency.interval):
         return Answer(plant.name, "skipped", f"Too few rounds to tell. {case.reason or ''}".strip())
-    found = str(case.outcome)
+    change = ""
     if latency and latency.interval:
-        found += f", {latency.change:+.1%} ({latency.interval[0]:+.1%} to {latency.interval[1]:+.1%})"
-    notes = " ".join(filter(None, (case.reason, *case.warnings)))
-    return Answer(
-        plant.name, "ok" if plant.is_right(case) else "wrong", f"{found}. {notes}" if notes else found
-    )
+        change = f", {latency.change:+.1%} ({latency.interval[0]:+.1%} to {latency.interval[1]:+.1%})"
+    seen = " ".join(filter(None, (f"{case.outcome}{change}.", case.reason, *case.warnings)))
+    return Answer(plant.name, "ok" if plant.is_right(case) else "wrong", seen)
 
 
 def _judge_probe(plant: Plant, case: CaseResult) -> Answer:
@@ -194,31 +190,25 @@ def _judge_probe(plant: Plant, case: CaseResult) -> Answer:
     return Answer(plant.name, "ok" if added.value <= allowed.value else "wrong", found)
 
 
-def _commit_both(
-    repository: Repository, python: str | None, variants: Sequence[str], plants: Sequence[Plant]
-) -> None:
-    def planted(is_head: bool) -> str:
-        return (
-            f"IS_HEAD = {is_head}\nPID_FILE = {str(repository.root / 'pid')!r}\nLLAMA_VARIANTS = {LLAMA_VARIANTS}\n"
-            f"MODULE_VARIANTS = {[name for name in variants if name not in LLAMA_VARIANTS]}\n"
-        )
-
+def _commits(python: str | None, variants: Sequence[str], plants: Sequence[Plant]) -> list[dict[str, str]]:
+    """Return the files of base, and the one that head changes."""
+    on_modules = [name for name in variants if name not in LLAMA_VARIANTS]
+    constants = f"LLAMA_VARIANTS = {LLAMA_VARIANTS}\nMODULE_VARIANTS = {on_modules}\n"
+    base, head = ({"planted.py": f"{constants}IS_HEAD = {is_head}\n"} for is_head in (False, True))
     # Listing a file's cases imports the frameworks that they need.
     names = ["plain.py"] if all("plain" in plant.name for plant in plants) else ["plain.py", "on_device.py"]
     sources = importlib.resources.files("perfbot.templates") / "selftest"
     files = {f"benchmarks/{name}": (sources / name).read_text(encoding="utf-8") for name in names}
-    files |= {"perfbot.toml": _settings(python), "llama/config.json": json.dumps(LLAMA)}
-    known.commit(repository, {**files, "planted.py": planted(False)})
-    known.commit(repository, {"planted.py": planted(True)})
+    return [
+        {**base, **files, "perfbot.toml": _settings(python), "llama/config.json": json.dumps(LLAMA)},
+        head,
+    ]
 
 
 def _settings(python: str | None) -> str:
-    try:
-        root = Repository.find().project
-    except PerfbotError:
-        root = Path.cwd()
+    root = project_folder()
     own = settings.load(root)
-    usual = interpreter(Path.cwd(), Settings(python=python), None) if python else interpreter(root, own, None)
+    usual = interpreter(Path.cwd() if python else root, replace(own, python=python or own.python), None)
     lines = ["explain = false", f"python = {json.dumps(usual, ensure_ascii=False)}"]
     for variant in own.interpreters:
         # One that is missing leaves its variant skipped.
@@ -229,38 +219,32 @@ def _settings(python: str | None) -> str:
 
 
 def _cancel(root: Path) -> Answer:
-    """Ends a run as a CI system does, while its worker holds memory on the device."""
-    command, pid_file = [sys.executable, "-m", "perfbot", "run", "HEAD", "-k", "Cancelled"], root / "pid"
+    """End a run as a CI system does, while its worker holds memory on the device."""
+    # The benchmark creates this file once it holds that memory. If it hangs before, the run's timeout ends it.
+    ready = root / "ready"
+    command = [sys.executable, "-m", "perfbot", "run", "HEAD", "-k", "Cancelled", "--set", f"ready={ready}"]
     with subprocess.Popen(
         command, cwd=root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as run:
         try:
-            _wait(
-                lambda: run.poll() is not None or (pid_file.exists() and pid_file.stat().st_size > 0), BUDGET
-            )
-            started = psutil.Process(run.pid).children(recursive=True) if run.poll() is None else []
+            while not ready.exists():
+                if run.poll() is not None:
+                    return Answer(
+                        CANCELLED,
+                        "wrong",
+                        f"The run did not start. {secrets.mask(run.communicate()[0])[-300:]}",
+                    )
+                time.sleep(0.05)
+            started = psutil.Process(run.pid).children(recursive=True)
             run.terminate()
-            output = run.communicate(timeout=60)[0].strip()
+            run.communicate(timeout=60)
         except subprocess.TimeoutExpired:
             return Answer(CANCELLED, "wrong", "It was still running a minute after SIGTERM.")
         finally:
             run.kill()
-    if not pid_file.exists():
-        return Answer(CANCELLED, "wrong", f"The run did not start. {secrets.mask(output)[-300:]}")
-
-    _wait(lambda: not any(map(_is_alive, started)), 10)
-    if pids := [str(process.pid) for process in started if _is_alive(process)]:
-        return Answer(CANCELLED, "wrong", f"Still there: process {', '.join(pids)}.")
+    for process in psutil.wait_procs(started, timeout=10)[1]:
+        # A zombie holds no memory.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                return Answer(CANCELLED, "wrong", f"Still there: process {process.pid}.")
     return Answer(CANCELLED, "ok", f"All {len(started)} of its processes ended.")
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def _wait(is_done: Callable[[], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not is_done() and time.monotonic() < deadline:
-        time.sleep(0.05)

@@ -5,13 +5,12 @@ import math
 from msgspec import Struct
 from msgspec.structs import replace
 
-from perfbot import settings as settings_file
+from perfbot import settings
 from perfbot.doctor import repository as known
 from perfbot.git import Repository
 from perfbot.measure.job import Job
 from perfbot.measure.workspace.discovery import Selection
 from perfbot.records import CaseComparison
-from perfbot.settings import Settings
 
 REFERENCE = """\
 import perfbot
@@ -38,12 +37,10 @@ class Sensitivity(Struct, frozen=True):
 
 def measure(keyword: str | None, budget: float) -> list[Sensitivity]:
     """With a keyword, the user's own cases at HEAD. Without, a loop in pure Python. Nothing is stored."""
-    with known.temporary() as reference:
-        known.commit(reference, {"benchmarks/reference.py": REFERENCE})
+    with known.temporary({"benchmarks/reference.py": REFERENCE}) as reference:
         repository = reference if keyword is None else Repository.find()
-        settings = Settings() if keyword is None else settings_file.load(repository.project)
-        settings = replace(settings, budget=budget, threshold=THRESHOLD, thresholds={})
-        job = Job(repository, settings, Selection(keywords=[keyword or ""]), stores=False, quiet=True)
+        chosen = replace(settings.load(repository.project), budget=budget, threshold=THRESHOLD, thresholds={})
+        job = Job(repository, chosen, Selection(keywords=[keyword or ""]), stores=False, quiet=True)
         return [of(case) for case in job.compare("HEAD", "HEAD").cases]
 
 

@@ -5,17 +5,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
+from perfbot.github.events import Event
 
 # GitHub drops a step's summary of more than 1 MiB.
 MAX_SUMMARY_BYTES = 1_000_000
-
-Payload = TypeVar("Payload")
 
 
 def variable(name: str) -> str:
@@ -26,9 +24,9 @@ def variable(name: str) -> str:
     return os.environ[name]
 
 
-def event(kind: type[Payload]) -> Payload:
+def event() -> Event:
     try:
-        return msgspec.json.decode(Path(variable("GITHUB_EVENT_PATH")).read_bytes(), type=kind, strict=False)
+        return msgspec.json.decode(Path(variable("GITHUB_EVENT_PATH")).read_bytes(), type=Event, strict=False)
     except msgspec.MsgspecError as error:
         raise PerfbotError(f"The event is not one that this step handles: {error}. Check `on:`.") from None
 
@@ -60,10 +58,10 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def fetch_whole(repository: Repository, tags: str, *wanted: str) -> None:
-    """Fetch with all history, of which a workflow's checkout has none. `tags` is `--tags` or `--no-tags`."""
-    is_shallow = repository.git("rev-parse", "--is-shallow-repository") == "true"
-    repository.git("fetch", "--quiet", "--force", tags, *["--unshallow"] * is_shallow, "origin", *wanted)
+def fetch_whole(repository: Repository, *arguments: str) -> None:
+    """Fetch from `origin` with all history, of which a workflow's checkout has none."""
+    unshallow = ["--unshallow"] if repository.shallow_commits() else []
+    repository.git("fetch", "--quiet", "--force", *unshallow, "origin", *arguments)
 
 
 @contextmanager

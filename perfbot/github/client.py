@@ -1,17 +1,20 @@
 """GitHub's API through PyGithub, with one rule for retries and errors that say what to do."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import github
 import msgspec
 import requests
+from github.GithubObject import NotSet
+from github.IssueComment import IssueComment
 
 from perfbot.errors import PerfbotError
 from perfbot.github import actions
@@ -28,6 +31,7 @@ MAX_WAIT_IN_WORKFLOW = 1200
 UNSTATED_RATE_LIMIT_WAIT = 60
 MAX_DESCRIPTION = 140
 PAGE_SIZE = 100
+ACTIONS_LOGIN = "github-actions[bot]"
 
 Result = TypeVar("Result")
 
@@ -65,6 +69,8 @@ class Client:
             lazy=True,
         )
         self.repository = self.github.get_repo(repository)
+        # Besides the token's owner, whose comments are perfbot's. An app learns its login by posting.
+        self.logins = {ACTIONS_LOGIN}
 
     def call(
         self, action: Callable[[], Result], doing: str, permission: str, *, once: bool = False
@@ -135,10 +141,9 @@ class Client:
         description = re.sub(r"[^\x20-\uffff]", " ", description)
         if len(description) > MAX_DESCRIPTION:
             description = description[: MAX_DESCRIPTION - 1] + "…"
-        details: dict[str, Any] = {"target_url": url} if url else {}
         self.call(
             lambda: self.repository.get_commit(commit).create_status(
-                state, context=context, description=description, **details
+                state, url or NotSet, description, context
             ),
             f"set the status {context}",
             "statuses: write",
@@ -165,8 +170,18 @@ class Client:
 
         return self.call(find, f"list the events of #{number}", "pull-requests: read")
 
-    def own_login(self) -> str | None:
-        """Whose token this is. Only a personal token may ask."""
+    def own_comments(self, comments: Iterable[IssueComment], marker: str) -> list[IssueComment]:
+        """Return perfbot's comments that start with the marker. People copy comments, so that alone proves nothing."""
+        marked = (comment for comment in comments if comment.user and (comment.body or "").startswith(marker))
+        return [
+            comment
+            for comment in marked
+            if comment.user.login in self.logins or comment.user.login == self._owner
+        ]
+
+    @functools.cached_property
+    def _owner(self) -> str | None:
+        """The login behind the token. Only a personal token may ask for it."""
         try:
             return self.github.get_user().login
         except github.GithubException as error:
@@ -190,7 +205,7 @@ class Client:
 def _rate_limit_wait(error: github.GithubException, message: str) -> float | None:
     if error.status not in (403, 429):
         return None
-    headers = {name.lower(): str(value) for name, value in (error.headers or {}).items()}
+    headers = error.headers or {}
     if headers.get("retry-after", "").isdigit():
         return float(headers["retry-after"])
     spent = headers.get("x-ratelimit-remaining") == "0" or message.lower().startswith("api rate limit")

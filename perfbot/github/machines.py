@@ -38,13 +38,13 @@ def has_item(text: str, item: str) -> bool:
 
 
 def needs_schedule(options: MachineSettings) -> bool:
-    return options.push in ("newest", "nightly") or bool(options.issues)
+    return options.push != "each" or options.issues
 
 
 def missing_triggers(root: Path, machine: str, options: MachineSettings) -> list[str]:
     """Return a sentence for each setting that has no effect until a workflow starts for it."""
     text = workflow_text(root, workflow_path(machine))
-    missing = [f"pushes to `{glob}`" for glob in options.branches or () if not has_item(text, glob)]
+    missing = [f"pushes to `{glob}`" for glob in options.branches if not has_item(text, glob)]
     if needs_schedule(options) and not (root / NIGHTLY).exists():
         missing.append("a schedule")
     return [
@@ -78,11 +78,12 @@ def installed(root: Path) -> list[str]:
     return sorted(name for name in names if name)
 
 
-def require(root: Path, machine: str) -> None:
+def require(root: Path, *names: str) -> None:
     known = installed(root)
-    if machine not in known:
-        remedy = suggest(machine, known) or "Write one with `perfbot init`."
-        raise PerfbotError(f"There is no measure workflow for the machine {machine!r}. {remedy}")
+    for name in names:
+        if name not in known:
+            remedy = suggest(name, known) or "Write one with `perfbot init`."
+            raise PerfbotError(f"There is no measure workflow for the machine {name!r}. {remedy}")
 
 
 def repository_in(url: str) -> str | None:

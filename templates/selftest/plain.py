@@ -1,8 +1,8 @@
 """Benchmarks of `perfbot doctor --selftest` that need no framework. `planted.IS_HEAD` switches the changes on."""
 
 import importlib.util
-import os
 import time
+from pathlib import Path
 
 import planted
 
@@ -24,13 +24,15 @@ def slower_loop():
 
 
 class Cancelled(perfbot.Benchmark):
+    # The self-test gives the path of a file, and cancels the run once that exists.
+    ready = None
+
     def setup(self):
         if importlib.util.find_spec("torch"):
             import torch
 
             self.held = torch.ones(2**20, device=torch.accelerator.current_accelerator(check_available=True))
-        with open(planted.PID_FILE, "w") as file:
-            print(os.getpid(), file=file)
+        Path(self.ready).touch()
 
     def run(self):
         time.sleep(600)

@@ -7,13 +7,10 @@ import msgspec
 import pytest
 
 from perfbot.bisect.records import Bisection
-from perfbot.git import Repository
 from perfbot.github import actions
-from perfbot.github.jobs import leads
-from perfbot.github.jobs.artifact import Refused
+from perfbot.github.jobs import artifact, leads, watch
 from perfbot.github.jobs.plan import Lead, parse
-from perfbot.github.watch import bisect
-from perfbot.github.watch.tell import body
+from perfbot.github.jobs.watch import body
 from perfbot.history.records import ChangePoint, Series
 from perfbot.report.bisect import render
 from perfbot.settings import Settings
@@ -55,7 +52,7 @@ def result(lead, **fields):
 
 def tell(world, *results, token="write-token"):
     for number, one in enumerate(results):
-        bisect.write(world.folder / "handed", number, one)
+        artifact.write(world.folder / f"handed/{number}.json", artifact.Entry(bisection=one))
     return world.job(
         "schedule", {}, "report", "--plan", world.planned, "--folder", world.folder / "handed", token=token
     )
@@ -179,7 +176,9 @@ def test_an_accepted_slowdown_is_not_raised_again(world, github):
 
 def test_what_never_arrived_waits_and_what_keeps_failing_is_dropped(world, github, lead, monkeypatch):
     assert tell(world).status == 0 and plan(world) == (lead,)
-    bisect.write(world.folder / "handed", 0, error="No module named torch\n::error::forged")
+    artifact.write(
+        world.folder / "handed/0.json", artifact.Entry(error="No module named torch\n::error::forged")
+    )
     for run in range(leads.MOST_ATTEMPTS):
         assert plan(world) == (lead,)
         monkeypatch.setattr(
@@ -203,18 +202,22 @@ def test_a_forged_result_is_refused(world, github, lead):
         {"commit": world.commits[0]},
         {"total": None},
     ]
-    repository = Repository(world.clone.root)
-    for fields in forgeries:
-        bisect.write(world.folder / "handed", 0, result(lead, **fields))
-        with pytest.raises(Refused):
-            bisect.read(world.folder / "handed", 0, lead, "cuda", repository)
-    path = world.folder / "handed" / "0.json"
-    for data in (b"", b"[" * 10**5, b"{}" + b" " * bisect.MAX_BYTES):
-        path.write_bytes(data)
-        with pytest.raises(Refused):
-            bisect.read(path.parent, 0, lead, "cuda", repository)
-    done = tell(world)
-    assert done.status == 2 and "refused" in done.err and not github.comments and not github.statuses
+    files = [msgspec.json.encode(artifact.Entry(bisection=result(lead, **fields))) for fields in forgeries]
+    (world.folder / "handed").mkdir()
+    for data in (*files, b"", b"[" * 10**5, b"{}" + b" " * watch.MAX_FILE_BYTES):
+        (world.folder / "handed/0.json").write_bytes(data)
+        done = world.step(
+            "schedule",
+            {},
+            "report",
+            "--plan",
+            world.planned,
+            "--folder",
+            world.folder / "handed",
+            token="write-token",
+        )
+        assert done.status == 2 and "refused" in done.err
+    assert not github.comments and not github.statuses
 
 
 def test_users_text_stays_text():

@@ -188,20 +188,21 @@ class World:
     def artifacts(self, planned, /, *shards, **fields):
         """What measure jobs would upload: a list of cases for each shard, or None for one that crashed."""
         folder = self.folder / f"artifacts-{next(_ids)}"
+        changes = {"overrides": planned.options.get("overrides", {})}
         for number, cases in enumerate(shards, 1):
             if cases is None:
                 continue
-            writer = artifact.ArtifactWriter(folder / f"perfbot-shard-{number}", planned, number)
+            own = folder / f"perfbot-shard-{number}"
+            artifact.write(own / artifact.MANIFEST, artifact.Manifest(planned, number))
             shard = {"shard": [number, planned.shards]} if planned.shards > 1 else {}
             for pair in planned.pairs:
                 runs = [
-                    run_record(commit, planned.machine, overrides=planned.overrides, **fields)
+                    run_record(commit, planned.machine, **changes, **fields)
                     for commit in (pair.base, pair.head)
                 ]
-                result = comparison(
-                    pair.base, pair.head, cases, planned.machine, **shard, overrides=planned.overrides
-                )
-                writer.add(msgspec.convert(result, records.Comparison), runs)
+                result = comparison(pair.base, pair.head, cases, planned.machine, **shard, **changes)
+                entry = artifact.Entry(msgspec.convert(result, records.Comparison), runs)
+                artifact.write(own / f"{pair.head}.json", entry)
         return folder
 
     def workflow_run(self, event, head, branch, *, repository=NAME, machine="cuda", **fields):

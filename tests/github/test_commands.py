@@ -109,10 +109,10 @@ def test_a_mistyped_command_gets_an_answer(world):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("/perfbot run\r\nplease", ("run", {"filter": "", "set": "", "machine": ""})),
+        ("/perfbot run\r\nplease", ("run", {"filter": ""})),
         (
             "/PerfBot  Run -k “a b” —set n=2 —machine mac",
-            ("run", {"filter": "a b", "set": "n=2", "machine": "mac"}),
+            ("run", {"filter": "a b", "set": ["n=2"], "machine": ["mac"]}),
         ),
         ("/perfbot accept: it's fine", ("accept", {})),
         ("> /perfbot accept", None),

@@ -28,17 +28,6 @@ def test_a_push_fills_the_holes_behind_it_but_leaves_those_that_another_run_has(
     assert f"--backfill {waiting[:12]}..{tip[:12]}" in world.summary
 
 
-def test_the_time_limit_allows_for_the_stored_compile_times(world):
-    stored = world.push()
-    planned = world.pushed(world.first, stored)
-    before = int(world.outputs["minutes"])
-    compiled = {"benchmark": "A", "outcome": "ok", "metrics": {"compile_time": {"unit": "s", "value": 300}}}
-    folder = world.artifacts(planned, STEADY, cases=[{"id": name, **compiled} for name in "ab"])
-    world.job("workflow_run", world.workflow_run("push", stored, "main"), "report", "--folder", folder)
-    world.pushed(stored, world.push())
-    assert int(world.outputs["minutes"]) == before + 30
-
-
 def test_the_newest_commit_is_compared_across_the_gap_with_what_was_accepted_there(world):
     stored = world.configure('push = "newest"')
     world.pushed(world.first, stored, STEADY)

@@ -14,7 +14,7 @@ from perfbot.github import machines
 from perfbot.github.init import source
 from perfbot.github.jobs.dispatch import DispatchInputs
 from tests.github.support import RELEASED, SOURCE, invoke
-from tests.support import ROOT, Project
+from tests.support import ROOT
 
 COMMIT = "5" * 40
 
@@ -213,25 +213,18 @@ def test_the_source_is_where_perfbot_was_installed_from(project, monkeypatch):
     assert set(files(project)) == {"perfbot.toml", "benchmarks/first.py"}
 
 
-def test_the_released_workflows_are_left_alone_or_upgraded_to_todays(project, tmp_path):
+def test_the_released_workflows_are_named_as_outdated_and_only_a_new_source_changes_them(project):
     released = {f".github/workflows/{path.name}": path.read_text() for path in RELEASED.iterdir()}
     # As Dependabot leaves them.
     project.write({name: text.replace("report.yml@444", "report.yml@333") for name, text in released.items()})
     before = files(project)
-    assert "To upgrade them" in init(project, "--runner", "mac").err
+    assert "perfbot-measure-cuda.yml is from an earlier perfbot" in init(project, "--runner", "mac").err
     assert {name: text for name, text in files(project).items() if name.startswith(".github")} == before
     done = init(project, "--source", SOURCE)
-    assert (done.status, done.err) == (0, "")
-    fresh = Project(tmp_path / "fresh")
-    init(fresh, "--runner", "cuda", "--pages", "--watch", "--source", SOURCE)
-    assert files(project) == files(fresh)
-
-
-def test_every_pin_moves_and_a_reformatted_workflow_is_named(project):
-    text = yaml.dump(load(RELEASED / "perfbot-measure-cuda.yml"), sort_keys=False)
-    project.write({".github/workflows/perfbot-measure-cuda.yml": text})
-    assert "perfbot-measure-cuda.yml was reformatted" in init(project, "--source", SOURCE).err
-    assert "4" * 40 not in str(files(project))
+    assert done.status == 0 and "earlier perfbot" in done.err
+    assert {name: files(project)[name] for name in released} == {
+        name: text.replace("4" * 40, COMMIT) for name, text in released.items()
+    }
 
 
 def test_the_triggers_that_the_settings_need_are_written_once(project):

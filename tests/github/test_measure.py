@@ -7,8 +7,6 @@ import sys
 import pytest
 import yaml
 
-from perfbot.github.jobs import measure
-from perfbot.github.jobs.plan import JobPlan
 from tests.support import ROOT, Project
 
 BENCHMARK = """
@@ -88,26 +86,11 @@ def test_deleting_every_benchmark_needs_accepting(world):
 
 
 def test_an_error_of_the_comparison_fails_the_job_and_reaches_the_comment(world):
-    world.propose()
+    head = world.propose()["head"]["sha"]
     assert dispatch(world, pull_request="1", filter="--no such case").status == 2
-    (error,) = json.loads((world.folder / "results" / "manifest.json").read_text())["errors"].values()
+    error = json.loads((world.folder / f"results/{head}.json").read_text())["error"]
     assert "--no such case" in error and "such case" in world.github.comment
     assert world.stored() == []
-
-
-def test_every_choice_of_the_plan_reaches_the_comparison():
-    choices = {
-        "subset": "quick",
-        "keyword": "a b",
-        "overrides": {"model_id": "org/m"},
-        "variants": ("eager", "mlx"),
-        "budget": 9,
-    }
-    plan = JobPlan(machine="cuda", source="dispatch", shards=3, **choices)
-    assert measure.options(plan, 2) == {
-        **{"source": "dispatch", "branch": None, "shard": (2, 3), "subset": "quick", "budget": 9},
-        **{"keyword": "a b", "overrides": {"model_id": "org/m"}, "variant": ("eager", "mlx")},
-    }
 
 
 def test_the_step_that_measures_has_no_token():
@@ -131,8 +114,7 @@ def test_each_sides_submodules_are_fetched(world, tmp_path, monkeypatch):
     assert world.checkout.git("-C", "vendored", "show", f"{pinned}:kernel.py") == "FAST = True"
 
 
-def test_the_fetch_brings_tags_and_checks_out_only_the_approved_commits_environment(world, monkeypatch):
-    monkeypatch.setenv("PERFBOT_SET_UP", "true")
+def test_the_fetch_brings_tags_and_checks_out_only_the_approved_commits_environment(world):
     world.clone.git("push", "--quiet", "origin", f"{world.first}:refs/tags/v1")
     head = world.propose(repository="stranger/models")["head"]["sha"]
     world.push({"later.py": ""})

@@ -3,6 +3,7 @@
 import pytest
 
 from perfbot.github.jobs.plan import CommitPair
+from tests.github.support import case
 
 
 def pushed(world, before, after):
@@ -22,6 +23,7 @@ def test_a_pull_request_is_paired_with_its_real_merge_base(world):
     ("settings", "changed", "fields", "measured"),
     [
         ('paths = ["src"]', "src/deep/a.py", {}, True),
+        ('paths = ["/src/**"]', "src/a.py", {}, True),
         ('paths = ["src/**"]', "docs/a.py", {}, False),
         ('paths = ["src/**"]', "benchmarks/first.py", {}, True),
         ('paths = ["src/**"]', "requirements.txt", {}, True),
@@ -68,11 +70,17 @@ def test_each_machine_and_event_has_its_own_subset(world):
         shards = 2
     """
     tip, event = world.push({"perfbot.toml": settings}), {"pull_request": world.propose()}
-    assert world.plan("pull_request", event).subset == "quick"
-    assert (world.plan("pull_request", event, "mac").subset, world.outputs["shards"]) == ("mlx", "[1,2]")
-    assert pushed(world, world.first, tip).subset == "wide"
-    assert world.plan("workflow_dispatch", {"inputs": {"pull_request": "#1"}}).subset == "quick"
-    assert world.plan("workflow_dispatch", {"inputs": {"pull_request": "1", "filter": "x"}}).subset is None
+    assert world.plan("pull_request", event).options["subset"] == "quick"
+    assert (world.plan("pull_request", event, "mac").options["subset"], world.outputs["shards"]) == (
+        "mlx",
+        "[1,2]",
+    )
+    assert pushed(world, world.first, tip).options["subset"] == "wide"
+    assert world.plan("workflow_dispatch", {"inputs": {"pull_request": "#1"}}).options["subset"] == "quick"
+    assert (
+        world.plan("workflow_dispatch", {"inputs": {"pull_request": "1", "filter": "x"}}).options["subset"]
+        is None
+    )
 
 
 def test_a_mistyped_machine_in_the_settings_is_an_error(world):
@@ -104,9 +112,11 @@ def test_a_new_branch_or_a_lost_before_takes_the_newest_commits(world, before):
 
 
 def test_a_force_push_takes_the_commits_that_are_new(world):
+    stored = world.push()
+    world.pushed(world.first, stored, [case("Sort")])
     dropped = world.propose()["head"]["sha"]
     tip = world.push()
-    assert pushed(world, dropped, tip).pairs == (CommitPair(world.first, tip),)
+    assert pushed(world, dropped, tip).pairs == (CommitPair(stored, tip),)
 
 
 def test_dispatch_inputs(world):
@@ -124,12 +134,17 @@ def test_dispatch_inputs(world):
     assert planned(revision="v1", base="main").pairs == (CommitPair(tip, world.first),)
     full = planned(base="v1", filter=" a b ", model_id="org/m", set="n=2", variants="eager, mlx", budget="60")
     assert full.pairs == (CommitPair(world.first, tip),)
-    assert (full.keyword, full.overrides, full.variants, full.budget) == (
-        "a b",
-        {"n": 2, "model_id": "org/m"},
-        ("eager", "mlx"),
-        60,
-    )
+    assert full.options_of(1) == {
+        **{
+            "machine": "cuda",
+            "source": "dispatch",
+            "branch": None,
+            "shard": None,
+            "subset": None,
+            "budget": 60,
+        },
+        **{"keyword": "a b", "overrides": {"n": 2, "model_id": "org/m"}, "variant": ["eager", "mlx"]},
+    }
 
 
 @pytest.mark.parametrize(

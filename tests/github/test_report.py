@@ -2,6 +2,8 @@
 
 import json
 import re
+from functools import reduce
+from operator import getitem
 
 import pytest
 from msgspec.structs import replace
@@ -67,8 +69,9 @@ def test_a_machine_that_gave_nothing_is_named(world, conclusion, words):
 def test_the_measure_jobs_error_is_shown_as_text(world):
     pull = world.propose()
     planned = world.plan("pull_request", {"pull_request": pull})
-    artifact.ArtifactWriter(world.folder / "up", planned, 1).add_error(
-        pull["head"]["sha"], "Ask @octocat <b>now</b>"
+    artifact.write(world.folder / "up" / artifact.MANIFEST, artifact.Manifest(planned, 1))
+    artifact.write(
+        world.folder / f"up/{pull['head']['sha']}.json", artifact.Entry(error="Ask @octocat <b>now</b>")
     )
     world.report(pull, world.folder / "up", conclusion="failure")
     assert "@octocat" in world.github.comment and "@octocat" not in outside_code(world.github.comment)
@@ -94,10 +97,15 @@ def test_an_earlier_run_of_the_same_commit_does_not_turn_the_status_green(world)
     assert world.check(pull, STEADY, run_started_at="2020-01-01T00:00:00Z")[0] == "failure"
 
 
-def edit(name, **changes):
+ENTRY = "?" * 40 + ".json"
+
+
+def edit(name, *keys, **changes):
     def tamper(folder):
         (path,) = folder.rglob(name)
-        path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+        content = json.loads(path.read_text())
+        reduce(getitem, keys, content).update(changes)
+        path.write_text(json.dumps(content))
 
     return tamper
 
@@ -108,17 +116,18 @@ def enlarge(folder):
 
 
 TAMPERING = {
-    "it is malformed": lambda folder: next(folder.rglob("head.json")).write_text('{"format": 1, "cases": ['),
-    "its manifest is malformed": lambda folder: next(folder.rglob("manifest.json")).write_text("[" * 100_000),
+    "it is malformed": lambda folder: next(folder.rglob(ENTRY)).write_text('{"runs": ['),
+    "it is malformed (": lambda folder: next(folder.rglob("manifest.json")).write_text("[" * 100_000),
     "it is over the limit": enlarge,
     "it holds something other": lambda folder: (folder / "link").symlink_to(folder / "perfbot-shard-1"),
-    "it lacks base.json": lambda folder: next(folder.rglob("base.json")).unlink(),
-    "it claims another commit": edit("comparison.json", head="f" * 40),
-    "it claims another commit.": edit("head.json", commit="f" * 40),
-    "it claims another machine": edit("base.json", machine={"name": "mac"}),
-    "it claims another shard": edit("comparison.json", shard=[1, 2]),
+    "it lacks the run": edit(ENTRY, runs=[]),
+    "it claims another commit": edit(ENTRY, "comparison", head="f" * 40),
+    "it claims another commit.": edit(ENTRY, "runs", 1, commit="f" * 40),
+    "it claims another machine": edit(ENTRY, "runs", 0, machine={"name": "mac"}),
+    "it claims another format": edit(ENTRY, "runs", 0, format=2),
+    "it claims another shard": edit(ENTRY, "comparison", shard=[1, 2]),
     "its shards do not fit": edit("manifest.json", shard=2),
-    "it measured something other": edit("comparison.json", overrides={"size": 1}),
+    "it measured something other": edit(ENTRY, "comparison", overrides={"size": 1}),
 }
 
 

@@ -39,7 +39,6 @@ runs:
       env:
         PERFBOT: ${{ steps.install.outputs.perfbot }}
         PLAN: ${{ inputs.plan }}
-        PERFBOT_SET_UP: ${{ inputs.set-up }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: |
         "$PERFBOT" github fetch --plan "$PLAN"

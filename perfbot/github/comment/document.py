@@ -28,6 +28,8 @@ OUTPUT = "output"
 
 # The pull request's own check, a narrowed run that someone asked for, and its turn in the merge queue.
 Kind = Literal["check", "manual", "queue"]
+# Head's against base's.
+Outputs = Literal["same", "differ", "accepted"]
 TITLES = {
     "check": "",
     "manual": ", a manual run that leaves the status alone,",
@@ -51,8 +53,7 @@ class MachineSection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     description: str
     url: str | None = None
     has_inconclusive: bool = False
-    # Head's against base's.
-    outputs: Literal["same", "differ", "accepted"] = "same"
+    outputs: Outputs = "same"
     # The digest of what can be accepted, and whether that is all that keeps it from being green.
     findings: str | None = None
     acceptable: bool = False
@@ -95,10 +96,10 @@ class MachineSection(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.state, self.description
 
 
-class Acceptance(Struct, frozen=True, kw_only=True):
+class Acceptance(Struct, frozen=True):
     machine: str
     # The commit whose report was accepted.
-    head: str = ""
+    head: str
     findings: str
     by: str
     at: str

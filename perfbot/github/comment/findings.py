@@ -2,12 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
 from perfbot import passing
+from perfbot.github.comment.document import Acceptance, CommentState
 from perfbot.records import Comparison, MetricComparison
 from perfbot.store.branch import DataBranch
 
@@ -61,20 +63,21 @@ def covered(findings: Sequence[CaseFinding], accepted: Iterable[CaseFinding]) ->
     return all(one.low <= allowed.get((one.case, one.what), -math.inf) for one in findings if one.confirmed)
 
 
-def encode(findings: Sequence[CaseFinding]) -> bytes:
-    return msgspec.json.encode(findings)
-
-
-def load(branch: DataBranch, name: str) -> list[CaseFinding]:
-    """What cannot be read accepts nothing."""
-    try:
-        return msgspec.json.decode(branch.read(path(name)) or b"[]", type=list[CaseFinding])
-    except msgspec.MsgspecError:
-        return []
+def accepted(
+    document: CommentState, machine: str, branch: DataBranch
+) -> Iterator[tuple[Acceptance, CaseFinding]]:
+    """Yield each finding that was accepted for a machine. What cannot be read accepts nothing."""
+    for acceptance in document.acceptances:
+        if acceptance.machine == machine:
+            with suppress(msgspec.MsgspecError):
+                for finding in msgspec.json.decode(
+                    branch.read(path(acceptance.findings)), type=list[CaseFinding]
+                ):
+                    yield acceptance, finding
 
 
 def digest(findings: Sequence[CaseFinding]) -> str | None:
-    return hashlib.sha256(encode(findings)).hexdigest()[:32] if findings else None
+    return hashlib.sha256(msgspec.json.encode(findings)).hexdigest()[:32] if findings else None
 
 
 def path(name: str) -> str:

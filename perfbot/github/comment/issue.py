@@ -3,25 +3,17 @@
 import hashlib
 
 from github.Issue import Issue
-from github.IssueComment import IssueComment
 
-from perfbot.github.client import Client
-from perfbot.github.comment.writer import ACTIONS_LOGIN
+from perfbot.github.client import ACTIONS_LOGIN, Client
 
 
 def post_once(client: Client, number: int, text: str) -> None:
     """Comment, unless a comment of ours starts with the same line."""
     thread = client.repository.get_issue(number)
 
-    def is_ours(comment: IssueComment) -> bool:
-        # People quote and copy comments, so the marker alone proves nothing. An app cannot ask who it is.
-        login = comment.user.login if comment.user else ""
-        return login.endswith("[bot]") or login == client.own_login()
-
     def post() -> None:
         # Each attempt looks first: the reply to a POST can get lost.
-        marker = text.partition("\n")[0]
-        if not any((one.body or "").startswith(marker) and is_ours(one) for one in thread.get_comments()):
+        if not client.own_comments(thread.get_comments(), text.partition("\n")[0]):
             thread.create_comment(text)
 
     client.call(post, f"comment on #{number}", "pull-requests: write")

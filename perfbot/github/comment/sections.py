@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -11,18 +11,18 @@ from msgspec.structs import replace
 
 from perfbot import records, settings
 from perfbot.errors import Exit, PerfbotError
-from perfbot.git import Repository
+from perfbot.git import project_folder
 from perfbot.github import actions
 from perfbot.github.client import Client
 from perfbot.github.comment import findings
-from perfbot.github.comment.document import SECTION_BYTES, CommentState, MachineSection
+from perfbot.github.comment.document import SECTION_BYTES, CommentState, MachineSection, Outputs
 from perfbot.github.comment.findings import CaseFinding
 from perfbot.github.comment.writer import PullComment
-from perfbot.records import Comparison, timestamp
+from perfbot.history import recent
+from perfbot.records import CaseComparison, Comparison, timestamp
 from perfbot.report import History, headline
 from perfbot.report.comparison import markdown
 from perfbot.report.comparison.merge import exit_status, merge, set_up
-from perfbot.store import Store
 from perfbot.store.branch import DataBranch
 
 log = logging.getLogger(__name__)
@@ -32,58 +32,62 @@ QUIET = ("unchanged", "unaffected", "skipped", "inconclusive")
 STATES = {Exit.OK: "success", Exit.REGRESSION: "failure", Exit.FAILURE: "failure", Exit.CANNOT_RUN: "error"}
 
 
-@dataclass(frozen=True)
-class MachineResults:
+class MachineResults(msgspec.Struct):
     """What one machine has to say about one commit."""
 
     machine: str
     base: str
     head: str
-    comparisons: Sequence[Comparison]
     root: Path
     repository_url: str
-    problems: Sequence[str] = ()
-    notices: Sequence[str] = ()
+    comparisons: list[Comparison] = []
+    # What is missing, and why.
+    problems: list[str] = []
+    notices: list[str] = []
     history: History | None = None
 
     def markdown(self, limit: int, rest_url: str | None = None) -> str:
-        def render(template: Path | None, *notices: str) -> str:
-            return markdown.comment(
-                self.comparisons,
-                limit=limit,
-                template=template,
-                history=self.history,
-                repository_url=self.repository_url,
-                rest_url=rest_url,
-                problems=self.problems,
-                notices=(*self.notices, *notices),
-            )
-
+        render = partial(
+            markdown.comment,
+            self.comparisons,
+            limit=limit,
+            history=self.history,
+            repository_url=self.repository_url,
+            rest_url=rest_url,
+            problems=self.problems,
+        )
         template = settings.load(self.root).template
         try:
-            return render(self.root / template if template else None)
+            return render(template=self.root / template if template else None, notices=self.notices)
         except PerfbotError as error:
             # A broken template must not cost the verdict.
-            return render(None, str(error))
+            return render(notices=[*self.notices, str(error)])
 
     @property
     def findings(self) -> list[CaseFinding]:
         return findings.of(one.comparison for one in merge(self.comparisons))
 
     @property
+    def cases(self) -> list[CaseComparison]:
+        return [case for comparison in self.comparisons for case in comparison.cases]
+
+    @property
     def has_news(self) -> bool:
         """Whether it tells more than that nothing changed."""
-        cases = (case for comparison in self.comparisons for case in comparison.cases)
-        return bool(self.notices) or any(case.outcome not in QUIET or case.output_change for case in cases)
+        return bool(self.notices) or any(
+            case.outcome not in QUIET or case.output_change for case in self.cases
+        )
 
     def section(self, started: str) -> MachineSection:
-        merged, found = merge(self.comparisons), self.findings
+        merged = merge(self.comparisons)
         is_whole = not self.problems and not any(
-            one.missing_shards or one.comparison.interrupted for one in merged
+            part.missing_shards or part.comparison.interrupted for part in merged
         )
         status = exit_status(merged, missing=bool(self.problems))
         description = headline(self.comparisons, problems=self.problems)
-        changed = [one for one in self.comparisons if any(case.output_change for case in one.cases)]
+        outputs: Outputs = "same"
+        if any(case.output_change for case in self.cases):
+            outputs = "accepted" if self.comparisons[0].accept_output else "differ"
         return MachineSection(
             machine=self.machine,
             base=self.base,
@@ -93,12 +97,10 @@ class MachineResults:
             state=STATES[status],
             description=description if self.comparisons else actions.one_line(self.problems[0])[:140],
             url=actions.run_url(),
-            has_inconclusive=any(
-                case.outcome == "inconclusive" for one in self.comparisons for case in one.cases
-            ),
-            outputs="same" if not changed else "accepted" if changed[0].accept_output else "differ",
-            findings=findings.digest(found),
-            acceptable=bool(found) and is_whole and status != Exit.FAILURE,
+            has_inconclusive=any(case.outcome == "inconclusive" for case in self.cases),
+            outputs=outputs,
+            findings=findings.digest(self.findings),
+            acceptable=bool(self.findings) and is_whole and status != Exit.FAILURE,
             report=self.markdown(SECTION_BYTES, actions.run_url()),
         )
 
@@ -108,17 +110,17 @@ def with_earlier_acceptance(
 ) -> MachineSection:
     """The section, marked as accepted if it shows nothing beyond what was accepted for its machine."""
     accepted = [
-        (one.by, finding)
-        for one in document.acceptances
-        if one.machine == section.machine
-        for finding in (found if one.findings == section.findings else findings.load(branch, one.findings))
+        (acceptance.by, finding)
+        for acceptance, finding in findings.accepted(document, section.machine, branch)
         # Nothing is known of a case that was not checked, so accepting it says nothing of later commits.
-        if finding.what != "unchecked" or one.head == document.head
+        if finding.what != "unchecked" or acceptance.head == document.head
     ]
-    if not found or not findings.covered(found, (finding for _, finding in accepted)):
+    if not findings.covered(found, (finding for _, finding in accepted)):
         return section
-    cases = {one.case for one in found}
-    return replace(section, accepted_by=tuple(dict.fromkeys(by for by, one in accepted if one.case in cases)))
+    cases = {finding.case for finding in found}
+    return replace(
+        section, accepted_by=tuple(sorted({by for by, finding in accepted if finding.case in cases}))
+    )
 
 
 def add_summaries(reports: Sequence[MachineResults]) -> None:
@@ -127,42 +129,26 @@ def add_summaries(reports: Sequence[MachineResults]) -> None:
         actions.add_summary(report.markdown(actions.MAX_SUMMARY_BYTES // len(reports)))
 
 
-def recent_history(root: Path, comparisons: Sequence[Comparison]) -> History | None:
-    if not comparisons or not Store(root).files.ids():
-        return None
-    # Slow to import, and most callers have no history.
-    from perfbot.history import recent
-
-    return recent(root, comparisons)
-
-
 def post(repository: str, number: int, files: Sequence[Path]) -> str | None:
-    """Gives each machine and set-up in the files its section, and keeps the others'. Returns the comment's address."""
-    comparisons = [records.read(file, Comparison) for file in files]
-    try:
-        root = Repository.find().project
-    except PerfbotError:
-        root = Path.cwd()
+    """Give each machine and set-up in the files its section, keep the others', and return the comment's address."""
+    root = project_folder()
     url = f"{actions.server_url()}/{repository}"
-    reports, sections = [], []
-    for merged in merge(comparisons):
-        one = merged.record
-        reports.append(
-            MachineResults(
-                one.machine.name, one.base, one.head, [one], root, url, history=recent_history(root, [one])
-            )
+    reports = []
+    sections = []
+    for merged in merge(records.read(file, Comparison) for file in files):
+        result = merged.record
+        report = MachineResults(
+            result.machine.name, result.base, result.head, root, url, [result], history=recent(root, [result])
         )
-        job = msgspec.json.encode((set_up(one), one.overrides, one.filters, one.shard), order="sorted")
-        sections.append(replace(reports[-1].section(timestamp()), job=hashlib.sha256(job).hexdigest()[:8]))
+        job = msgspec.json.encode(
+            (set_up(result), result.overrides, result.filters, result.shard), order="sorted"
+        )
+        reports.append(report)
+        sections.append(replace(report.section(timestamp()), job=hashlib.sha256(job).hexdigest()[:8]))
     add_summaries(reports)
 
-    def change(document: CommentState) -> CommentState:
-        for section in sections:
-            document = document.with_section(section)
-        return document.with_acceptances(())
-
     comment = PullComment(Client(repository), number)
-    document = comment.update(change)
+    document = comment.update(lambda document: document.joined(CommentState(sections=tuple(sections))))
     for section in sections:
         standing = document.find(*section.place)
         if standing and standing.written != section.written:

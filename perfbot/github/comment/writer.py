@@ -26,7 +26,6 @@ from perfbot.github.client import Client
 from perfbot.github.comment import document
 from perfbot.github.comment.document import CommentState
 
-ACTIONS_LOGIN = "github-actions[bot]"
 SETTLE_SECONDS = 2.0
 WATCH_SECONDS = 0.5
 MAX_ROUNDS = 12
@@ -40,8 +39,6 @@ class PullComment:
         self.notifies = notifies
         self.url: str | None = None
         self._issue = client.repository.get_issue(number)
-        self._authors = {ACTIONS_LOGIN}
-        self._asked_for_login = False
         self._posted: set[str] = set()
         self._removed: set[int] = set()
         # What rivals wrote while a write of ours was on its way.
@@ -98,20 +95,15 @@ class PullComment:
             else:
                 # The next round merges any older comment into this one, with what rivals have added to it.
                 self._posted.add(body)
-                self._authors.add(self._issue.create_comment(body).user.login)
+                self.client.logins.add(self._issue.create_comment(body).user.login)
             return result, seconds
 
     def _own_comments(self) -> list[IssueComment]:
-        """Oldest first. People quote and copy the comment, so its marker alone proves nothing."""
-        marked = [one for one in self._issue.get_comments() if (one.body or "").startswith(document.MARKER)]
-        marked = [one for one in marked if one.user and one.id not in self._removed]
+        """Return perfbot's comments, oldest first."""
+        comments = [comment for comment in self._issue.get_comments() if comment.id not in self._removed]
         # The reply to a POST can get lost, and with it the only word of who an app's token is.
-        if mine := next((one for one in marked if one.body in self._posted), None):
-            self._authors.add(mine.user.login)
-        if not self._asked_for_login and any(one.user.login not in self._authors for one in marked):
-            self._authors.add(self.client.own_login() or ACTIONS_LOGIN)
-            self._asked_for_login = True
-        return sorted((one for one in marked if one.user.login in self._authors), key=lambda one: one.id)
+        self.client.logins.update(comment.user.login for comment in comments if comment.body in self._posted)
+        return self.client.own_comments(comments, document.MARKER)
 
     def _edit(self, comment: IssueComment, body: str) -> None:
         try:

@@ -1,7 +1,6 @@
 """Edits to a user's workflow. They work on its text, so that its comments and layout stay the user's."""
 
 import json
-import logging
 import re
 import textwrap
 from collections.abc import Iterable
@@ -9,58 +8,14 @@ from collections.abc import Iterable
 from perfbot.errors import PerfbotError
 from perfbot.github.machines import has_item
 
-log = logging.getLogger(__name__)
-
 # The value of --source for a repository that holds perfbot itself.
 HERE = "."
-OLD_SCHEDULE = "# the nightly watch"
-# Patterns for the lines that release 0.2 wrote, with what they have become. None matches its own result.
-UPGRADES = {
-    r" *schedule:.*# the nightly watch\r?\n": "",
-    r"unlabeled, edited\]": "unlabeled, edited, converted_to_draft, closed, dequeued]",
-    r"( +)bisect: \{.*\}(\r?\n)(?![\s\S]*nightly:)": (
-        r"""\g<0>\1nightly: { description: 'A nightly task, "push" or "watch"' }\2"""
-    ),
-    r"if: (github.event.action != 'edited' \|\| github.event.changes.base)": (
-        r"if: (\1) && github.event.reason != 'MERGE'"
-    ),
-    r"\{ (contents: read, pull-requests: read) \}": r"{ actions: read, \1, statuses: write }",
-    r"github.event.number( \|\| github.run_id .*cancel-in-progress: )true": (
-        r"needs.plan.outputs.attempt == github.run_attempt && needs.plan.outputs.group\1"
-        "\"${{ github.event_name != 'push' }}\""
-    ),
-    r" *- run: (bash \S*perfbot-setup.sh [\w-]+)\r?\n(.*/actions/measure\b.*\n +with: \{)": r"\2 set-up: '\1',",
-    r"(measure.result .*\s.*) read, contents: write": r"\1 write, contents: write, issues: write",
-    r"\{ actions: read, contents: write,": "{ actions: write, contents: write,",
-    r"types: \[completed\]": "types: [requested, completed]",
-    r"\nname: perfbot(\r?\n)(?![\s\S]*run-name:)": (
-        r'\g<0>run-name: "perfbot: ${{ github.event.workflow_run.display_title || github.event.issue.title }}"\1'
-    ),
-}
 
 
 def uses(source: str, path: str) -> str:
     """The value of `uses:` for one of perfbot's actions or reusable workflows."""
     repository, _, commit = source.partition("@")
     return f"$/.github/{path}" if source == HERE else f"{repository}/.github/{path}@{commit}"
-
-
-def is_current(text: str) -> bool:
-    """Whether a workflow is no machine's, or a machine's that is newer than release 0.2."""
-    return "/plan.yml" not in text or "outputs.group" in text
-
-
-def upgraded(name: str, text: str) -> str:
-    """Return a workflow of release 0.2 in today's form."""
-    for pattern, replacement in UPGRADES.items():
-        text = re.sub(pattern, replacement, text)
-    if not is_current(text):
-        log.warning(
-            "%s was reformatted, so it keeps working but lacks what is new. Delete it, run this again with its "
-            "--runner, and make your edits again.",
-            name,
-        )
-    return text
 
 
 def with_source(text: str, old: str, new: str) -> str:

@@ -4,16 +4,15 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 
 from perfbot import settings
 from perfbot.errors import PerfbotError, suggest
-from perfbot.git import SETTINGS_TABLE, Repository
+from perfbot.git import Repository
 from perfbot.github import machines
 from perfbot.github.init import edits
 from perfbot.github.init import source as sources
@@ -25,9 +24,9 @@ log = logging.getLogger(__name__)
 
 # The labels that every runner of a kind has, and the device that it must measure on.
 KINDS = {
-    "cuda": (("self-hosted", "linux"), "cuda"),
-    "mac": (("self-hosted", "macOS", "ARM64"), "mps"),
-    "hosted": ((), None),
+    "cuda": ("self-hosted, linux", "cuda"),
+    "mac": ("self-hosted, macOS, ARM64", "mps"),
+    "hosted": (None, None),
 }
 # A machine's own label must not be one that GitHub gives to other runners.
 DEFAULT_LABELS = ("self-hosted", "linux", "macos", "windows", "x64", "arm", "arm64")
@@ -35,42 +34,18 @@ SET_UP = ".github/perfbot-setup.sh"
 PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", "benchmarks")
 
 
-@dataclass(frozen=True)
-class Runner:
-    name: str
-    # The value of `runs-on:`.
-    labels: str
-    device: str | None
-
-    @classmethod
-    def parse(cls, text: str) -> "Runner":
-        kind, _, name = text.partition(":")
-        if kind not in KINDS:
-            raise PerfbotError(f"--runner takes cuda, mac or hosted, not {kind!r}. {suggest(kind, KINDS)}")
-        name, (labels, device) = name or kind, KINDS[kind]
-        if not re.fullmatch(machines.NAME, name):
-            raise PerfbotError(f"{name!r} cannot name a machine. Use small letters, digits and hyphens.")
-        if not labels:
-            return cls(name, "ubuntu-latest", device)
-        if name in DEFAULT_LABELS:
-            raise PerfbotError(
-                f"{name!r} cannot name a machine, as other runners have that label. Choose another."
-            )
-        return cls(name, f'[{", ".join(labels)}, "{name}"]', device)
-
-
 def project_here() -> Repository:
     """The project that has settings; or else the nearest folder that looks like a project, or the root."""
     repository = Repository.find()
     inner = Path.cwd().resolve().relative_to(repository.root)
-    if not repository.prefix.parts and not _has_settings(repository.root):
+    if not repository.prefix.parts and not repository.has_settings(Path()):
         marked = (
             folder
             for folder in (inner, *inner.parents)
             if any((repository.root / folder / name).exists() for name in PROJECT_MARKS)
         )
         repository = replace(repository, prefix=next(marked, Path()))
-    if "${{" in str(repository.prefix) or not re.fullmatch(r'[^"\\\x00-\x1f]+', str(repository.prefix)):
+    if re.search(r'\$\{\{|["\\\x00-\x1f]', str(repository.prefix)):
         raise PerfbotError(f"A workflow cannot name the folder {str(repository.prefix)!r}. Rename it.")
     return repository
 
@@ -81,99 +56,104 @@ def write(
     source: str | None,
     *,
     pages: bool,
-    watch: bool = False,
-    counts_only: bool = False,
+    watch: bool,
+    counts_only: bool,
 ) -> Iterator[str]:
-    """Writes the files that are missing and adds to those that are there. Yields what was done, in lines."""
-    root, prefix = repository.root, repository.prefix
+    """Write the files that are missing and add to those that are there. Yield what was done, in lines."""
+    root, project = repository.root, repository.project
     asked = _runners(repository, runners, counts_only)
     source = sources.choose(root, source)
-    template = partial(
-        templates(source, default_tip(repository)[0] or "main", prefix), counts_only=counts_only
-    )
-    suites = other_suites.as_settings(other_suites.detect(repository.project))
-    starting = _starting_files(
-        repository.project, template, _current_settings(repository.project), bool(suites)
-    )
-    home = str(prefix / ("perfbot.toml" if "perfbot.toml" in starting else "pyproject.toml"))
-    texts = {str(prefix / name): _text(root, str(prefix / name), fresh) for name, fresh in starting.items()}
+    template = _templates(repository, source or "", counts_only)
+    suites = other_suites.as_settings(other_suites.detect(project))
+    texts = {}
+    home = project / "perfbot.toml"
+    if home.exists() or not repository.has_settings(repository.prefix):
+        texts[home] = _text(home, template("perfbot.toml"))
+    else:
+        # perfbot.toml would hide the settings that are kept there.
+        home = project / "pyproject.toml"
     if suites:
-        texts[home] = _with_suites(home, _text(root, home, texts.get(home, "")), suites)
+        texts[home] = _with_suites(home.name, texts.get(home) or _text(home), suites)
+    elif first := _first_benchmark(project):
+        texts[first] = _text(first, template("first.py"))
     if source:
-        texts[SET_UP] = _text(root, SET_UP, template("setup.sh"))
+        texts[root / SET_UP] = _text(root / SET_UP, template("setup.sh"))
         for name, text in _workflows(repository, template, asked, pages=pages, watch=watch):
             if counts_only and machines.of_workflow(name) in asked:
                 text = edits.counting_only(text)
-            if sources.is_outdated(root):
-                text = edits.upgraded(name, text)
-            texts[name] = edits.with_source(text, sources.in_use(root) or source, source)
-    is_new = not all((root / name).exists() for name in texts)
-    for name, text in sorted(texts.items()):
-        if text == _text(root, name):
-            yield f"kept  {name}"
+            texts[root / name] = edits.with_source(text, sources.in_use(root) or source, source)
+    is_new = not all(map(Path.exists, texts))
+    for path, text in sorted(texts.items()):
+        if text == _text(path):
+            yield f"kept  {path.relative_to(root)}"
             continue
-        verb = "updated" if (root / name).exists() else "wrote"
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(text.encode(errors="surrogateescape"))
-        yield f"{verb} {name}"
-        yield from (f"      {line}" for line in suites if name == home and line in text)
+        verb = "updated" if path.exists() else "wrote"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode(errors="surrogateescape"))
+        yield f"{verb} {path.relative_to(root)}"
+        yield from (f"      {line}" for line in suites if path == home and line in text)
     if source and is_new:
         yield f"\nNext: try `perfbot run`, install your project's libraries in {SET_UP}, then commit and push."
 
 
-def _text(root: Path, name: str, fresh: str = "") -> str:
+def _text(path: Path, fresh: str = "") -> str:
     """Return a file's text with its line ends as they are, or `fresh` if there is no such file."""
-    blocking = next((folder for folder in (root / name).parents if folder.is_file()), None)
-    if blocking:
-        raise PerfbotError(f"Cannot write {name}: {blocking.name} is a file. Move it out of the way.")
-    return (root / name).read_bytes().decode(errors="surrogateescape") if (root / name).exists() else fresh
+    for folder in filter(Path.is_file, path.parents):
+        raise PerfbotError(f"Cannot write {path}: {folder.name} is a file. Move it out of the way.")
+    return path.read_bytes().decode(errors="surrogateescape") if path.exists() else fresh
 
 
 def _workflows(
-    repository: Repository,
-    template: Callable[..., str],
-    asked: dict[str, Runner],
-    *,
-    pages: bool,
-    watch: bool,
+    repository: Repository, template: Callable[..., str], asked: dict[str, str], *, pages: bool, watch: bool
 ) -> Iterator[tuple[str, str]]:
     """Yield each workflow's path and text, with the triggers that the options and the settings need."""
     root = repository.root
     names = sorted({*machines.installed(root), *asked})
     for name in names:
         path = machines.workflow_path(name)
-        text = _text(root, path, template("measure.yml", runner=asked[name]) if name in asked else "")
+        fresh = template("measure.yml", machine=name, kind=KINDS[asked[name]]) if name in asked else ""
         owner = repository if name in asked else machines.project_of(name, root)
         options = _current_settings(owner.project).github.for_machine(name)
-        # Release 0.2 kept the schedule in each machine's workflow.
-        watch = watch or machines.needs_schedule(options) or edits.OLD_SCHEDULE in text
-        yield path, edits.with_items(path, text, r"push:[\s{]*branches", options.branches or ())
+        watch = watch or machines.needs_schedule(options)
+        yield (
+            path,
+            edits.with_items(path, _text(root / path, fresh), r"push:[\s{]*branches", options.branches),
+        )
     titles = [f"perfbot measure {name}" for name in names]
-    shared = _text(root, machines.SHARED, template("perfbot.yml", workflows=titles))
+    shared = _text(root / machines.SHARED, template("perfbot.yml", workflows=titles))
     if pages and "/pages.yml" not in shared:
         _refuse_other_site(repository)
         shared = edits.below(shared, "jobs", template("pages.yml"))
         shared = edits.below(shared, "on", "workflow_dispatch: # publishes the dashboard\n")
     yield machines.SHARED, edits.with_items(machines.SHARED, shared, "workflows", titles)
     if watch or (root / machines.NIGHTLY).exists():
-        yield machines.NIGHTLY, _text(root, machines.NIGHTLY, template("nightly.yml"))
+        yield machines.NIGHTLY, _text(root / machines.NIGHTLY, template("nightly.yml"))
 
 
-def _runners(repository: Repository, options: Sequence[str], counts_only: bool) -> dict[str, Runner]:
-    """Return the machines that were asked for, by name."""
+def _runners(repository: Repository, options: Sequence[str], counts_only: bool) -> dict[str, str]:
+    """Return the kind of each machine that was asked for, by its name."""
     installed, own = machines.installed(repository.root), machines.of_project(repository)
     suffix = "-".join(re.findall(r"[a-z0-9]+", repository.project.name.lower()))[:30] or "2"
     usual = f"hosted:hosted-{suffix}" if "hosted" in installed else "hosted"
-    asked: dict[str, Runner] = {}
-    for runner in map(Runner.parse, options or ([] if own else [usual])):
-        name = runner.name
+    asked: dict[str, str] = {}
+    for option in options or ([] if own else [usual]):
+        kind, _, name = option.partition(":")
+        name = name or kind
+        if kind not in KINDS:
+            raise PerfbotError(f"--runner takes cuda, mac or hosted, not {kind!r}. {suggest(kind, KINDS)}")
+        if not re.fullmatch(machines.NAME, name):
+            raise PerfbotError(f"{name!r} cannot name a machine. Use small letters, digits and hyphens.")
+        if kind != "hosted" and name in DEFAULT_LABELS:
+            raise PerfbotError(
+                f"{name!r} cannot name a machine, as other runners have that label. Choose another."
+            )
         if name in installed and name not in own:
             raise PerfbotError(
                 f"The machine {name!r} measures another project, in "
                 f"{machines.project_of(name, repository.root).project}. "
                 f"Give this project's a name of its own, as in --runner KIND:{name[:9]}-{suffix}."
             )
-        if asked.setdefault(name, runner) != runner:
+        if asked.setdefault(name, kind) != kind:
             raise PerfbotError(
                 "Two machines have the same name. Give each its own, as in --runner cuda:h100."
             )
@@ -184,13 +164,12 @@ def _runners(repository: Repository, options: Sequence[str], counts_only: bool) 
     return asked
 
 
-def templates(source: str | None, branch: str, prefix: Path = Path()) -> Callable[..., str]:
-    """A function from a template's name and values to its text."""
+def _templates(repository: Repository, source: str, counts_only: bool) -> Callable[..., str]:
+    """Return a function from a template's name and values to its text."""
+    branch, prefix = default_tip(repository)[0] or "main", repository.prefix
     # Jinja's own braces would clash with the workflows' ${{ }}.
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(
-            lambda name: (files("perfbot.templates") / "init" / name).read_text("utf-8")
-        ),
+        loader=jinja2.PackageLoader("perfbot.templates", "init"),
         variable_start_string="<<",
         variable_end_string=">>",
         undefined=jinja2.StrictUndefined,
@@ -199,11 +178,11 @@ def templates(source: str | None, branch: str, prefix: Path = Path()) -> Callabl
         keep_trailing_newline=True,
     )
     environment.globals.update(
-        uses=partial(edits.uses, source or ""),
+        uses=partial(edits.uses, source),
         # In `branches:` these characters are patterns.
         branch=json.dumps(re.sub(r"([*?+!\[\]])", r"\\\1", branch), ensure_ascii=False),
         set_up=SET_UP,
-        counts_only=False,
+        counts_only=counts_only,
         project=json.dumps(str(prefix), ensure_ascii=False) if prefix.parts else None,
     )
     return lambda name, **values: environment.get_template(f"{name}.j2").render(values)
@@ -219,7 +198,7 @@ def _current_settings(root: Path) -> settings.Settings:
 
 def _with_suites(name: str, text: str, lines: Sequence[str]) -> str:
     """Puts the keys that the file lacks first in their table. Even an empty list is the user's choice."""
-    table = r"\A\ufeff?" if name.endswith("perfbot.toml") else r"^\[tool\.perfbot\][^\n]*\n"
+    table = r"\A\ufeff?" if name == "perfbot.toml" else r"^\[tool\.perfbot\][^\n]*\n"
     start = re.search(table, text, re.MULTILINE)
     if not start or "\0" in text:
         log.warning("Add this to perfbot's settings in %s: %s", name, ", ".join(lines))
@@ -230,33 +209,20 @@ def _with_suites(name: str, text: str, lines: Sequence[str]) -> str:
     return before + "".join(line + ("\r\n" if "\r\n" in text else "\n") for line in lacking) + after
 
 
-def _starting_files(
-    root: Path, template: Callable[..., str], current: settings.Settings, found: bool
-) -> dict[str, str]:
-    wanted = {}
-    # perfbot.toml would hide settings that are kept in pyproject.toml.
-    if (root / "perfbot.toml").exists() or not _has_settings(root):
-        wanted["perfbot.toml"] = template("perfbot.toml")
+def _first_benchmark(project: Path) -> Path | None:
+    """Return the path for an example benchmark, unless the project has benchmarks already."""
+    current = _current_settings(project)
+    files = (
+        file for path in current.benchmarks for file in (project / path, *(project / path).rglob("*.py"))
+    )
     if (
-        current.benchmarks
-        and not current.suites
-        and not found
-        and not _has_benchmarks(root, current.benchmarks)
+        current.suites
+        or not current.benchmarks
+        or any(b"perfbot" in file.read_bytes() for file in files if file.is_file())
     ):
-        first = current.benchmarks[0].rstrip("/")
-        wanted[first if first.endswith(".py") else f"{first}/first.py"] = template("first.py")
-    return wanted
-
-
-def _has_settings(folder: Path) -> bool:
-    pyproject = folder / "pyproject.toml"
-    table = pyproject.is_file() and SETTINGS_TABLE.search(pyproject.read_text("utf-8-sig", errors="replace"))
-    return bool(table) or (folder / "perfbot.toml").exists()
-
-
-def _has_benchmarks(root: Path, paths: Sequence[str]) -> bool:
-    found = (file for path in paths for file in (root / path, *(root / path).rglob("*.py")) if file.is_file())
-    return any(b"perfbot" in file.read_bytes() for file in found)
+        return None
+    first = project / current.benchmarks[0]
+    return first if first.suffix == ".py" else first / "first.py"
 
 
 def _refuse_other_site(repository: Repository) -> None:

@@ -10,7 +10,8 @@ from urllib.parse import unquote, urlparse
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github import machines
-from perfbot.github.init.edits import HERE, is_current
+from perfbot.github.init.edits import HERE
+from perfbot.github.jobs.dispatch import DispatchInputs
 
 log = logging.getLogger(__name__)
 
@@ -19,25 +20,22 @@ _SOURCE = r"[\w-]+/[\w.-]+@[0-9a-f]{40}"
 
 def choose(root: Path, given: str | None) -> str | None:
     """Return the source to write, or warn that there is none. Workflows must come from the perfbot that they call."""
-    if given:
-        return check(given)
-    if is_outdated(root):
-        cause = "Your workflows call an earlier perfbot, so they were left as they are. To upgrade them,"
-    elif source := in_use(root) or installed_from():
-        return source
-    else:
-        cause = (
-            "No workflows were written, as this perfbot was not installed from GitHub. Push a copy there, and"
+    for path in map(machines.workflow_path, machines.installed(root)):
+        if not all(
+            f"{name}:" in machines.workflow_text(root, path) for name in DispatchInputs.__struct_fields__
+        ):
+            log.warning(
+                "%s is from an earlier perfbot, and lacks what is new. See docs/github.md#upgrading.", path
+            )
+            # Today's templates would not fit the perfbot that it calls.
+            return given and check(given)
+    source = check(given) if given else in_use(root) or installed_from()
+    if not source:
+        log.warning(
+            "No workflows were written, as this perfbot was not installed from GitHub. Push a copy there, and "
+            "run this again with --source OWNER/REPO@SHA. See docs/github.md#the-source."
         )
-    log.warning("%s run this again with --source OWNER/REPO@SHA. See docs/github.md#the-source.", cause)
-    return None
-
-
-def is_outdated(root: Path) -> bool:
-    return not all(
-        is_current(machines.workflow_text(root, machines.workflow_path(name)))
-        for name in machines.installed(root)
-    )
+    return source
 
 
 def check(text: str) -> str:
@@ -76,9 +74,7 @@ def from_record(text: str) -> str | None:
     folder = Path(unquote(urlparse(url).path))
     if url.startswith("file:") and (folder / ".git").exists():
         clone = Repository(folder)
-        url, commit = (
-            clone.call("config", "remote.origin.url").stdout.decode(),
-            commit or clone.lookup("HEAD"),
-        )
+        url = clone.ask("config", "remote.origin.url")
+        commit = commit or clone.lookup("HEAD")
     name = machines.repository_in(url)
     return f"{name}@{commit}" if name and commit else None

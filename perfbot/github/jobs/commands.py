@@ -4,16 +4,18 @@ import getopt
 import logging
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from typing import Any
+
+from dateutil.parser import isoparse
 
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github import actions, events, machines
 from perfbot.github.client import Client
 from perfbot.github.comment import status
-from perfbot.github.comment.document import OUTPUT, Acceptance, CommentState, MachineSection
+from perfbot.github.comment.document import OUTPUT, Acceptance, CommentState
 from perfbot.github.comment.writer import PullComment
 from perfbot.github.jobs import dispatch, forks
 from perfbot.github.jobs.hosted import HostedJob
@@ -21,35 +23,38 @@ from perfbot.text import escape
 
 log = logging.getLogger(__name__)
 
+RUN_OPTIONS = ["machine=", "set="]
 USAGE = (
     "The commands are `/perfbot run`, with `--machine NAME`, `-k TEXT` or `--set KEY=VALUE` if you like, "
     "`/perfbot accept` and `/perfbot accept-output`."
 )
 
 
-def parse(body: str) -> tuple[str, dict[str, str]] | None:
-    """The command on a comment's first line, and the workflow's inputs for its options. None for any other."""
-    words = body.lstrip().partition("\n")[0].split(None, 2)
-    if not words or words[0].lower() != "/perfbot":
+def parse(body: str) -> tuple[str, dict[str, Any]] | None:
+    """Return the command on a comment's first line with its options, named as the workflow's inputs, or None."""
+    match = re.match(r"(?i)\s*/perfbot(?!\S)[^\S\n]*(\S*)(.*)", body)
+    if not match:
         return None
-    name, rest = "".join(words[1:2]).lower().rstrip(".,:"), "".join(words[2:]).strip()
+    name = match[1].lower().rstrip(".,:")
     if name in ("accept", "accept-output"):
         # Whatever follows is the reason, which the comment itself keeps.
         return name, {}
     with suppress(ValueError, getopt.GetoptError):
         # Phones turn quotes into curly ones, and two hyphens into a dash.
-        typed = re.sub(r"(?<!\S)—(?=\w)", "--", rest.translate(str.maketrans("“”‘’", "\"\"''")))
-        options, others = getopt.getopt(shlex.split(typed), "k:", ["set=", "machine="])
-        filters, sets, names = (
-            [value for key, value in options if key == flag] for flag in ("-k", "--set", "--machine")
-        )
-        if name == "run" and not others and len(filters) < 2 and all(map(str.strip, filters + names)):
-            return name, {"filter": "".join(filters), "set": shlex.join(sets), "machine": " ".join(names)}
+        typed = re.sub(r"(?<!\S)—(?=\w)", "--", match[2].translate(str.maketrans("“”‘’", "\"\"''")))
+        options, others = getopt.getopt(shlex.split(typed), "k:", RUN_OPTIONS)
+        form: dict[str, Any] = {}
+        for flag, value in options:
+            form.setdefault(flag.lstrip("-").replace("-", "_"), []).append(value)
+        # A second filter is a ValueError.
+        (form["filter"],) = form.pop("k", [""])
+        if name == "run" and not others and all(value.strip() for _, value in options):
+            return name, form
     raise PerfbotError(f"That is not a command. {USAGE}")
 
 
 def run() -> None:
-    event = actions.event(events.Event)
+    event = actions.event()
     issue, asked = event.issue, event.comment
     if not issue or not asked or issue.pull_request is None or event.action != "created":
         log.info("This is not a new comment on a pull request.")
@@ -63,21 +68,11 @@ def run() -> None:
         command = parse(asked.body)
         if not command:
             return
-        if command[0] == "accept":
-            _accept(client, issue.number, asked)
-        elif command[0] == "accept-output":
-            for one in _record(client, issue.number, asked, _changed_output, "no change of output")[1]:
-                HostedJob(one.machine).start(
-                    dispatch.DispatchInputs(revision=one.head, pull_request=issue.number)
-                )
+        name, form = command
+        if name == "run":
+            _run(client, issue.number, asked, form)
         else:
-            head = forks.head_at(client, client.pull(issue.number), asked.created_at)
-            inputs = dispatch.parse_inputs({**command[1], "revision": head, "pull_request": issue.number})
-            root, names = Repository.find().root, command[1]["machine"].replace(",", " ").split()
-            for machine in names:
-                machines.require(root, machine)
-            for machine in dict.fromkeys(names or machines.installed(root)):
-                HostedJob(machine).start(inputs)
+            _accept(client, issue.number, asked, outputs=name == "accept-output")
     except PerfbotError as error:
         reply = escape.sentence(str(error))
         client.call(lambda: thread.create_comment(reply), "reply", "pull-requests: write", once=True)
@@ -85,49 +80,40 @@ def run() -> None:
     client.call(lambda: thread.get_comment(asked.id).create_reaction("+1"), "react", "pull-requests: write")
 
 
-def _changed_output(section: MachineSection) -> str | None:
-    return OUTPUT if section.outputs == "differ" else None
+def _run(client: Client, number: int, asked: events.NewComment, form: dict[str, Any]) -> None:
+    head = forks.head_at(client, client.pull(number), asked.created_at)
+    inputs = dispatch.parse_inputs({**form, "revision": head, "pull_request": number})
+    names = " ".join(form.get("machine", ())).replace(",", " ").split()
+    root = Repository.find().root
+    machines.require(root, *names)
+    for machine in dict.fromkeys(names or machines.installed(root)):
+        HostedJob(machine).start(inputs)
 
 
-def _record(
-    client: Client,
-    number: int,
-    asked: events.NewComment,
-    what: Callable[[MachineSection], str | None],
-    nothing: str,
-) -> tuple[CommentState, set[Acceptance]]:
-    """Notes in the comment that they accept `what` of each section that they saw."""
-    moment = datetime.fromisoformat(asked.created_at.replace("Z", "+00:00")).timestamp()
+def _accept(client: Client, number: int, asked: events.NewComment, *, outputs: bool) -> None:
+    """Accept the changed outputs, or else the findings, of each section that the commenter can have seen."""
+    moment = isoparse(asked.created_at).timestamp()
 
-    def seen(document: CommentState) -> list[Acceptance]:
-        # A report that came after the command is not what they accepted. GitHub's clock has whole seconds.
-        return [
-            Acceptance(
-                machine=one.machine,
-                head=one.head,
-                findings=accepted,
-                by=asked.user.login,
-                at=asked.created_at,
-            )
-            for one in document.sections
-            if (accepted := what(one)) and one.head == document.head and one.written < moment + 1
-        ]
+    def seen(document: CommentState) -> Iterator[Acceptance]:
+        for section in document.sections:
+            what = (section.outputs == "differ" and OUTPUT) if outputs else section.findings
+            # A report that came after the command is not what they accepted. GitHub's clock has whole seconds.
+            if what and section.head == document.head and section.written < moment + 1:
+                yield Acceptance(section.machine, section.head, what, asked.user.login, asked.created_at)
 
     document = PullComment(client, number).update(lambda document: document.with_acceptances(seen(document)))
-    if not seen(document):
+    names = {acceptance.machine for acceptance in seen(document)}
+    if not names:
+        nothing = "no change of output" if outputs else "no slowdown, removal or unchecked case"
         raise PerfbotError(
             f"There is nothing to accept: {nothing} had been reported for the head commit when you asked. "
             "Wait for the report, then ask again."
         )
-    return document, set(seen(document))
-
-
-def _accept(client: Client, number: int, asked: events.NewComment) -> None:
-    document, _ = _record(
-        client, number, asked, lambda one: one.findings, "no slowdown, removal or unchecked case"
-    )
-    for section in document.sections:
-        if section.place[1:] == ("check", "") and section.head == document.head and section.accepted_by:
-            branch = HostedJob(section.machine).data
+    for machine in names:
+        check = document.find(machine)
+        if outputs:
+            HostedJob(machine).start(dispatch.DispatchInputs(revision=document.head, pull_request=number))
+        elif check and check.head == document.head and check.accepted_by:
+            branch = HostedJob(machine).data
             branch.fetch()
-            status.post(client, branch, number, section)
+            status.post(client, branch, number, check)

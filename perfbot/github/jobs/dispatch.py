@@ -1,18 +1,16 @@
-"""The inputs of a run on request, and starting one."""
+"""The inputs of a manual run, and starting one."""
 
-import os
 import shlex
 from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 from perfbot.errors import PerfbotError
-from perfbot.git import Repository
 from perfbot.github.client import Client
-from perfbot.github.machines import repository_in
+from perfbot.github.jobs.plan import NightlyTask
 from perfbot.history.backfill import ends
 from perfbot.settings import Seconds, parse_overrides
 
@@ -20,77 +18,80 @@ Line = Annotated[str, Meta(max_length=1000, pattern=r"\A[^\x00-\x1f]*\Z")]
 
 
 class DispatchInputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    revision: Line | None = None
-    base: Line | None = None
+    """The form of a machine's workflow. An input that holds several values has them quoted as for a shell."""
+
+    revision: Line = ""
+    base: Line = ""
     pull_request: Annotated[int, Meta(ge=1)] | None = None
-    filter: Line | None = None
-    model_id: Line | None = None
-    variants: tuple[Line, ...] = ()
-    # KEY=VALUE words, quoted as for a shell.
-    set: Line | None = None
+    filter: Line = ""
+    model_id: Line = ""
+    variants: Line = ""
+    set: Line = ""
     budget: Seconds | None = None
-    backfill: Line | None = None
-    bisect: Line | None = None
-    # One of the night's tasks: the history of the branch in `revision`, or the watch.
-    nightly: Literal["push", "watch"] | None = None
+    backfill: Line = ""
+    bisect: Line = ""
+    nightly: NightlyTask | None = None
+
+    def __post_init__(self) -> None:
+        """Refuse bad values before any run is started."""
+        self.changes()
+
+    def changes(self) -> dict[str, Any]:
+        """Return the options of the API by which the run differs from the usual check."""
+        model = {"model_id": self.model_id} if self.model_id else {}
+        options = {
+            "keyword": self.filter,
+            "variant": _words(self.variants.replace(",", " ")),
+            "overrides": parse_overrides(_words(self.set)) | model,
+        }
+        return {name: value for name, value in options.items() if value}
 
     @property
     def narrows(self) -> bool:
         """Whether the run measures something other than a pull request's usual check."""
-        return bool(self.base or self.filter or self.variants or self.overrides())
+        return bool(self.base or self.changes())
 
-    def overrides(self) -> dict[str, Any]:
-        try:
-            found = parse_overrides(shlex.split(self.set or ""))
-        except ValueError:
-            raise PerfbotError(f"{self.set!r} has a quote that is not closed. Correct that input.") from None
-        return found | ({"model_id": self.model_id} if self.model_id else {})
+    def form(self) -> dict[str, str]:
+        return {name: str(value) for name, value in msgspec.to_builtins(self).items()}
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise PerfbotError(f"{text!r} has a quote that is not closed. Correct that input.") from None
 
 
 def parse_inputs(form: Mapping[str, Any]) -> DispatchInputs:
-    """Inputs from the text of the workflow's form, where an empty field is one left out."""
-    given: dict[str, Any] = {key: str(value).strip() for key, value in form.items() if value is not None}
-    given = {key: value for key, value in given.items() if value}
-    given["variants"] = given.get("variants", "").replace(",", " ").split()
-    if "pull_request" in given:
-        given["pull_request"] = given["pull_request"].removeprefix("#")
+    """Check a form's values, each of which is text or a list of words. An empty one is left out."""
+    texts = {
+        name: shlex.join(value) if isinstance(value, list | tuple) else str(value or "").strip()
+        for name, value in form.items()
+    }
+    texts["pull_request"] = texts.get("pull_request", "").removeprefix("#")
     try:
-        inputs = msgspec.convert(given, DispatchInputs, strict=False)
+        inputs = msgspec.convert(
+            {name: text for name, text in texts.items() if text}, DispatchInputs, strict=False
+        )
     except msgspec.ValidationError as error:
         problem = str(error).replace("$.", "").replace(" - at", " for").replace(" | null", "")
         raise PerfbotError(f"{problem}. Correct that input.") from None
-    if inputs.overrides() and inputs.backfill:
-        raise PerfbotError(
-            "A backfill takes no model id or parameters, since it makes history. Leave them out."
-        )
     if commits := inputs.backfill or inputs.bisect:
-        if inputs.revision or inputs.base or inputs.pull_request or (inputs.backfill and inputs.bisect):
-            what = "backfill" if inputs.backfill else "bisection"
-            raise PerfbotError(
-                f"A {what} takes no revision, base, pull request or second range. Leave them out."
-            )
         ends(commits)
+        # A backfill makes history, so it takes nothing that changes a case.
+        kind, *allowed = ("backfill",) if inputs.backfill else ("bisect", "set", "model_id")
+        for name in inputs.form().keys() - {kind, *allowed, "filter", "variants", "budget"}:
+            raise PerfbotError(f"A {kind} takes no `{name}`. Leave that input out.")
     return inputs
 
 
 def start(client: Client, workflow: str, inputs: DispatchInputs, branch: str) -> str:
     """Start the workflow at that path, as the branch defines it, and return the address of its runs."""
-    form = {key: str(value) for key, value in msgspec.to_builtins(inputs).items()}
-    if inputs.variants:
-        form["variants"] = " ".join(inputs.variants)
     name = PurePosixPath(workflow).name
     client.call(
-        lambda: client.repository.get_workflow(name).create_dispatch(branch, form, throw=True),
+        lambda: client.repository.get_workflow(name).create_dispatch(branch, inputs.form(), throw=True),
         f"start {name} on {branch}",
         "actions: write",
         once=True,
     )
     return f"{client.web_url}/actions/workflows/{name}"
-
-
-def repository_name(repository: Repository) -> str:
-    """OWNER/NAME of the repository that this is a clone of."""
-    url = repository.call("config", "remote.origin.url").stdout.decode()
-    if name := repository_in(url) or os.environ.get("GITHUB_REPOSITORY"):
-        return name
-    raise PerfbotError("The remote `origin` is not on GitHub. Name the repository with --repo OWNER/NAME.")

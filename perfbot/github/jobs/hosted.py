@@ -1,7 +1,8 @@
 """What the jobs on hosted runners share. They check out the default branch, and take its settings."""
 
 import fnmatch
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from perfbot import settings
@@ -9,10 +10,12 @@ from perfbot.errors import PerfbotError
 from perfbot.github import actions, machines
 from perfbot.github.client import Client
 from perfbot.github.comment import issue
-from perfbot.github.events import Event, Pull
+from perfbot.github.comment.writer import PullComment
+from perfbot.github.events import Pull
 from perfbot.github.jobs import dispatch
 from perfbot.github.jobs.dispatch import DispatchInputs
 from perfbot.github.jobs.plan import CommitPair
+from perfbot.store import Store
 from perfbot.store.branch import DataBranch
 
 # Each costs a request.
@@ -24,13 +27,13 @@ class HostedJob:
 
     def __init__(self, machine: str) -> None:
         self.machine = machine
-        self.event = actions.event(Event)
+        self.event = actions.event()
         self.default_branch = self.event.repository.default_branch
         self.repository = machines.project_of(machine)
         self.settings = settings.load(self.repository.project)
         self.options = self.settings.github.for_machine(machine)
         self.client = Client(self.event.repository.full_name)
-        self.data = DataBranch(self.repository, self.options.data_branch)
+        self.data = DataBranch(self.repository, self.settings.github.data_branch)
         self.context = machines.status_context(machine)
         self.labels = "; ".join(machines.labels(self.repository.root, machine))
         self.errors: list[str] = []
@@ -46,6 +49,14 @@ class HostedJob:
     def finish(self) -> None:
         if self.errors:
             raise PerfbotError("\nerror: ".join(self.errors))
+
+    def comment(self, number: int) -> PullComment:
+        return PullComment(self.client, number, notifies=True)
+
+    def receive(self, commits: Iterable[str]) -> None:
+        """Bring these commits' runs from the data branch into the checkout's store."""
+        self.data.fetch()
+        self.data.receive(Store(self.repository.project), set(commits))
 
     def chain(self, branch: str) -> list[str]:
         """Fetch a branch, and return its first-parent commits, newest first."""
@@ -64,11 +75,8 @@ class HostedJob:
 
     def branches(self) -> list[str]:
         """Return the branches that have a history, the default one first."""
-        names = [
-            ref.removeprefix("refs/heads/")
-            for ref in self.repository.git("ls-remote", "--heads", "origin").split()[1::2]
-        ]
-        matching = [name for glob in self.options.branches or () for name in fnmatch.filter(names, glob)]
+        names = re.findall(r"\trefs/heads/(.+)", self.repository.git("ls-remote", "--heads", "origin"))
+        matching = [name for glob in self.options.branches for name in fnmatch.filter(names, glob)]
         return [self.default_branch, *sorted(set(matching) - {self.default_branch, self.data.name})]
 
     def merged_pulls(self, pair: CommitPair) -> Iterator[Pull]:
@@ -80,7 +88,7 @@ class HostedJob:
     def start(self, inputs: DispatchInputs) -> None:
         """Start the machine's workflow. A pull request's check is pending from now on."""
         url = dispatch.start(self.client, machines.workflow_path(self.machine), inputs, self.default_branch)
-        if inputs.pull_request and inputs.revision and not inputs.narrows:
+        if inputs.pull_request and not inputs.narrows:
             self.set_pending(inputs.revision, url)
 
     def set_pending(self, commit: str, url: str | None) -> None:

@@ -10,7 +10,7 @@ import hashlib
 import logging
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 
@@ -22,7 +22,6 @@ from perfbot.history import trend
 from perfbot.history.records import Series
 from perfbot.metrics import BUILT_IN, percentile_of
 from perfbot.settings import Settings
-from perfbot.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ def choose(
 ) -> tuple[Lead, ...]:
     """`chain` is the default branch, oldest first, and `files` are the paths on the data branch."""
     position = {commit: number for number, commit in enumerate(chain)}
-    examined = _examined(machine, files, position)
+    attempts = _attempts(machine, files, position)
     groups: dict[tuple[str, str, str], list[tuple[float, str, str]]] = defaultdict(list)
     for series in history:
         decides = series.metric in chosen.deciding_metrics or _decides_by_default(series)
@@ -61,8 +60,7 @@ def choose(
             ):
                 continue
             # More points can move a change point a little, which does not make it a new one.
-            ranges = examined[_digest(series.id, series.metric)]
-            if sum(weight for span, weight in ranges if position[change.commit] in span) >= MOST_ATTEMPTS:
+            if attempts[_digest(series.id, series.metric), position[change.commit]] >= MOST_ATTEMPTS:
                 continue
             # In a longer range, each case may have a culprit of its own.
             is_one_commit = position[bad] - position[good] == 1
@@ -83,19 +81,15 @@ def _decides_by_default(series: Series) -> bool:
     return any(change.evidence == "paired" for change in series.changes)
 
 
-def _examined(
-    machine: str, files: Iterable[str], position: dict[str, int]
-) -> dict[str, list[tuple[range, int]]]:
-    """By series, each range that was looked into, and how many attempts that counts for."""
-    pattern = re.compile(rf"watch/{re.escape(machine)}/(\w+)/(\w+)-(\w+)(\.failed-[^/]+)?\.json")
-    found = defaultdict(list)
-    for match in filter(None, map(pattern.fullmatch, files)):
-        series, good, bad, failed = match.groups()
+def _attempts(machine: str, files: Iterable[str], position: dict[str, int]) -> Counter[tuple[str, int]]:
+    """Count the attempts at each series and commit. One that was settled uses up all of them."""
+    attempts: Counter[tuple[str, int]] = Counter()
+    pattern = rf"(?m)^watch/{machine}/(\w+)/(\w+)-(\w+)(\.failed)?"
+    for series, good, bad, failed in re.findall(pattern, "\n".join(files)):
         if good in position and bad in position:
-            found[series].append(
-                (range(position[good] + 1, position[bad] + 1), 1 if failed else MOST_ATTEMPTS)
-            )
-    return found
+            for place in range(position[good] + 1, position[bad] + 1):
+                attempts[series, place] += 1 if failed else MOST_ATTEMPTS
+    return attempts
 
 
 def _digest(case: str, metric: str) -> str:
@@ -105,8 +99,7 @@ def _digest(case: str, metric: str) -> str:
 def plan(job: HostedJob) -> JobPlan:
     """Decide on a hosted runner whether the measuring machine is needed at all."""
     chain = job.chain(job.default_branch)[::-1]
-    job.data.fetch()
-    job.data.receive(Store(job.repository.project), commits=set(chain))
+    job.receive(chain)
     since = datetime.now(timezone.utc).date() - timedelta(days=RECENT_DAYS)
     series = trend(job.repository.project, branch=chain[-1], since=since).series
     leads = choose(job.machine, series, chain, job.data.files, job.settings)

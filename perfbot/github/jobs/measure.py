@@ -6,8 +6,9 @@ Only `fetch` has a token. A benchmark can read its parent's environment, so the 
 import contextlib
 import logging
 import os
+import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from perfbot.bisect.records import Bisection
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github import actions, machines
-from perfbot.github.jobs.artifact import ArtifactWriter
+from perfbot.github.jobs.artifact import MANIFEST, MAX_ERROR, Entry, Manifest, write
 from perfbot.github.jobs.plan import CommitPair, JobPlan
 from perfbot.history import backfill
 from perfbot.records import Comparison
@@ -55,13 +56,11 @@ def fetch(plan: JobPlan) -> None:
 
 
 def _environment(plan: JobPlan, repository: Repository) -> str | None:
-    """Return the commit that an automatic run would have checked out, for a dispatch that stands in for one.
+    """Return the commit whose set-up script and settings a dispatched run takes, as an automatic run would.
 
     That is a pull request's merge commit, but only if it merges the head that was approved.
     """
-    is_stand_in = plan.nightly or (plan.source == "dispatch" and plan.pull_request)
-    # A workflow that runs its set-up before this step has set up the default branch.
-    if not is_stand_in or not os.environ.get("PERFBOT_SET_UP"):
+    if not (plan.nightly or (plan.source == "dispatch" and plan.pull_request)):
         return None
     head = repository.resolve(plan.pairs[0].head)
     with contextlib.suppress(PerfbotError):
@@ -75,14 +74,14 @@ def _environment(plan: JobPlan, repository: Repository) -> str | None:
 def _check_out(repository: Repository, commits: Sequence[str], start: str) -> None:
     """Fetch the submodules of all the commits, and leave `start` checked out."""
 
-    def pinned(commit: str) -> tuple[str, ...]:
-        return tuple(
-            one for one in repository.git("ls-tree", "-r", commit).splitlines() if one.startswith("160000")
-        )
-
-    others = {pins: commit for commit in commits if (pins := pinned(commit))}
+    # Commits that pin the same submodules need only one fetch.
+    by_pins = {
+        tuple(re.findall("(?m)^160000.*", repository.git("ls-tree", "-r", commit))): commit
+        for commit in commits
+    }
+    by_pins.pop((), None)
     # Git takes a submodule's address and commit only from what is checked out.
-    for commit in (*others.values(), start):
+    for commit in (*by_pins.values(), start):
         repository.git("checkout", "--quiet", "--detach", commit)
         if repository.call("submodule", "update", "--quiet", "--init", "--recursive").returncode:
             log.warning(
@@ -90,8 +89,8 @@ def _check_out(repository: Repository, commits: Sequence[str], start: str) -> No
             )
 
 
-def run(plan: JobPlan, shard: int, folder: Path, given: Mapping[str, Any]) -> None:
-    """Measures one shard into the artifact's folder. A slowdown does not fail it: that is for the status.
+def run(plan: JobPlan, shard: int, folder: Path, given: dict[str, Any]) -> None:
+    """Measure one shard into the artifact's folder. A slowdown does not fail the job: that is for the status.
 
     `given` holds the action's inputs that are options of the API.
     """
@@ -99,93 +98,89 @@ def run(plan: JobPlan, shard: int, folder: Path, given: Mapping[str, Any]) -> No
         # The workflow withholds it too, but the runner's own environment may have one.
         for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
             os.environ.pop(name, None)
-    if plan.bisect:
-        result = bisect(plan.pairs[0].base, plan.pairs[0].head, plan.machine, given, **options(plan, shard))
-        if result.outcome == "failed":
-            raise PerfbotError(result.reason)
-        return
     repository = machines.project_of(plan.machine)
-    writer, store, failed = ArtifactWriter(folder, plan, shard), Store(repository.project), []
-    chosen = {**_common_options(plan.machine, given), **options(plan, shard)}
+    root = repository.project
+    # The action's `python` input wins over the setting, and the setting over the team's environment.
+    usual = None if settings.load(root).python else shutil.which("python") or shutil.which("python3")
+    inputs = {name: value for name, value in given.items() if value}
+    options = {"python": usual, "progress": True, **inputs, **plan.options_of(shard)}
+    if plan.leads:
+        return _watch(plan, root, options, folder)
+    if plan.bisect:
+        bisection = _bisect(plan.pairs[0], root, options)
+        if bisection.outcome == "failed":
+            raise PerfbotError(bisection.reason)
+        return
+    write(folder / MANIFEST, Manifest(plan, shard))
+    failed = []
     measure = _backfill if plan.source == "backfill" else _compare
-    for head, comparison in measure(plan, repository, chosen):
-        if isinstance(comparison, str):
-            log.error("%s", comparison)
-            writer.add_error(head, comparison)
+    for head, result in measure(plan, repository, options):
+        if isinstance(result, str):
+            log.error("%s", result)
+            write(folder / f"{head}.json", Entry(error=result[:MAX_ERROR]))
             failed.append(head[:8])
-            continue
-        writer.add(comparison, [store.files.read(name) for name in comparison.runs])
-        limit = actions.MAX_SUMMARY_BYTES // len(plan.pairs)
-        actions.add_summary(markdown.comment([comparison], limit=limit))
+        else:
+            write(folder / f"{head}.json", Entry(result, tuple(map(Store(root).files.read, result.runs))))
+            actions.add_summary(
+                markdown.comment([result], limit=actions.MAX_SUMMARY_BYTES // len(plan.pairs))
+            )
     if failed:
         raise PerfbotError(f"Could not measure {', '.join(failed)}. The cause is above.")
 
 
-def _compare(plan: JobPlan, repository: Repository, chosen: Mapping[str, Any]) -> Results:
+def _compare(plan: JobPlan, repository: Repository, options: dict[str, Any]) -> Results:
     for pair in plan.pairs:
         try:
-            yield (
+            comparison = api.compare(
+                pair.base,
                 pair.head,
-                api.compare(
-                    pair.base,
-                    pair.head,
-                    root=repository.project,
-                    merge_base=False,
-                    # A run that someone narrowed by hand measures all that they asked for.
-                    affected=None if plan.pull_request and not plan.narrowed else False,
-                    benchmarks_from=_benchmarks_from(repository, pair),
-                    accept_output=pair.head in plan.accepted_outputs,
-                    **chosen,
-                ),
+                root=repository.project,
+                merge_base=False,
+                # A run that someone narrowed by hand measures all that they asked for.
+                affected=None if plan.pull_request and not plan.narrowed else False,
+                benchmarks_from=_benchmarks_from(repository, pair),
+                accept_output=pair.head in plan.accepted_outputs,
+                **options,
             )
+            yield pair.head, comparison
         except PerfbotError as error:
             yield pair.head, str(error)
 
 
-def _backfill(plan: JobPlan, repository: Repository, chosen: Mapping[str, Any]) -> Results:
+def _backfill(plan: JobPlan, repository: Repository, options: dict[str, Any]) -> Results:
     left = [pair.head for pair in reversed(plan.pairs)]
     try:
-        with api.open_job(repository.project, {**chosen, "benchmarks_from": "HEAD"}) as job:
-            for one in backfill.measure(job, tuple(left)):
-                left.remove(one.commit)
-                yield one.commit, one.comparison or str(one.reason)
+        with api.open_job(repository.project, options) as job:
+            for past in backfill.measure(job, tuple(left)):
+                left.remove(past.commit)
+                yield past.commit, past.comparison or str(past.reason)
     except PerfbotError as error:
         yield from ((commit, str(error)) for commit in left)
 
 
-def options(plan: JobPlan, shard: int) -> dict[str, Any]:
-    return {
-        "source": plan.source,
-        "branch": plan.branch,
-        "shard": (shard, plan.shards) if plan.shards > 1 else None,
-        "subset": plan.subset,
-        "budget": plan.budget,
-        "keyword": plan.keyword,
-        "overrides": plan.overrides,
-        "variant": plan.variants,
-    }
+def _watch(plan: JobPlan, root: Path, options: dict[str, Any], folder: Path) -> None:
+    """Bisect each lead. One that cannot be measured does not cost the others."""
+    for number, lead in enumerate(plan.leads):
+        path = folder / f"{number}.json"
+        # Without this, a lead that outlasts the job's time limit would be first in line for ever.
+        write(path, Entry(error="The job ended during this bisection."))
+        try:
+            write(path, Entry(bisection=_bisect(lead, root, {**options, "cases": lead.cases})))
+        except PerfbotError as error:
+            log.warning("%s", error)
+            write(path, Entry(error=str(error)[:MAX_ERROR]))
 
 
-def bisect(good: str, bad: str, machine: str, given: Mapping[str, Any], **chosen: Any) -> Bisection:
+def _bisect(pair: CommitPair, root: Path, options: dict[str, Any]) -> Bisection:
     """The report is the step summary."""
     try:
-        result = api.bisect(
-            good, bad, root=machines.project_of(machine).project, **_common_options(machine, given), **chosen
-        )
+        bisection = api.bisect(pair.base, pair.head, root=root, **options)
     except PerfbotError as error:
         actions.add_summary(f"**Bisect:** {escape.sentence(str(error))}")
         raise
-    actions.add_summary(render(result, "markdown"))
-    log.info("%s", result.reason)
-    return result
-
-
-def _common_options(machine: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    root = machines.project_of(machine).project
-    # The action's `python` input wins over the setting, and the setting over the team's environment.
-    python = None if settings.load(root).python else shutil.which("python") or shutil.which("python3")
-    inputs = {name: value for name, value in given.items() if value}
-    return {"machine": machine, "python": python, "progress": True, **inputs}
+    actions.add_summary(render(bisection, "markdown"))
+    log.info("%s", bisection.reason)
+    return bisection
 
 
 def _benchmarks_from(repository: Repository, pair: CommitPair) -> str | None:

@@ -7,7 +7,6 @@ from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github import actions
 from perfbot.github.client import Client
-from perfbot.github.events import Event
 
 OTHER_SITE = (
     "The dashboard would replace the Pages site that {} publishes. To add it to that site, run "
@@ -16,7 +15,7 @@ OTHER_SITE = (
 
 
 def check() -> None:
-    repository = actions.event(Event).repository
+    repository = actions.event().repository
     options = settings.load(Repository.find().project).github
     site = Client(repository.full_name).read("pages", dict[str, Any], "pages: write")
     if site.get("build_type") == "legacy":

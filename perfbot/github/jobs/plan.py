@@ -8,9 +8,10 @@ from msgspec import Struct
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.records import CommitId, timestamp
-from perfbot.settings import Event
+from perfbot.settings import Event, Shards
 
-BISECT_MINUTES = 360
+# Measuring a branch's new commits for its history, and bisecting the slowdowns there.
+NightlyTask = Literal["push", "watch"]
 
 
 class CommitPair(Struct, frozen=True):
@@ -36,7 +37,7 @@ class SkipReason(Struct, frozen=True):
     label: str = ""
 
 
-class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class JobPlan(Struct, kw_only=True, omit_defaults=True):
     machine: str
     source: Event
     # Newest first, so that a job that runs out of time has measured what matters most.
@@ -48,21 +49,17 @@ class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ref: str | None = None
     # Its concurrency group, in which a newer job replaces an older one.
     group: str = ""
-    # It is the night's run of a branch's history.
-    nightly: bool = False
-    # Not the pull request's usual check, so it cannot stand in for that.
+    nightly: NightlyTask | None = None
+    # It is not the pull request's usual check, so it cannot stand in for that.
     narrowed: bool = False
     # Its pairs are ranges to bisect: one on request, or the watch's leads.
     bisect: bool = False
     leads: tuple[Lead, ...] = ()
     # All the code is the repository's own, and none a fork's.
     trusted: bool = True
-    shards: int = 1
-    subset: str | None = None
-    keyword: str | None = None
-    overrides: dict[str, Any] = {}
-    variants: tuple[str, ...] = ()
-    budget: float | None = None
+    shards: Shards = 1
+    # Options of the API, such as the subset and those of a manual run.
+    options: dict[str, Any] = {}
     # The heads whose change of output someone has accepted.
     accepted_outputs: tuple[CommitId, ...] = ()
     notices: tuple[str, ...] = ()
@@ -77,8 +74,16 @@ class JobPlan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def is_history(self) -> bool:
         return self.source in ("push", "backfill")
 
+    def options_of(self, shard: int) -> dict[str, Any]:
+        """Return the options of the API for one shard."""
+        part = (shard, self.shards) if self.shards > 1 else None
+        return dict(self.options, machine=self.machine, source=self.source, branch=self.branch, shard=part)
+
     def is_overtaken(self, repository: Repository) -> bool:
-        return bool(self.ref and self.pairs[0].head not in repository.git("ls-remote", "origin", self.ref))
+        return any(
+            self.ref and pair.head not in repository.git("ls-remote", "origin", self.ref)
+            for pair in self.pairs
+        )
 
 
 def parse(text: str) -> JobPlan:

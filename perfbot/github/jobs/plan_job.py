@@ -5,63 +5,52 @@ import logging
 import math
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from perfbot import records
 from perfbot.errors import PerfbotError
 from perfbot.github import actions, machines
-from perfbot.github.comment.writer import PullComment
 from perfbot.github.events import Pull
 from perfbot.github.jobs import artifact, leads
 from perfbot.github.jobs.dispatch import parse_inputs
-from perfbot.github.jobs.plan import BISECT_MINUTES, CommitPair, JobPlan
+from perfbot.github.jobs.plan import CommitPair, JobPlan
 from perfbot.github.jobs.planner import Planner
 
 log = logging.getLogger(__name__)
 
-# Beside the budget: the team's set-up, and each comparison's checkouts, builds and last round.
+# A comparison ends by itself, so the job's time limit only has to be ample. Beside the budgets it allows for the
+# team's set-up, and for each comparison's checkouts, installs and cold compiles.
 SET_UP_MINUTES = 60
-MINUTES_BESIDE_BUDGET = 15
-# Both sides compile, and a compile may take half as long again as the stored one.
-COMPILES = 3
+MINUTES_BESIDE_BUDGET = 120
+BISECT_MINUTES = 360
 
 
 class PlanJob(Planner):
     def run(self) -> None:
         name = actions.variable("GITHUB_EVENT_NAME")
         # Before its workflow is merged, a machine has none on the default branch.
-        for machine in self.settings.github.machines.keys() - {self.machine}:
-            machines.require(self.repository.root, machine)
+        machines.require(self.repository.root, *self.settings.github.machines.keys() - {self.machine})
         for sentence in machines.missing_triggers(self.repository.root, self.machine, self.options):
             log.warning("%s", sentence)
             actions.add_summary(sentence)
-        shards = list(range(1, (self.options.shards or 1) + 1))
-        self.outputs: dict[str, object] = {
-            "measure": False,
-            "note": artifact.IDLE,
-            "shards": shards,
-            "minutes": 1,
-        }
-        if plan := self._plan_of_event(name):
+        # GitHub reads the shards and the time limit even for a job that it skips.
+        self.outputs: dict[str, object] = {"measure": False, "note": artifact.IDLE, "minutes": 1}
+        plan = self._plan_of_event(name)
+        # A merge group that has been rebuilt, or an older push, must not cancel its successor's job.
+        if plan and (plan.source not in ("merge_group", "push") or not plan.is_overtaken(self.repository)):
             self._hand_over(plan, name in ("workflow_dispatch", "schedule"))
         else:
             log.info("This event changes nothing for %s, or a newer one has overtaken it.", self.machine)
-        actions.set_outputs(**self.outputs)
+        actions.set_outputs(**self.outputs, shards=list(range(1, (plan or self.options).shards + 1)))
 
     def _plan_of_event(self, name: str) -> JobPlan | None:
         event = self.event
         if name == "pull_request" and event.pull_request:
             return self._plan_of_pull(event.pull_request)
-        if name == "merge_group" and (group := event.merge_group):
-            plan = self.merge_group(group.head_ref, CommitPair(group.base_sha, group.head_sha))
-            # A group that has been rebuilt must not cancel its successor's job.
-            return None if plan.is_overtaken(self.repository) else plan
-        if name == "push" and event.before and event.after and event.ref:
+        if group := event.merge_group:
+            return self.merge_group(group.head_ref, CommitPair(group.base_sha, group.head_sha))
+        if name == "push":
             # A deleted branch has a head of zeros.
             if self.options.push == "nightly" or not event.after.strip("0"):
                 return None
-            plan = self.push(event.ref.removeprefix("refs/heads/"), event.before, event.after)
-            return None if plan.is_overtaken(self.repository) else plan
+            return self.push(event.ref.removeprefix("refs/heads/"), event.after, event.before)
         inputs = parse_inputs(event.inputs or {})
         if name == "schedule" or inputs.nightly == "watch":
             return leads.plan(self)
@@ -77,7 +66,7 @@ class PlanJob(Planner):
     def _plan_of_pull(self, seen: Pull) -> JobPlan | None:
         """Plan for the pull request as it is now: measuring an overtaken commit would end the newer one's job."""
         action, label = self.event.action, self.event.label
-        watched = (*(self.options.labels or ()), *(self.options.skip_labels or ()))
+        watched = self.options.labels + self.options.skip_labels
         if label and label.name.lower() not in map(str.lower, watched):
             return None
         if action == "dequeued":
@@ -100,33 +89,27 @@ class PlanJob(Planner):
 
     def _hand_over(self, plan: JobPlan, is_dispatch: bool) -> None:
         due = bool(plan.pairs) and not plan.skip
-        minutes = (plan.budget or self.settings.budget) / 60 + MINUTES_BESIDE_BUDGET
+        minutes = (plan.options.get("budget") or self.settings.budget) / 60 + MINUTES_BESIDE_BUDGET
         if due:
             if plan.is_check or plan.source == "merge_group":
                 # A fork's run cannot write. The report job then does this.
                 with _optional("The status is not yet pending."):
                     self.set_pending(plan.pairs[0].head, actions.run_url())
             with _optional("Measuring as if no change of output had been accepted."):
-                plan = replace(plan, accepted_outputs=tuple(self._accepted_outputs(plan)))
-            with _optional("The time limit does not allow for compiling."):
-                minutes += COMPILES * self._compile_seconds() / 60
+                plan.accepted_outputs = tuple(self._accepted_outputs(plan))
         self.outputs.update(
             plan=plan,
             measure=due,
             note=artifact.SKIPPED if plan.skip else "",
             minutes=BISECT_MINUTES if plan.bisect else SET_UP_MINUTES + math.ceil(minutes * len(plan.pairs)),
-            shards=list(range(1, plan.shards + 1)),
             trusted=plan.trusted,
             group=plan.group,
             # No `workflow_run` follows a run that a workflow dispatched.
             report=is_dispatch and due and (bool(plan.leads) or not plan.bisect),
         )
         pairs = ", ".join(f"{pair.head[:8]} against {pair.base[:8]}" for pair in plan.pairs) or "nothing"
-        for line in (
-            plan.skip.reason if plan.skip else f"To measure on {self.machine}: {pairs}.",
-            *plan.notices,
-        ):
-            log.info("%s", line)
+        summary = plan.skip.reason if plan.skip else f"To measure on {self.machine}: {pairs}."
+        log.info("%s", "\n".join([summary, *plan.notices]))
 
     def _accepted_outputs(self, plan: JobPlan) -> Iterator[str]:
         """`/perfbot accept-output` holds for one commit, and for what merging that commit makes of it."""
@@ -135,19 +118,8 @@ class PlanJob(Planner):
                 [self.client.pull(plan.pull_request)] if plan.pull_request else self.merged_pulls(pair)
             ):
                 seen = pull.head.sha if plan.source in ("push", "merge_group") else pair.head
-                if PullComment(self.client, pull.number).read().output_accepted_by(self.machine, seen):
+                if self.comment(pull.number).read().output_accepted_by(self.machine, seen):
                     yield pair.head
-
-    def _compile_seconds(self) -> float:
-        """Return how long one side compiled for in the default branch's newest stored run."""
-        self.data.fetch()
-        stored = self.data.history(self.machine)
-        for commit in filter(stored.get, self.chain(self.default_branch) if stored else ()):
-            run = records.from_json(self.data.read(stored[commit]) or b"", records.Run, stored[commit])
-            return sum(
-                case.metrics["compile_time"].value for case in run.cases if "compile_time" in case.metrics
-            )
-        return 0
 
 
 @contextlib.contextmanager

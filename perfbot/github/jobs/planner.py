@@ -1,38 +1,33 @@
 """Turns an event into a plan. It fetches commits, and never checks one out."""
 
-import glob
 import hashlib
 import itertools
-import posixpath
 import re
-
-from msgspec.structs import replace
 
 from perfbot import api, settings
 from perfbot.errors import PerfbotError
 from perfbot.github import actions, machines
 from perfbot.github.events import Pull
-from perfbot.github.jobs import measure
 from perfbot.github.jobs.dispatch import DispatchInputs
 from perfbot.github.jobs.hosted import HostedJob
 from perfbot.github.jobs.plan import CommitPair, JobPlan, SkipReason
 from perfbot.history import backfill
 from perfbot.measure.workspace.project import REQUIREMENT_FILES
-from perfbot.store import Store
 
 # Whatever `paths` says: otherwise moving a pin would need nobody's acceptance.
 ALWAYS_MEASURED = (
-    *(
-        "perfbot.toml",
-        "pyproject.toml",
-        "setup.*",
-        "*.lock",
-        "Pipfile",
-        ".python-version",
-        "uv.toml",
-        "pip.conf",
-    ),
-    *("pylock*.toml", "*environment*.y*ml", "conda*.y*ml", *REQUIREMENT_FILES),
+    "perfbot.toml",
+    "pyproject.toml",
+    "setup.*",
+    "*.lock",
+    "Pipfile",
+    ".python-version",
+    "uv.toml",
+    "pip.conf",
+    "pylock*.toml",
+    "*environment*.y*ml",
+    "conda*.y*ml",
+    *REQUIREMENT_FILES,
 )
 
 
@@ -43,143 +38,133 @@ def backfill_notice(cause: str, base: str, head: str) -> str:
 class Planner(HostedJob):
     def pull_request(self, pull: Pull, head: str) -> JobPlan:
         pair = self._against(pull.base.sha, head)
-        return replace(self._of_pull("pull_request", pull, pair), skip=self._skip(pull, pair))
+        plan = self._plan("pull_request", pair, pull)
+        plan.skip = self._skip(pull, pair)
+        return plan
 
     def merge_group(self, branch: str, pair: CommitPair) -> JobPlan:
         number = re.search(r"gh-readonly-queue/.+/pr-(\d+)-[0-9a-f]+\Z", branch)
         if not number:
             raise PerfbotError(f"{branch!r} is not a merge queue's branch, so its pull request is unknown.")
         pull = self.client.pull(int(number[1]))
+        plan = self._plan("merge_group", pair, pull)
+        plan.ref = f"refs/heads/{number[0]}"
+        plan.group = f"queue-{pull.number}"
         skip = self.pull_request(pull, pull.head.sha).skip
         # Only someone with write access can put it in the queue, which approves it.
-        if skip and skip.state != "success":
-            skip = None
+        if skip and skip.state == "success":
+            plan.skip = skip
         own = self.client.status(pull.head.sha, self.context) if self.options.merge_queue == "reuse" else None
         if own and own.state in ("success", "failure"):
-            skip = SkipReason("reuse", f"As on the pull request: {own.description}", own.state)
-        plan = self._of_pull("merge_group", pull, pair)
-        return replace(plan, skip=skip, ref=f"refs/heads/{number[0]}", group=f"queue-{pull.number}")
+            plan.skip = SkipReason("reuse", f"As on the pull request: {own.description}", own.state)
+        return plan
 
-    def push(self, branch: str, before: str, after: str) -> JobPlan:
+    def push(self, branch: str, after: str, before: str | None = None) -> JobPlan:
         """Plan what a branch's history lacks up to `after`: each commit, or one comparison across them all."""
         if branch not in self.branches():
             raise PerfbotError(
                 f"{branch} has no history. Add it to `branches` under [github], or take it out of `on:`."
             )
         chain = self.chain_from(after, branch)
+        earlier = chain[1:]
         self.data.fetch()
         stored = self.data.history(self.machine)
-        plan = replace(self._plan("push"), branch=branch)
-        if self.options.push in ("newest", "nightly"):
-            base = next((commit for commit in chain[1:] if commit in stored), None)
-            plan = replace(plan, pairs=(CommitPair(base, after) if base else self._with_parent(after),))
-            if self.options.push == "newest":
-                plan = replace(plan, ref=f"refs/heads/{branch}", group=f"push-{branch}")
+        pair = self._with_parent(after)
+        plan = self._plan("push", pair)
+        plan.branch = branch
+        if self.options.push == "newest":
+            plan.ref = f"refs/heads/{branch}"
+            plan.group = f"push-{branch}"
+        if self.options.push != "each":
+            plan.pairs = (
+                CommitPair(next((commit for commit in earlier if commit in stored), pair.base), after),
+            )
             return plan
-        covered = stored.keys() | self._other_pushes(branch, before)
-        # A push that was lost, or that started no run, has left a hole behind this one.
-        count = next((index for index, commit in enumerate(chain) if index and commit in covered), None)
-        count = count or self._pushed(before, after) or len(chain[: self.options.push_limit])
-        limit = self.options.push_limit
+        # A push that was lost, or that started no run, has left a hole behind this one. Where a branch has no
+        # history yet, it starts with this push's commits.
+        before = before or pair.base
+        covered = stored | self._other_pushes(branch, before)
+        last = next((commit for commit in earlier if commit in covered), before)
+        limit = self.settings.github.push_limit
+        count = chain.index(last) if last in earlier else limit
         if count > limit:
             cause = f"Only the newest {limit} of {count} new commits were measured (push_limit)."
-            plan = replace(plan, notices=(backfill_notice(cause, chain[: count + 1][-1], chain[limit]),))
-        return replace(plan, pairs=tuple(map(self._with_parent, chain[: min(count, limit)])))
+            plan.notices = (backfill_notice(cause, last, chain[limit]),)
+        plan.pairs = tuple(map(self._with_parent, chain[: min(count, limit)]))
+        return plan
 
     def nightly(self, branch: str) -> JobPlan:
         tip = self.chain(branch)[0]
-        plan = self.push(branch, f"{tip}^", tip)
-        return replace(plan, nightly=True, pairs=() if tip in self.data.history(self.machine) else plan.pairs)
+        plan = self.push(branch, tip)
+        plan.nightly = "push"
+        if tip in self.data.history(self.machine):
+            plan.pairs = ()
+        return plan
 
     def dispatch(self, inputs: DispatchInputs) -> JobPlan:
+        # An abbreviated id cannot be fetched, only found among what is here.
+        branches = ("+refs/heads/*:refs/remotes/origin/*", f"^refs/heads/{self.data.name}")
+        actions.fetch_whole(self.repository, "--tags", *branches)
         pull = self.client.pull(inputs.pull_request) if inputs.pull_request else None
-        plan = self._plan("backfill" if inputs.backfill else "dispatch")
-        if not inputs.backfill:
-            pair = self._asked_for(inputs, pull)
-            plan = self._of_pull("dispatch", pull, pair) if pull else replace(plan, pairs=(pair,))
-            if not pull or pull.head.sha != pair.head:
-                plan = replace(plan, ref=None)
+        pair = None if inputs.backfill else self._asked_for(inputs, pull)
+        plan = self._plan("dispatch" if pair else "backfill", pair, pull)
+        plan.narrowed = inputs.narrows
+        plan.options.update(inputs.changes(), budget=inputs.budget)
+        if not pair:
+            self._backfill(plan, inputs.backfill)
+        elif inputs.base or not pull or pull.head.sha != pair.head:
             # A fork's commits can be named by their ids too.
-            if inputs.base or not plan.ref:
-                plan = replace(plan, trusted=plan.trusted and self._is_own(pair))
+            plan.trusted = plan.trusted and self._is_own(pair)
+        if pull and plan.pairs[0].head != pull.head.sha:
+            plan.ref = None
         if inputs.bisect:
-            plan = replace(plan, bisect=True, shards=1, subset=None)
-        if pull and not inputs.narrows:
-            plan = replace(plan, subset=self.options.subset.of("pull_request"))
-        if inputs.narrows or not plan.ref:
+            plan.bisect = True
+            plan.shards = 1
+            plan.options["subset"] = None
+        if plan.is_check:
+            plan.options["subset"] = self.options.subset_for("pull_request")
+        if plan.narrowed or not plan.ref:
             # It is not the check of a pull request's head, so only the same request replaces it.
-            plan = replace(plan, group=hashlib.sha256(repr((inputs, plan.pairs)).encode()).hexdigest()[:16])
-        plan = replace(
-            plan,
-            narrowed=inputs.narrows,
-            keyword=inputs.filter,
-            overrides=inputs.overrides(),
-            variants=inputs.variants,
-            budget=inputs.budget,
-        )
-        return self._backfill(plan, inputs.backfill) if inputs.backfill else plan
+            plan.group = hashlib.sha256(repr((inputs, plan.pairs)).encode()).hexdigest()[:16]
+        return plan
 
     def _asked_for(self, inputs: DispatchInputs, pull: Pull | None) -> CommitPair:
-        tip = pull.base.sha if pull else self.chain(self.default_branch)[0]
+        resolve = self.repository.resolve
+        tip = pull.base.sha if pull else f"refs/remotes/origin/{self.default_branch}"
         if inputs.bisect:
-            good, bad = inputs.bisect.split("..")
-            return CommitPair(self._typed(good), self._typed(bad or tip))
-        head = self._typed(inputs.revision or (pull.head.sha if pull else tip))
-        base = self._typed(inputs.base or tip)
-        pair = self._against(base, head)
-        if pair.base != head:
+            good, bad = backfill.ends(inputs.bisect)
+            return CommitPair(resolve(good), resolve(bad or tip))
+        pair = self._against(inputs.base or tip, inputs.revision or (pull.head.sha if pull else tip))
+        if pair.base != pair.head:
             return pair
-        return CommitPair(base, head) if inputs.base else self._with_parent(head)
+        return CommitPair(resolve(inputs.base), pair.head) if inputs.base else self._with_parent(pair.head)
 
-    def _plan(self, source: settings.Event) -> JobPlan:
-        subset = self.options.subset.of(source)
-        return JobPlan(machine=self.machine, source=source, shards=self.options.shards or 1, subset=subset)
-
-    def _of_pull(self, source: settings.Event, pull: Pull, pair: CommitPair) -> JobPlan:
-        return replace(
-            self._plan(source),
-            pairs=(pair,),
-            # Not the name of its branch, which on a fork may well be "main".
-            branch=f"pull/{pull.number}",
-            pull_request=pull.number,
-            trusted=not pull.is_fork,
-            ref=f"refs/pull/{pull.number}/head",
-            group=str(pull.number),
+    def _plan(self, source: settings.Event, pair: CommitPair | None, pull: Pull | None = None) -> JobPlan:
+        plan = JobPlan(
+            machine=self.machine, source=source, pairs=(pair,) if pair else (), shards=self.options.shards
         )
+        plan.options["subset"] = self.options.subset_for(source)
+        if pull:
+            plan.pull_request = pull.number
+            # This is not the name of its branch, which on a fork may well be "main".
+            plan.branch = f"pull/{pull.number}"
+            plan.trusted = not pull.is_fork
+            plan.ref = f"refs/pull/{pull.number}/head"
+            plan.group = str(pull.number)
+        return plan
 
     def _against(self, base: str, head: str) -> CommitPair:
         base, head = self.repository.resolve(base), self.repository.resolve(head)
         return CommitPair(self.repository.merge_base(base, head), head)
 
-    def _typed(self, revision: str) -> str:
-        try:
-            return self.repository.resolve(revision)
-        except PerfbotError:
-            # An abbreviated id cannot be fetched, only found among what is here.
-            self._fetch_branches()
-            return self.repository.resolve(revision)
-
     def _is_own(self, pair: CommitPair) -> bool:
-        """Whether both commits are on a branch or a tag."""
-        self._fetch_branches()
+        """Whether both commits are on a fetched branch or a tag."""
         return not self.repository.git(
             "rev-list", "-1", pair.base, pair.head, "--not", "--remotes=origin", "--tags"
         )
 
-    def _fetch_branches(self) -> None:
-        branches = ("+refs/heads/*:refs/remotes/origin/*", f"^refs/heads/{self.data.name}")
-        actions.fetch_whole(self.repository, "--tags", *branches)
-
     def _with_parent(self, commit: str) -> CommitPair:
         return CommitPair(self.repository.parent(commit) or commit, commit)
-
-    def _pushed(self, before: str, after: str) -> int:
-        """Return how many commits the push brought, or 0 on a new branch, where nothing says."""
-        try:
-            old = self.repository.resolve(before)
-        except PerfbotError:
-            return 0
-        return int(self.repository.git("rev-list", "--first-parent", "--count", after, f"^{old}")) or 1
 
     def _other_pushes(self, branch: str, before: str) -> set[str]:
         """Return the heads of the pushes whose runs are under way or have succeeded."""
@@ -191,34 +176,35 @@ class Planner(HostedJob):
         own = (run for run in runs if machines.of_workflow(run.path) == self.machine)
         return {run.head_sha for run in own if run.conclusion in (None, "success")}
 
-    def _backfill(self, plan: JobPlan, text: str) -> JobPlan:
-        """With the commits of the range that the data branch lacks."""
+    def _backfill(self, plan: JobPlan, text: str) -> None:
+        """Give the plan the commits of the range that the data branch lacks."""
         old, new = backfill.ends(text)
-        chains = {branch: self.chain(branch) for branch in self.branches()}
-        tip = self.repository.resolve(new or chains[self.default_branch][0])
-        branch = next((name for name in chains if tip in chains[name]), self.default_branch)
-        commits = backfill.between(self.repository, old, self.chain_from(tip, branch)[0])
-        self.data.fetch()
-        self.data.receive(Store(self.repository.project), commits=set(commits))
+        tip = self.repository.resolve(new or f"refs/remotes/origin/{self.default_branch}")
+        plan.branch = next((name for name in self.branches() if tip in self.chain(name)), self.default_branch)
+        commits = backfill.between(self.repository, old, self.chain_from(tip, plan.branch)[0])
+        self.receive(commits)
+        plan.options["benchmarks_from"] = "HEAD"
         done = set(commits)
         for shard in range(1, plan.shards + 1):
-            options = {**measure.options(plan, shard), "machine": self.machine, "benchmarks_from": "HEAD"}
-            with api.open_job(self.repository.project, options) as job:
+            with api.open_job(self.repository.project, plan.options_of(shard)) as job:
                 done &= backfill.stored(job, commits)
         left = [commit for commit in reversed(commits) if commit not in done]
-        limit = self.options.backfill_limit
+        limit = self.settings.github.backfill_limit
         if len(left) > limit:
             raise PerfbotError(
                 f"That range has {len(left)} commits to measure, and backfill_limit is {limit}. "
                 f"Start with {left[limit][:12]}..{left[0][:12]}, or raise the limit under [github]."
             )
-        notice = f"Left out, as a backfill has measured them: {len(done)} of {len(commits)} commits."
-        pairs = tuple(map(self._with_parent, left))
-        return replace(plan, branch=branch, pairs=pairs, notices=(notice,) if done else ())
+        plan.pairs = tuple(map(self._with_parent, left))
+        if done:
+            plan.notices = (
+                f"Left out, as a backfill has measured them: {len(done)} of {len(commits)} commits.",
+            )
 
     def _skip(self, pull: Pull, pair: CommitPair) -> SkipReason | None:
-        options, labels = self.options, {label.name.lower() for label in pull.labels}
-        for label in options.skip_labels or ():
+        options = self.options
+        labels = {label.name.lower() for label in pull.labels}
+        for label in options.skip_labels:
             if label.lower() in labels:
                 return SkipReason(
                     "label", f"Skipped: the pull request has the label {label}.", "success", label
@@ -240,16 +226,24 @@ class Planner(HostedJob):
         return None
 
     def _touches_measured_paths(self, pair: CommitPair) -> bool:
-        def placed(magic: str, *paths: str) -> list[str]:
-            prefix = str(self.repository.prefix)
-            prefix = glob.escape(prefix) if "glob" in magic else prefix
+        def pathspecs(magic: str, *paths: str) -> list[str]:
+            """Git runs in the project's folder, and a path with a leading slash starts at the repository's root."""
             return [
-                f":({magic}){posixpath.normpath(posixpath.join(prefix, one)).lstrip('/')}" for one in paths
+                f":({magic},top){path[1:]}" if path.startswith("/") else f":({magic}){path}" for path in paths
             ]
 
-        measured = placed("glob", *(self.options.paths or ["/**"]))
-        measured += placed("glob,exclude", *(self.options.ignore_paths or ()))
-        own = placed("literal", *self.settings.benchmark_paths, *self.settings.requirements)
-        own += placed("glob", *ALWAYS_MEASURED, *(f"/{name}" for name in ALWAYS_MEASURED))
-        diff = ("diff-tree", "-r", "--name-only", pair.base, pair.head, "--")
+        measured = pathspecs("glob", *(self.options.paths or ["/**"]))
+        measured += pathspecs("glob,exclude", *self.options.ignore_paths)
+        own = pathspecs("literal", *self.settings.benchmark_paths, *self.settings.requirements)
+        own += pathspecs("glob", *ALWAYS_MEASURED) + pathspecs("glob,top", *ALWAYS_MEASURED)
+        diff = (
+            "-C",
+            str(self.repository.project),
+            "diff-tree",
+            "-r",
+            "--name-only",
+            pair.base,
+            pair.head,
+            "--",
+        )
         return any(self.repository.git(*diff, *paths) for paths in (measured, own))

@@ -4,8 +4,6 @@ The event leaves three things open: which of a branch's pull requests it was, wh
 merge group's base. The artifact's claim may choose only among answers that GitHub and git allow.
 """
 
-from msgspec.structs import replace
-
 from perfbot.errors import PerfbotError
 from perfbot.github.events import WorkflowRun
 from perfbot.github.jobs.artifact import Refused
@@ -18,12 +16,14 @@ MOVED = SkipReason(
 
 
 def plan_again(run: WorkflowRun, planner: Planner, claim: JobPlan | None) -> JobPlan:
+    repository = planner.repository
     origin = run.head_repository.full_name if run.head_repository else ""
-    branch, head = run.head_branch or "", planner.repository.resolve(run.head_sha)
+    branch = run.head_branch or ""
+    head = repository.resolve(run.head_sha)
     claimed = claim.pairs if claim else ()
 
     def is_ancestor(base: str) -> bool:
-        return base != head and planner.repository.merge_base(planner.repository.resolve(base), head) == base
+        return base != head and repository.merge_base(repository.resolve(base), head) == base
 
     if run.event == "pull_request":
         # A closed pull request with another head is an earlier use of the same branch.
@@ -35,26 +35,22 @@ def plan_again(run: WorkflowRun, planner: Planner, claim: JobPlan | None) -> Job
         pull = min(pulls, key=lambda pull: (pull.number != number, pull.state != "open", -pull.number))
         plan = planner.pull_request(pull, head)
         if claimed and claimed != plan.pairs and claimed[0].head == head and is_ancestor(claimed[0].base):
-            plan = replace(plan, skip=plan.skip or MOVED)
+            plan.skip = plan.skip or MOVED
     elif origin.lower() != planner.client.name.lower():
         raise PerfbotError(f"A {run.event} event of another repository started this run: nothing to report.")
     elif run.event == "merge_group":
-        base = claimed[0].base if claimed else planner.repository.resolve(f"{head}^")
+        base = claimed[0].base if claimed else repository.resolve(f"{head}^")
         if not is_ancestor(base):
             raise Refused("it claims another commit")
         plan = planner.merge_group(branch, CommitPair(base, head))
     elif run.event == "push":
-        plan = planner.push(branch, f"{head}^", head)
+        plan = planner.push(branch, head)
         chain = planner.chain_from(head, branch)
-        if (
-            claim
-            and claimed
-            and all(
-                pair.head == commit and pair.base in chain
-                for pair, commit in zip(claimed, chain, strict=False)
-            )
-        ):
-            plan = replace(plan, pairs=claimed[: len(chain)], notices=claim.notices[:5])
+        heads = [pair.head for pair in claimed]
+        if claim and heads and heads == chain[: len(heads)] and all(pair.base in chain for pair in claimed):
+            plan.pairs = claimed
+            plan.notices = claim.notices[:5]
     else:
         raise PerfbotError(f"perfbot does not report on a {run.event} event. Take it out of `on:`.")
-    return replace(plan, started=run.run_started_at)
+    plan.started = run.run_started_at
+    return plan

@@ -19,20 +19,18 @@ from perfbot.github.comment.document import CommentState, MachineSection
 from perfbot.github.comment.sections import (
     MachineResults,
     add_summaries,
-    recent_history,
     with_earlier_acceptance,
 )
-from perfbot.github.comment.writer import PullComment
-from perfbot.github.events import Event, WorkflowRun
+from perfbot.github.events import WorkflowRun
 from perfbot.github.jobs import artifact, dispatch, forks
 from perfbot.github.jobs.artifact import PairResult, Refused
 from perfbot.github.jobs.dispatch import DispatchInputs
 from perfbot.github.jobs.plan import CommitPair, JobPlan, SkipReason
 from perfbot.github.jobs.planner import Planner, backfill_notice
 from perfbot.github.jobs.replan import plan_again
+from perfbot.history import recent
 from perfbot.history.last_run import mark_ran_before
 from perfbot.records import Run, timestamp, without_samples
-from perfbot.store import Store
 from perfbot.store.branch import run_path
 from perfbot.text import escape
 
@@ -137,7 +135,7 @@ class ReportJob(Planner):
             results = artifact.read(shards, plan, self.repository, ending)
         except Refused as error:
             self.errors.append(f"The result from {plan.machine} was refused, and nothing stored: {error}.")
-            results = [PairResult(pair, problems=self.errors[-1:]) for pair in plan.pairs]
+            results = [PairResult(pair, self.errors[-1:]) for pair in plan.pairs]
         self._publish(plan, results, conclusion == "cancelled", log_url)
 
     def _is_unwanted(self, plan: JobPlan) -> bool:
@@ -169,7 +167,8 @@ class ReportJob(Planner):
         self, plan: JobPlan, results: list[PairResult], cancelled: bool, log_url: str | None
     ) -> None:
         with self.carrying_on():
-            self._receive_history(results)
+            has_results = any(result.comparisons for result in results)
+            self.receive(self.chain(self.default_branch)[:HISTORY_COMMITS] if has_results else ())
         runs = [run for result in results for run in result.runs]
         notices = [
             *plan.notices,
@@ -195,26 +194,27 @@ class ReportJob(Planner):
             if plan.nightly:
                 self._after_the_night(plan, section)
 
-    def _receive_history(self, results: Sequence[PairResult]) -> None:
-        self.data.fetch()
-        if any(result.comparisons for result in results):
-            recent = self.chain(self.default_branch)[:HISTORY_COMMITS]
-            self.data.receive(Store(self.repository.project), commits=set(recent))
-
     def _describe(self, plan: JobPlan, result: PairResult, notices: list[str]) -> MachineResults:
         root, pair = self.repository.project, result.pair
-        comparisons = [mark_ran_before(self.repository, one) for one in result.comparisons]
-        history = None if plan.is_history else recent_history(root, comparisons)
-        where = (root, self.client.web_url)
+        comparisons = [mark_ran_before(self.repository, comparison) for comparison in result.comparisons]
+        history = None if plan.is_history else recent(root, comparisons)
         return MachineResults(
-            plan.machine, pair.base, pair.head, comparisons, *where, result.problems, notices, history
+            plan.machine,
+            pair.base,
+            pair.head,
+            root,
+            self.client.web_url,
+            comparisons,
+            result.problems,
+            notices,
+            history,
         )
 
     def _within_limits(self, plan: JobPlan, runs: list[Run], notices: list[str]) -> list[Run]:
         """Return the runs to store of those that are not history, which may be a fork's. Adds to `notices`."""
         room = MAX_REPORT_BYTES
         if plan.pull_request:
-            if not self.options.store_pull_requests:
+            if not self.settings.github.store_pull_requests:
                 return []
             own = [path for path in self.data.files if f"/{artifact.id_prefix(plan)}" in path]
             room = min(room, MAX_PULL_BYTES - sum(self.data.sizes(own).values()))
@@ -228,7 +228,7 @@ class ReportJob(Planner):
     def _store(self, plan: JobPlan, runs: Sequence[Run], reports: Sequence[MachineResults]) -> None:
         files = {run_path(run): msgspec.json.encode(run) for run in runs}
         for report in reports:
-            name, data = findings.digest(report.findings), findings.encode(report.findings)
+            name, data = findings.digest(report.findings), msgspec.json.encode(report.findings)
             if plan.pull_request and name and len(data) <= MAX_FINDINGS_BYTES:
                 files[findings.path(name)] = data
             if plan.is_check and report.comparisons:
@@ -240,7 +240,7 @@ class ReportJob(Planner):
         if number is None or self._starts_unasked(plan, number, skip):
             return
         state, description = skip.state, skip.reason
-        standing = PullComment(self.client, number).read().find(plan.machine)
+        standing = self.comment(number).read().find(plan.machine)
         # Only a commit that changes nothing measured, or a new measurement, ends a failure.
         has_failed = standing and standing.status[0] == "failure" and skip.kind not in ("paths", "reuse")
         failure = standing if has_failed else None
@@ -301,9 +301,7 @@ class ReportJob(Planner):
             if plan.source == "push" and report and report.findings:
                 document = CommentState()
                 for pull in self.merged_pulls(CommitPair(section.base, commit)):
-                    document = (
-                        PullComment(self.client, pull.number).read().with_acceptances(document.acceptances)
-                    )
+                    document = self.comment(pull.number).read().with_acceptances(document.acceptances)
                 section = with_earlier_acceptance(section, report.findings, document, self.data)
             elif plan.pull_request:
                 section = self._comment(plan, plan.pull_request, section, report)
@@ -342,7 +340,7 @@ class ReportJob(Planner):
             overtaken = section.extent in ("cancelled", "skipped") and section.head != document.head
             return document if overtaken else document.with_section(judged)
 
-        document = PullComment(self.client, number, notifies=True).update(change)
+        document = self.comment(number).update(change)
         standing = document.find(section.machine, section.kind)
         if standing and standing.head == section.head and not queued:
             return standing
@@ -362,7 +360,7 @@ class ReportJob(Planner):
 
 def machine_of_event() -> str:
     """Return the machine of the workflow run that started this one, or else that run's path."""
-    run = actions.event(Event).workflow_run
+    run = actions.event().workflow_run
     if not run:
         raise PerfbotError("There is nothing to report on. Start on `workflow_run`, or pass a plan.")
     return machines.of_workflow(run.path) or run.path
