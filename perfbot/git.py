@@ -142,8 +142,8 @@ class Repository:
 
     def parent(self, commit: str) -> str | None:
         """Return the first parent. It is read from the commit itself, as a shallow clone may hide it."""
-        kind, _, value = self.git("cat-file", "commit", commit).split("\n")[1].partition(" ")
-        return value if kind == "parent" else None
+        match = re.match(r"tree \w+\nparent (\w+)", self.git("cat-file", "commit", commit))
+        return match and match[1]
 
     def subject(self, commit: str) -> str:
         return self.ask("show", "--no-patch", "--no-show-signature", "--format=%s", commit, "--")

@@ -4,8 +4,8 @@ import json
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Iterable
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -23,6 +23,7 @@ else:
     import tomli as tomllib
 
 DATA_BRANCH = "perfbot-data"
+NOT_A_REQUIREMENT = re.compile(r"\A(?![\w./])|\s-|\$\{|[\\\x00-\x1f\x85\u2028\u2029]")
 MAX_SECONDS = 30 * 24 * 3600
 Seconds = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
 Percent = Annotated[float, Meta(gt=0, le=10_000)]
@@ -32,6 +33,16 @@ Event = Literal["pull_request", "merge_group", "push", "backfill", "dispatch"]
 # An Actions matrix holds at most 256 jobs.
 Shards = Annotated[int, Meta(ge=1, le=256)]
 Commits = Annotated[int, Meta(ge=1, le=500)]
+
+
+def check_requirements(requirements: Sequence[str]) -> Sequence[str]:
+    """Return the requirements for the bot. Refuse one in which pip would find an option, a variable or a second line."""
+    for text in filter(NOT_A_REQUIREMENT.search, requirements):
+        raise PerfbotError(
+            f"{text!r} is not a requirement. Name one package, as in `torch>=2.14`, with no option of pip and no "
+            "variable. To use another index, set `PIP_EXTRA_INDEX_URL` on the runner."
+        )
+    return requirements
 
 
 class MachineSettings(Struct, frozen=True, kw_only=True):
@@ -48,7 +59,11 @@ class MachineSettings(Struct, frozen=True, kw_only=True):
     push: Literal["each", "newest", "nightly"] = "each"
     merge_queue: Literal["measure", "reuse"] = "measure"
     branches: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
+    nightly_with: tuple[str, ...] = ()
     issues: bool = False
+
+    def __post_init__(self) -> None:
+        check_requirements(self.nightly_with)
 
     def subset_for(self, event: Event) -> str | None:
         # A merge queue repeats the pull request's check, and a backfill continues the pushes' series.
@@ -113,7 +128,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def benchmark_paths(self) -> tuple[str, ...]:
-        """Of every kind."""
+        """The paths of perfbot's own benchmarks, and of other tools' suites."""
         return (*self.benchmarks, *self.pytest, *self.asv)
 
     @property
@@ -140,7 +155,7 @@ SHARED_PATHS = ("paths", "requirements", "data")
 
 
 def load(root: Path) -> Settings:
-    """The settings in a folder; the defaults where it has none."""
+    """Return the settings in a folder, or the defaults if it has none."""
 
     def read(name: str) -> bytes | None:
         try:
@@ -159,7 +174,7 @@ def at_commit(repository: Repository, commit: str) -> Settings:
 
 
 def parse(read: Callable[[str], bytes | None], prefix: Path = Path()) -> Settings:
-    """The settings among the files that `read` gives by name. `prefix` is their folder in the repository."""
+    """Return the settings among the files that `read` gives by name. `prefix` is their folder in the repository."""
     origin = "perfbot.toml"
     if (data := read(origin)) is not None:
         table = _parse_toml(data, origin)
@@ -181,7 +196,7 @@ def parse(read: Callable[[str], bytes | None], prefix: Path = Path()) -> Setting
     for key in CHECKOUT_PATHS:
         for path in getattr(settings, key) or ():
             may_leave = prefix.parts and key in SHARED_PATHS
-            parts = PurePosixPath(posixpath.normpath(prefix / path) if may_leave else path).parts
+            parts = (posixpath.normpath(prefix / path) if may_leave else path).split("/")
             if posixpath.isabs(path) or ".." in parts or "\0" in path:
                 limit = "project" if prefix.parts and not may_leave else "repository"
                 raise PerfbotError(

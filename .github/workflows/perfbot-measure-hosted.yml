@@ -14,10 +14,14 @@ on:
       model_id: { description: Model id instead of the benchmarks' own }
       variants: { description: 'Variants, such as "eager compiled"' }
       set: { description: 'Parameters, such as "new_tokens=100 dtype=fp16"' }
+      base_with: { description: 'Extra requirements for base, such as "torch==2.13"' }
+      head_with: { description: 'Extra requirements for head, such as "torch==2.14"' }
+      base_python: { description: Interpreter for base }
+      head_python: { description: Interpreter for head }
       budget: { description: Budget in seconds }
       backfill: { description: Fill in history for OLD..NEW }
       bisect: { description: Find the slow commit in GOOD..BAD }
-      nightly: { description: 'A nightly task, "push" or "watch"' }
+      nightly: { description: 'A nightly task, "push", "with" or "watch"' }
 permissions: {}
 cache-mode: none # or a pull request's code could plant entries in the default branch's cache
 jobs:
@@ -40,7 +44,7 @@ jobs:
         with: { persist-credentials: false, submodules: recursive }
       - uses: $/.github/actions/measure
         with: { set-up: 'bash .github/perfbot-setup.sh hosted', plan: "${{ needs.plan.outputs.plan }}", shard: "${{ matrix.shard }}" }
-  report: # for a dispatch or the watch; perfbot.yml reports on the rest
+  report: # for a manual or nightly run; perfbot.yml reports on the rest
     needs: [plan, measure]
     if: always() && needs.plan.outputs.report == 'true'
     uses: $/.github/workflows/report.yml

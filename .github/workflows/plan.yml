@@ -81,6 +81,8 @@ jobs:
       - if: >-
           failure() && github.event.inputs.pull_request && github.event.inputs.revision && !github.event.inputs.base
           && !github.event.inputs.filter && !github.event.inputs.set && !github.event.inputs.variants && !github.event.inputs.model_id
+          && !github.event.inputs.base_with && !github.event.inputs.head_with
+          && !github.event.inputs.base_python && !github.event.inputs.head_python
         uses: $/.github/actions/failed
         with:
           commit: ${{ github.event.inputs.revision }}

@@ -47,6 +47,10 @@ def comment(repo: str, pr: int, files: tuple[Path, ...]) -> None:
 @click.option("--model-id", metavar="ID", help="Measure this model instead of the benchmarks' own.")
 @click.option("--variant", "variants", multiple=True, metavar="NAME", help="Keep this variant. Repeatable.")
 @click.option("--set", multiple=True, metavar="KEY=VALUE", help="Change a parameter. Repeatable.")
+@click.option("--base-with", multiple=True, metavar="REQ", help="Install this for base only. Repeatable.")
+@click.option("--head-with", multiple=True, metavar="REQ", help="Install this for head only. Repeatable.")
+@click.option("--base-python", metavar="PATH", help="The interpreter on the runner that base runs on.")
+@click.option("--head-python", metavar="PATH", help="The interpreter on the runner that head runs on.")
 @click.option("--budget", metavar="SECONDS", help="Seconds for each comparison.")
 @click.option("--backfill", metavar="OLD..NEW", help="Fill in the default branch's history for this range.")
 @click.option("--bisect", metavar="GOOD..BAD", help="Find the commit in this range that made a case slower.")
@@ -141,7 +145,7 @@ def report_step(text: str | None, result: str | None, folder: Path) -> None:
     if plan and plan.leads:
         watch.WatchJob(plan.machine).run(plan, folder)
     else:
-        report.ReportJob(plan.machine if plan else report.machine_of_event(), folder).run(plan, result)
+        report.ReportJob(plan.machine if plan else report.machine_of_event()).run(plan, result, folder)
 
 
 @command.command("obey", hidden=True)

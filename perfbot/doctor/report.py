@@ -24,27 +24,18 @@ def render(
     for check in checks:
         rows.append((check.name, "ok" if check.ok else "warning", check.found))
         rows += [("", "", check.remedy)] if check.remedy else []
-    seen = [
-        (tables.Code(case.id), case.rounds, "", case.reason)
-        if case.smallest_change is None
-        else (
-            tables.Code(case.id),
-            case.rounds,
-            f"{case.measured_change:+.1%}",
-            f"{case.smallest_change:.1%}",
-        )
-        for case in cases
-    ]
+    seen = []
+    for case in cases:
+        changes = ("", case.reason)
+        if case.smallest_change is not None:
+            changes = (f"{case.measured_change:+.1%}", f"{case.smallest_change:.1%}")
+        seen.append((tables.Code(case.id), case.rounds, *changes))
     problems = sum(not check.ok for check in checks)
     parts = [
         tables.render(("Check", "State", f"On {machine.name}"), rows, output_format),
         tables.render(("Against itself", "Rounds", "Measured", "Smallest change seen"), seen, output_format),
         f"A change that large is caught 8 times in 10 within {budget:g} s; four times the budget about halves it.\n"
-        + (
-            f"{problems} of {len(checks)} checks found a problem."
-            if problems
-            else "No check found a problem."
-        ),
+        f"{problems or 'None'} of the {len(checks)} checks found a problem.",
     ]
     return "\n\n".join(parts)
 

@@ -181,13 +181,12 @@ def judge(plant: Plant, case: CaseComparison | CaseResult) -> Answer:
 
 
 def _judge_probe(plant: Plant, case: CaseResult) -> Answer:
-    """A probe records what its suspect adds, and how much would do no harm."""
+    """A probe records how many seconds a pause adds to a call, and how many would do no harm."""
     if case.outcome != "ok":
         return Answer(plant.name, "wrong", case.reason or "")
-    added, allowed = case.metrics["added"], case.metrics["allowed"]
-    sizes = (numbers.quantity(metric.value, metric.unit) for metric in (added, allowed))
-    found = "It adds {}, where {} would do no harm.".format(*sizes)
-    return Answer(plant.name, "ok" if added.value <= allowed.value else "wrong", found)
+    added, allowed = case.metrics["added"].value, case.metrics["allowed"].value
+    seen = f"It adds {numbers.quantity(added, 's')}, where {numbers.quantity(allowed, 's')} would do no harm."
+    return Answer(plant.name, "ok" if added <= allowed else "wrong", seen)
 
 
 def _commits(python: str | None, variants: Sequence[str], plants: Sequence[Plant]) -> list[dict[str, str]]:

@@ -11,6 +11,7 @@ import msgspec
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.github.events import Event
+from perfbot.logs import LOG
 
 # GitHub drops a step's summary of more than 1 MiB.
 MAX_SUMMARY_BYTES = 1_000_000
@@ -62,6 +63,15 @@ def fetch_whole(repository: Repository, *arguments: str) -> None:
     """Fetch from `origin` with all history, of which a workflow's checkout has none."""
     unshallow = ["--unshallow"] if repository.shallow_commits() else []
     repository.git("fetch", "--quiet", "--force", *unshallow, "origin", *arguments)
+
+
+@contextmanager
+def optional(consequence: str) -> Iterator[None]:
+    """Turn an error in a part that the job can do without into a warning."""
+    try:
+        yield
+    except PerfbotError as error:
+        LOG.warning("%s %s", consequence, error)
 
 
 @contextmanager

@@ -75,7 +75,7 @@ class Client:
     def call(
         self, action: Callable[[], Result], doing: str, permission: str, *, once: bool = False
     ) -> Result:
-        """Runs an action again after a rate limit, and unless `once` after a server or network error."""
+        """Run an action, and again after a rate limit, and unless `once` after a server or network error."""
         for attempt in itertools.count():
             wait: float | None = None if once else FIRST_BACKOFF * 2**attempt
             try:
@@ -190,16 +190,15 @@ class Client:
             return None
 
     def _remedy(self, status: int, permission: str) -> str:
-        if status == 401:
-            return "Check that GITHUB_TOKEN is right and has not expired."
-        if status == 403:
-            return (
-                f"The token lacks the permission `{permission}`: add it to the job's `permissions:`, or to "
-                "the personal token. A job that a fork's pull request starts can never write."
-            )
-        if status == 404:
-            return f"Check that it is in {self.name}, and that the token has the permission `{permission}`."
-        return "Correct the request."
+        remedies = {
+            401: "Check that GITHUB_TOKEN is right and has not expired.",
+            403: f"The token lacks the permission `{permission}`: add it to the job's `permissions:`, or to "
+            "the personal token. A job that a fork's pull request starts can never write.",
+            404: f"Check that it is in {self.name}, and that the token has the permission `{permission}`.",
+        }
+        return remedies.get(
+            status, "Correct the request. If a workflow lacks an input, see docs/github.md#upgrading."
+        )
 
 
 def _rate_limit_wait(error: github.GithubException, message: str) -> float | None:

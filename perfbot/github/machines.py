@@ -20,9 +20,7 @@ def workflow_path(machine: str) -> str:
 
 def labels(root: Path, machine: str) -> list[str]:
     """Return each `runs-on` of its workflow as it is written, without brackets and quotes."""
-    values = re.findall(
-        r"^ *runs-on:([^#\n]*(?:\n *- .*)*)", workflow_text(root, workflow_path(machine)), re.MULTILINE
-    )
+    values = re.findall(r"(?m)^ *runs-on:([^#\n]*(?:\n *- .*)*)", workflow_text(root, workflow_path(machine)))
     return [", ".join(re.findall(r"[^\s'\",\[\]-][^\s'\",\[\]]*", value)) for value in values]
 
 
@@ -38,7 +36,7 @@ def has_item(text: str, item: str) -> bool:
 
 
 def needs_schedule(options: MachineSettings) -> bool:
-    return options.push != "each" or options.issues
+    return options.push != "each" or options.issues or bool(options.nightly_with)
 
 
 def missing_triggers(root: Path, machine: str, options: MachineSettings) -> list[str]:
@@ -53,11 +51,11 @@ def missing_triggers(root: Path, machine: str, options: MachineSettings) -> list
 
 
 def project_of(machine: str, start: Path | None = None) -> Repository:
-    """The repository, with the project that a machine measures: the one that its workflow's steps run in."""
+    """Return the repository with the project that a machine measures: the one that its workflow's steps run in."""
     root = Repository.find(start).root
-    setting = r"""^ *defaults:[\s{]*run:[^}]*?working-directory: *(?:"([^"\n]*)"|'([^'\n]*)'|([^\n#,}]*))"""
-    found = re.search(setting, workflow_text(root, workflow_path(machine)), re.MULTILINE)
-    return Repository(root).with_project(root / "".join(found.groups("") if found else ()).strip())
+    setting = r"""(?m)^ *defaults:[\s{]*run:[^}]*?working-directory: *(["']?)(.*?)\1 *(?:[#,}]|\r?$)"""
+    match = re.search(setting, workflow_text(root, workflow_path(machine)))
+    return Repository(root).with_project(root / (match[2] if match else ""))
 
 
 def of_project(repository: Repository) -> list[str]:
@@ -69,13 +67,14 @@ def workflow_text(root: Path, path: str) -> str:
 
 
 def of_workflow(path: str) -> str | None:
-    found = re.fullmatch(rf"\.github/workflows/perfbot-measure-({NAME})\.yml(@.*)?", path)
-    return found[1] if found else None
+    match = re.fullmatch(rf"\.github/workflows/perfbot-measure-({NAME})\.yml(@.*)?", path)
+    return match[1] if match else None
 
 
-def installed(root: Path) -> list[str]:
-    names = (of_workflow(f"{WORKFLOWS}/{path.name}") for path in (root / WORKFLOWS).glob("*.yml"))
-    return sorted(name for name in names if name)
+def installed(root: Path) -> dict[str, str]:
+    """Return the text of each machine's workflow, by the machine's name."""
+    paths = (f"{WORKFLOWS}/{path.name}" for path in sorted((root / WORKFLOWS).glob("*.yml")))
+    return {name: workflow_text(root, path) for path in paths if (name := of_workflow(path))}
 
 
 def require(root: Path, *names: str) -> None:
@@ -87,10 +86,10 @@ def require(root: Path, *names: str) -> None:
 
 
 def repository_in(url: str) -> str | None:
-    """OWNER/NAME, from the address of a remote."""
+    """Return OWNER/NAME from the address of a remote."""
     host = r"(?:(?:https?|ssh|git)://[^/]+/|[^/:]+:)"
-    found = re.fullmatch(rf"{host}([\w-]+/[\w.-]+?)(?:\.git)?/?", url.strip(), re.ASCII)
-    return found[1] if found else None
+    match = re.fullmatch(rf"{host}([\w-]+/[\w.-]+?)(?:\.git)?/?", url.strip(), re.ASCII)
+    return match[1] if match else None
 
 
 def status_context(machine: str, *, history: bool = False) -> str:

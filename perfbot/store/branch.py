@@ -141,7 +141,8 @@ class DataBranch:
             memory.write_text("\n".join(seen.union(self._runs(), (run.id for run in shared))))
         if private := len(runs) - len(shared):
             log.info(
-                "Runs that stay here, as they are of uncommitted or unpushed work or used --set: %d.", private
+                "Runs that stay here, as they are of uncommitted or unpushed work, or used another stack or --set: %d.",
+                private,
             )
         if deleted:
             log.info("Runs that stay here, as they were deleted from %s: %d.", self.name, len(deleted))
@@ -162,7 +163,7 @@ class DataBranch:
         dirty = {(run.base, run.commit) for run in runs if run.dirty}
         shared = []
         for run in runs:
-            is_clean = not run.dirty and not run.overrides and (run.commit, run.head) not in dirty
+            is_clean = not (run.dirty or run.overrides or run.stacks) and (run.commit, run.head) not in dirty
             if run.source == "import":
                 shared.append(run)
             elif is_clean and commits.issuperset(filter(None, (run.commit, run.base, run.head))):

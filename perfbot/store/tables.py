@@ -137,7 +137,7 @@ class Tables:
                 "source": run.source,
                 "branch": run.branch,
                 "dirty": run.dirty,
-                "overridden": bool(run.overrides),
+                "overridden": bool(run.overrides or run.stacks),
                 "base_commit": run.base,
                 "head_commit": run.head,
                 "edited_benchmarks": run.edited_benchmarks,

@@ -188,7 +188,8 @@ class World:
     def artifacts(self, planned, /, *shards, **fields):
         """What measure jobs would upload: a list of cases for each shard, or None for one that crashed."""
         folder = self.folder / f"artifacts-{next(_ids)}"
-        changes = {"overrides": planned.options.get("overrides", {})}
+        stacks = {name: planned.options[name] for name in plan.STACK_OPTIONS & planned.options.keys()}
+        changes = {"overrides": planned.options.get("overrides", {}), "stacks": stacks}
         for number, cases in enumerate(shards, 1):
             if cases is None:
                 continue

@@ -106,7 +106,13 @@ def test_an_edit_that_lands_late_does_not_drop_a_rivals_section(github, save, se
 
 @pytest.mark.parametrize(
     "other",
-    [{"libraries": {"torch": "2.13"}}, {"filters": ["mlx"]}, {"overrides": {"n": 1}}, {"shard": [1, 2]}],
+    [
+        {"libraries": {"torch": "2.13"}},
+        {"filters": ["mlx"]},
+        {"overrides": {"n": 1}},
+        {"shard": [1, 2]},
+        {"stacks": {"base_with": ["torch==2.8"]}},
+    ],
 )
 def test_a_matrix_job_does_not_replace_anothers_result(github, save, send, other):
     send(save([case("Chat", 1.0)], libraries={"torch": "2.9"}))

@@ -126,6 +126,7 @@ TAMPERING = {
     "it claims another machine": edit(ENTRY, "runs", 0, machine={"name": "mac"}),
     "it claims another format": edit(ENTRY, "runs", 0, format=2),
     "it claims another shard": edit(ENTRY, "comparison", shard=[1, 2]),
+    "it claims another stack": edit(ENTRY, "comparison", stacks={"base_with": ["slow"]}),
     "its shards do not fit": edit("manifest.json", shard=2),
     "it measured something other": edit(ENTRY, "comparison", overrides={"size": 1}),
 }

@@ -15,7 +15,7 @@ import pytest
 
 from tests.github.standin import NAME
 from tests.github.support import RELEASED, SOURCE, World, invoke
-from tests.support import ROOT, Project
+from tests.support import ROOT, Project, wheel
 
 pytestmark = [
     pytest.mark.slow,
@@ -314,6 +314,19 @@ def test_a_fork_waits_for_a_command_and_then_gets_no_secret_and_none_of_its_own_
     assert "1 slower" in github.comment and "1 removed" in github.comment and "failed" not in github.comment
     assert {(run["source"], run["branch"]) for run in world.stored()} == {("dispatch", "pull/1")}
     assert not (tmp_path / "ran").exists() and "the-teams-own" not in (tmp_path / "set-up").read_text()
+
+
+def test_a_nightly_comparison_with_another_package_opens_the_issue(tmp_path, github, runner):
+    world = Actions(tmp_path, github, runner, '[github]\nissues = true\nnightly_with = "pace >= 2"')
+    wheel(tmp_path / "wheels", "pace", "2.0", "DELAY = 0.05")
+    library = "try:\n    from pace import DELAY\nexcept ImportError:\n    DELAY = 0.002"
+    set_up = f'{SET_UP}    echo PIP_FIND_LINKS={tmp_path}/wheels >> "$GITHUB_ENV"'
+    invoke(world.clone.root, "init")
+    world.push({"library.py": library, ".github/perfbot-setup.sh": set_up})
+    world.act("perfbot-nightly", "schedule", {}, "write-token")
+    world.act(MACHINE, "workflow_dispatch", github.dispatches[0], "write-token")
+    (issue,) = github.issues
+    assert "with `pace >= 2`" in issue["body"] and "times slower" in issue["body"] and not github.statuses
 
 
 def test_a_push_of_two_commits_and_its_dashboard(tmp_path, github, runner):

@@ -47,6 +47,7 @@ class MachineSection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # When the measuring began, and when it was reported.
     started: str
     written: float = msgspec.field(default_factory=time.time)
+    # Comments that are still open may hold "cancelled", which counts as "partial".
     extent: Literal["whole", "partial", "cancelled", "skipped"] = "whole"
     # The commit status, before any acceptance.
     state: str
@@ -78,7 +79,7 @@ class MachineSection(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def _weight(self) -> int:
-        """A verdict, then measurements without one, then nothing."""
+        """How much it says: 2 for a verdict, 1 for measurements without one, and 0 for nothing."""
         if self.extent != "skipped" and self.status[0] != "error":
             return 2
         return 1 if self.extent == "whole" else 0
@@ -102,7 +103,6 @@ class Acceptance(Struct, frozen=True):
     head: str
     findings: str
     by: str
-    at: str
 
 
 class CommentState(Struct, frozen=True, kw_only=True):
@@ -114,44 +114,55 @@ class CommentState(Struct, frozen=True, kw_only=True):
     moves: int = 0
 
     def find(self, machine: str, kind: Kind = "check", job: str = "") -> MachineSection | None:
-        return next((one for one in self.sections if one.place == (machine, kind, job)), None)
+        return next((section for section in self.sections if section.place == (machine, kind, job)), None)
 
     @property
     def alarms(self) -> set[tuple[object, str]]:
         """The places and states of the sections that are red."""
-        return {(one.place, one.status[0]) for one in self.sections if one.status[0] in ("failure", "error")}
+        return {
+            (section.place, section.status[0])
+            for section in self.sections
+            if section.status[0] in ("failure", "error")
+        }
 
-    def output_accepted_by(self, machine: str, head: str) -> list[str]:
-        wanted = (machine, head, OUTPUT)
-        return sorted({one.by for one in self.acceptances if (one.machine, one.head, one.findings) == wanted})
+    def accepted_by(self, machine: str, head: str, what: str | None) -> tuple[str, ...]:
+        """Return who accepted a digest of findings, or OUTPUT, for that machine's report on that commit."""
+        return tuple(
+            acceptance.by
+            for acceptance in self.acceptances
+            if (acceptance.machine, acceptance.head, acceptance.findings) == (machine, head, what)
+        )
 
     def with_section(self, new: MachineSection) -> "CommentState":
-        """Adds the section, unless the one in its place is newer."""
+        """Add the section, unless the one in its place is newer."""
         old = self.find(*new.place)
         if old and old.head == new.head and not new.outranks(old):
             return self
         # Of two outdated commits, nothing says which is the newer: an old run can be started again.
         if old and new.head not in (old.head, self.head):
             return self
-        kept = [one for one in self.sections if one is not old]
+        kept = [section for section in self.sections if section is not old]
         if new.head == self.head:
             # Only another machine's check is sure to be repeated. The rest could stay outdated for ever.
             awaited = [
-                one for one in kept if one.kind == "check" and (one.machine, one.kind) != new.place[:2]
+                section
+                for section in kept
+                if section.kind == "check" and (section.machine, section.kind) != new.place[:2]
             ]
-            kept = [one for one in kept if one.head == self.head or one in awaited]
-        return replace(self, sections=tuple(sorted([*kept, new], key=lambda one: one.place)))
+            kept = [section for section in kept if section.head == self.head or section in awaited]
+        return replace(self, sections=tuple(sorted([*kept, new], key=lambda section: section.place)))
 
     def with_acceptances(self, new: Iterable[Acceptance]) -> "CommentState":
-        acceptances = tuple(dict.fromkeys((*self.acceptances, *new)))[-MAX_ACCEPTANCES:]
-        by = {(one.machine, one.head, one.findings): (one.by,) for one in reversed(acceptances)}
-        sections = tuple(
-            replace(
-                one, accepted_by=one.accepted_by or by.get((one.machine, one.head, one.findings or ""), ())
-            )
-            for one in self.sections
+        document = replace(
+            self, acceptances=tuple(dict.fromkeys((*self.acceptances, *new)))[-MAX_ACCEPTANCES:]
         )
-        return replace(self, sections=sections, acceptances=acceptances)
+        sections = []
+        for section in self.sections:
+            logins = section.accepted_by or document.accepted_by(
+                section.machine, section.head, section.findings
+            )
+            sections.append(replace(section, accepted_by=logins))
+        return replace(document, sections=tuple(sections))
 
     def joined(self, other: "CommentState") -> "CommentState":
         document = replace(self, moves=max(self.moves, other.moves))
@@ -168,13 +179,13 @@ def parse(body: str) -> CommentState:
         state = base64.b64decode(first.removeprefix(MARKER).removesuffix("-->"))
         document = msgspec.json.decode(state, type=CommentState)
         sections = zip(document.sections, reports, strict=True)
-        return replace(document, sections=tuple(replace(one, report=text) for one, text in sections))
+        return replace(document, sections=tuple(replace(section, report=text) for section, text in sections))
     except (ValueError, msgspec.MsgspecError):
         return CommentState()
 
 
 def render(document: CommentState) -> str:
-    bare = replace(document, sections=tuple(replace(one, report="") for one in document.sections))
+    bare = replace(document, sections=tuple(replace(section, report="") for section in document.sections))
     state = base64.b64encode(msgspec.json.encode(bare)).decode()
     parts = [
         f"{SECTION}\n{_heading(section, document)}\n\n{REPORT}\n"
@@ -187,7 +198,10 @@ def render(document: CommentState) -> str:
         return body
     # Those that pass give way first, and among equals the longest.
     chosen = max(whole, key=lambda section: (section.status[0] == "success", len(section.report)))
-    sections = (replace(one, report=_verdict(one)) if one is chosen else one for one in document.sections)
+    sections = (
+        replace(section, report=_verdict(section)) if section is chosen else section
+        for section in document.sections
+    )
     return render(replace(document, sections=tuple(sections)))
 
 
@@ -200,12 +214,12 @@ def _heading(section: MachineSection, document: CommentState) -> str:
     lines = [f"**{escape.code(section.machine, 80)}**{TITLES[section.kind]} at `{section.head[:8]}`"]
     if section.head != document.head:
         lines.append(f"> **Outdated:** this result is no longer for the head commit, `{document.head[:8]}`.")
-    if logins := document.output_accepted_by(section.machine, section.head):
+    if logins := document.accepted_by(section.machine, section.head, OUTPUT):
         lines.append(
             f"> **Output change accepted** for this commit by {', '.join(map(escape.code, logins))}."
         )
     if section.accepted_by:
-        names = ", ".join(escape.code(name) for name in section.accepted_by)
+        names = ", ".join(map(escape.code, section.accepted_by))
         rest = "" if section.acceptable else " That does not cover what failed or is missing."
         lines.append(f"> ✅ **Accepted** by {names}.{rest}")
     return "\n\n".join(lines)

@@ -28,14 +28,14 @@ class CaseFinding(Struct, frozen=True, array_like=True):
 
 
 def of(comparisons: Iterable[Comparison]) -> list[CaseFinding]:
-    found = []
+    findings = []
     for comparison in comparisons:
         if passing.measured_nothing(comparison):
-            found.append(CaseFinding("", "unchecked"))
+            findings.append(CaseFinding("", "unchecked"))
         for case in comparison.cases:
             objection = passing.objection(case, comparison)
             if objection in ("removed", "unchecked"):
-                found.append(CaseFinding(case.id, objection))
+                findings.append(CaseFinding(case.id, objection))
             elif objection == "regressed":
                 deciding = {
                     name: metric
@@ -46,21 +46,32 @@ def of(comparisons: Iterable[Comparison]) -> list[CaseFinding]:
                     _finding(case.id, name, metric, comparison.threshold)
                     for name, metric in (deciding or case.metrics).items()
                 ]
-                broken = [name for name, metric in deciding.items() if metric.broken_limit is not None]
-                slower += [CaseFinding(case.id, f"the limit on {name}") for name in broken]
-                found += (
-                    slower if any(one.confirmed for one in slower) else [CaseFinding(case.id, "regressed")]
+                slower += [
+                    CaseFinding(case.id, f"the limit on {name}")
+                    for name, metric in deciding.items()
+                    if metric.broken_limit is not None
+                ]
+                findings += (
+                    slower
+                    if any(finding.confirmed for finding in slower)
+                    else [CaseFinding(case.id, "regressed")]
                 )
-    return sorted(found, key=lambda finding: (finding.case, finding.what))
+    return sorted(findings, key=lambda finding: (finding.case, finding.what))
 
 
 def covered(findings: Sequence[CaseFinding], accepted: Iterable[CaseFinding]) -> bool:
     """Whether each finding was accepted, and is not now clearly worse than it was then."""
     allowed: dict[tuple[str, str], float] = {}
-    for one in accepted:
-        key = (one.case, one.what)
-        allowed[key] = max(allowed.get(key, -math.inf), one.high + (one.margin if one.confirmed else 0))
-    return all(one.low <= allowed.get((one.case, one.what), -math.inf) for one in findings if one.confirmed)
+    for finding in accepted:
+        key = (finding.case, finding.what)
+        allowed[key] = max(
+            allowed.get(key, -math.inf), finding.high + (finding.margin if finding.confirmed else 0)
+        )
+    return all(
+        finding.low <= allowed.get((finding.case, finding.what), -math.inf)
+        for finding in findings
+        if finding.confirmed
+    )
 
 
 def accepted(

@@ -19,8 +19,8 @@ from perfbot.github.comment.document import SECTION_BYTES, CommentState, Machine
 from perfbot.github.comment.findings import CaseFinding
 from perfbot.github.comment.writer import PullComment
 from perfbot.history import recent
-from perfbot.records import CaseComparison, Comparison, timestamp
-from perfbot.report import History, headline
+from perfbot.records import CaseComparison, Comparison, Run, timestamp
+from perfbot.report import headline
 from perfbot.report.comparison import markdown
 from perfbot.report.comparison.merge import exit_status, merge, set_up
 from perfbot.store.branch import DataBranch
@@ -44,14 +44,14 @@ class MachineResults(msgspec.Struct):
     # What is missing, and why.
     problems: list[str] = []
     notices: list[str] = []
-    history: History | None = None
+    runs: list[Run] = []
 
     def markdown(self, limit: int, rest_url: str | None = None) -> str:
         render = partial(
             markdown.comment,
             self.comparisons,
             limit=limit,
-            history=self.history,
+            history=recent(self.root, self.comparisons),
             repository_url=self.repository_url,
             rest_url=rest_url,
             problems=self.problems,
@@ -65,7 +65,7 @@ class MachineResults(msgspec.Struct):
 
     @property
     def findings(self) -> list[CaseFinding]:
-        return findings.of(one.comparison for one in merge(self.comparisons))
+        return findings.of(part.comparison for part in merge(self.comparisons))
 
     @property
     def cases(self) -> list[CaseComparison]:
@@ -106,18 +106,18 @@ class MachineResults(msgspec.Struct):
 
 
 def with_earlier_acceptance(
-    section: MachineSection, found: Sequence[CaseFinding], document: CommentState, branch: DataBranch
+    section: MachineSection, own: Sequence[CaseFinding], document: CommentState, branch: DataBranch
 ) -> MachineSection:
-    """The section, marked as accepted if it shows nothing beyond what was accepted for its machine."""
+    """Return the section, marked as accepted if its own findings go no further than those accepted for its machine."""
     accepted = [
         (acceptance.by, finding)
         for acceptance, finding in findings.accepted(document, section.machine, branch)
         # Nothing is known of a case that was not checked, so accepting it says nothing of later commits.
         if finding.what != "unchecked" or acceptance.head == document.head
     ]
-    if not findings.covered(found, (finding for _, finding in accepted)):
+    if not findings.covered(own, (finding for _, finding in accepted)):
         return section
-    cases = {finding.case for finding in found}
+    cases = {finding.case for finding in own}
     return replace(
         section, accepted_by=tuple(sorted({by for by, finding in accepted if finding.case in cases}))
     )
@@ -137,11 +137,9 @@ def post(repository: str, number: int, files: Sequence[Path]) -> str | None:
     sections = []
     for merged in merge(records.read(file, Comparison) for file in files):
         result = merged.record
-        report = MachineResults(
-            result.machine.name, result.base, result.head, root, url, [result], history=recent(root, [result])
-        )
+        report = MachineResults(result.machine.name, result.base, result.head, root, url, [result])
         job = msgspec.json.encode(
-            (set_up(result), result.overrides, result.filters, result.shard), order="sorted"
+            (set_up(result), result.overrides | result.stacks, result.filters, result.shard), order="sorted"
         )
         reports.append(report)
         sections.append(replace(report.section(timestamp()), job=hashlib.sha256(job).hexdigest()[:8]))

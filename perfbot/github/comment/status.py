@@ -5,6 +5,8 @@ for a verdict on it, and the worst of theirs is the status. The note is `NUMBER`
 and `NUMBER-BASE` once it has been reported.
 """
 
+import re
+
 from perfbot.github import machines
 from perfbot.github.client import Client
 from perfbot.github.comment.document import MachineSection
@@ -24,10 +26,10 @@ def reported(branch: DataBranch, commit: str, machine: str, number: int, base: s
 
 
 def post(client: Client, branch: DataBranch, number: int, section: MachineSection) -> None:
-    commit, statuses = section.head, [(*section.status, section.url)]
-    folder = path(commit, section.machine, "")
-    others = {name.removeprefix(folder).partition("-")[0] for name in branch.files if name.startswith(folder)}
-    for pull in (client.pull(int(other)) for other in sorted(others - {str(number)}) if other.isdecimal()):
+    commit = section.head
+    statuses = [(*section.status, section.url)]
+    others = re.findall(rf"(?m)^{path(commit, section.machine, '')}(\d+)", "\n".join(branch.files))
+    for pull in map(client.pull, sorted({*map(int, others)} - {number})):
         if pull.state != "open" or pull.head.sha != commit:
             continue
         theirs = PullComment(client, pull.number).read().find(section.machine)

@@ -5,7 +5,6 @@ until a reading shows its change. A write that is slow to land could undo a riva
 so its writer keeps reading meanwhile, and puts back what it saw. Whichever is overwritten, one of them knows.
 """
 
-import hashlib
 import os
 import random
 import tempfile
@@ -43,60 +42,62 @@ class PullComment:
         self._removed: set[int] = set()
         # What rivals wrote while a write of ours was on its way.
         self._seen = CommentState()
+        # The seconds that each reading of the comments took.
         self._readings: list[float] = []
 
     def read(self) -> CommentState:
-        found = self.client.call(
+        comments = self.client.call(
             self._own_comments, f"list the comments of #{self.number}", "pull-requests: read"
         )
-        survivor = _survivor(found)
-        return document.parse(survivor.body) if survivor else CommentState()
+        return document.parse(_survivor(comments).body if comments else "")
 
     def update(self, change: Callable[[CommentState], CommentState]) -> CommentState:
-        """Applies a change, which must be harmless to repeat. A document with no sections is not posted."""
+        """Apply a change, which must be harmless to repeat. A document with no sections is not posted."""
         for _ in range(MAX_ROUNDS):
-            result, seconds = self.client.call(
+            settled = self.client.call(
                 lambda: self._round(change), f"comment on #{self.number}", "pull-requests: write"
             )
-            if seconds is None:
-                return result
-            time.sleep(max(SETTLE_SECONDS, 2 * seconds) * random.SystemRandom().uniform(1, 1.5))
+            if settled:
+                return settled
+            time.sleep(max(SETTLE_SECONDS, 2 * min(self._readings)) * random.SystemRandom().uniform(1, 1.5))
         raise PerfbotError(f"The comment on #{self.number} keeps being overwritten. Run this job again.")
 
-    def _round(self, change: Callable[[CommentState], CommentState]) -> tuple[CommentState, float | None]:
-        """The document, and the seconds that reading it took. None if it needed no writing."""
+    def _round(self, change: Callable[[CommentState], CommentState]) -> CommentState | None:
+        """Return the document if the comment shows the change. Otherwise write it, and return None."""
         with self._local_turn():
             head = self.client.repository.get_pull(self.number).head.sha
-            began = time.monotonic()
-            found = self._own_comments()
-            seconds = time.monotonic() - began
-            # A reading that stalled may be stale, unless this thread is always that slow to read.
             usual = min(self._readings, default=0.0)
-            self._readings.append(seconds)
-            if seconds > 2 * max(WATCH_SECONDS, usual):
-                return CommentState(), 0
-            standing = document.parse(found[0].body) if found else CommentState()
+            began = time.monotonic()
+            comments = self._own_comments()
+            self._readings.append(time.monotonic() - began)
+            # A reading that stalled may be stale, unless this thread is always that slow to read.
+            if self._readings[-1] > 2 * max(WATCH_SECONDS, usual):
+                return None
+            standing = document.parse(comments[0].body if comments else "")
             joined = replace(standing, head=head).joined(self._seen)
-            for duplicate in found[1:]:
+            for duplicate in comments[1:]:
                 joined = joined.joined(document.parse(duplicate.body))
             result = change(joined)
-            moves = self.notifies and bool(found) and not result.alarms <= joined.alarms
+            moves = self.notifies and bool(comments) and not result.alarms <= joined.alarms
             body = document.render(replace(result, moves=result.moves + moves))
-            survivor = _survivor(found)
-            if survivor:
-                self.url = f"{self.client.web_url}/pull/{self.number}#issuecomment-{survivor.id}"
-            if not result.sections or (len(found) == 1 and body == document.render(standing)):
-                return result, None
-            if survivor and not moves:
-                found.remove(survivor)
+            if not result.sections or (len(comments) == 1 and body == document.render(standing)):
+                self.url = (
+                    f"{self.client.web_url}/pull/{self.number}#issuecomment-{comments[0].id}"
+                    if comments
+                    else None
+                )
+                return result
+            if comments and not moves:
+                survivor = _survivor(comments)
+                comments.remove(survivor)
                 self._edit(survivor, body)
-                for duplicate in found:
+                for duplicate in comments:
                     self._remove(duplicate)
             else:
                 # The next round merges any older comment into this one, with what rivals have added to it.
                 self._posted.add(body)
                 self.client.logins.add(self._issue.create_comment(body).user.login)
-            return result, seconds
+            return None
 
     def _own_comments(self) -> list[IssueComment]:
         """Return perfbot's comments, oldest first."""
@@ -114,17 +115,16 @@ class PullComment:
             edit.result()
         except github.UnknownObjectException:
             # Either it was just deleted, and the next round posts anew, or the token may not write.
-            if any(one.id == comment.id for one in self._own_comments()):
+            if any(other.id == comment.id for other in self._own_comments()):
                 raise
 
     def _watch(self, comment_id: int) -> None:
         # A client has one connection, which the edit is using.
         thread = Client(self.client.name).repository.get_issue(self.number)
         with suppress(github.GithubException, requests.RequestException):
-            for one in thread.get_comments():
-                if one.id == comment_id:
-                    seen = document.parse(one.body or "")
-                    self._seen = seen.joined(self._seen)
+            for comment in thread.get_comments():
+                if comment.id == comment_id:
+                    self._seen = document.parse(comment.body).joined(self._seen)
 
     def _remove(self, duplicate: IssueComment) -> None:
         try:
@@ -135,14 +135,13 @@ class PullComment:
 
     def _local_turn(self) -> AbstractContextManager[None]:
         """Writers on one host can do better than racing: they take turns."""
-        name = hashlib.sha256(f"{os.getuid()} {self.client.url} {self.client.name} {self.number}".encode())
         folder = Path(os.environ.get("PERFBOT_LOCK_DIR") or tempfile.gettempdir())
         folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"perfbot-comment-{name.hexdigest()[:16]}.lock"
+        path = folder / f"perfbot-comment-{os.getuid()}-{self.number}.lock"
         path.touch()
         return locked(path)
 
 
-def _survivor(comments: list[IssueComment]) -> IssueComment | None:
+def _survivor(comments: list[IssueComment]) -> IssueComment:
     """Return the duplicate that every writer keeps: the one that moved last, and among equals the oldest."""
-    return max(comments, key=lambda comment: document.parse(comment.body).moves, default=None)
+    return max(comments, key=lambda comment: document.parse(comment.body).moves)

@@ -45,12 +45,8 @@ def with_items(name: str, text: str, key: str, items: Iterable[str]) -> str:
         start = re.search(rf"\b{key}:(?:\s*\[|[^\r\n]*(\r?\n *- ))", text)
         if not start:
             raise PerfbotError(f"{name} has no list to add {item!r} to. Add it yourself, or delete the file.")
-        text = (
-            text[: start.end()]
-            + json.dumps(item, ensure_ascii=False)
-            + (start[1] or ", ")
-            + text[start.end() :]
-        )
+        entry = json.dumps(item, ensure_ascii=False) + (start[1] or ", ")
+        text = text.replace(start[0], start[0] + entry, 1)
     return text
 
 

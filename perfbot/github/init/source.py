@@ -15,21 +15,23 @@ from perfbot.github.jobs.dispatch import DispatchInputs
 
 log = logging.getLogger(__name__)
 
-_SOURCE = r"[\w-]+/[\w.-]+@[0-9a-f]{40}"
-
 
 def choose(root: Path, given: str | None) -> str | None:
     """Return the source to write, or warn that there is none. Workflows must come from the perfbot that they call."""
-    for path in map(machines.workflow_path, machines.installed(root)):
-        if not all(
-            f"{name}:" in machines.workflow_text(root, path) for name in DispatchInputs.__struct_fields__
-        ):
+    if given and not re.fullmatch(r"(?a)\.|[\w-]+/[\w.-]+@[0-9a-fA-F]{40}", given):
+        raise PerfbotError(
+            f"--source {given!r} is not OWNER/REPO@SHA. Give the commit's full id of 40 digits: a tag or a "
+            "branch could be moved to other code, which would then run with your repository's token."
+        )
+    for machine, text in machines.installed(root).items():
+        if not all(f"{name}:" in text for name in DispatchInputs.__struct_fields__):
             log.warning(
-                "%s is from an earlier perfbot, and lacks what is new. See docs/github.md#upgrading.", path
+                "perfbot-measure-%s.yml is from an earlier perfbot, and lacks what is new. See docs/github.md#upgrading.",
+                machine,
             )
             # Today's templates would not fit the perfbot that it calls.
-            return given and check(given)
-    source = check(given) if given else in_use(root) or installed_from()
+            return given
+    source = given or in_use(root) or installed_from()
     if not source:
         log.warning(
             "No workflows were written, as this perfbot was not installed from GitHub. Push a copy there, and "
@@ -38,23 +40,11 @@ def choose(root: Path, given: str | None) -> str | None:
     return source
 
 
-def check(text: str) -> str:
-    name, _, commit = text.strip().partition("@")
-    source = f"{name}@{commit.lower()}"
-    if text != HERE and not re.fullmatch(_SOURCE, source, re.ASCII):
-        raise PerfbotError(
-            f"--source {text!r} is not OWNER/REPO@SHA. Give the commit's full id of 40 digits: a tag or a "
-            "branch could be moved to other code, which would then run with your repository's token."
-        )
-    return HERE if text == HERE else source
-
-
 def in_use(root: Path) -> str | None:
     """The source of the workflows that are there already: a plan is read by the perfbot that wrote it."""
-    for machine in machines.installed(root):
-        text = machines.workflow_text(root, machines.workflow_path(machine))
-        if found := re.search(r"""uses: *["']?(\S+)/\.github/workflows/plan\.yml(@[0-9a-f]{40}|)""", text):
-            return HERE if found[1] == "$" else found[1] + found[2]
+    for text in machines.installed(root).values():
+        if match := re.search(r"""uses: *["']?(\S+)/\.github/workflows/plan\.yml(@\w{40}|)""", text):
+            return HERE if match[1] == "$" else match[1] + match[2]
     return None
 
 

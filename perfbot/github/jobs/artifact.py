@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from perfbot.bisect.records import Bisection
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
-from perfbot.github.jobs.plan import CommitPair, JobPlan
+from perfbot.github.comment.sections import MachineResults
+from perfbot.github.jobs.plan import STACK_OPTIONS, JobPlan
 from perfbot.records import FORMAT, Comparison, Run, timestamp
 from perfbot.settings import Shards
 
@@ -44,16 +45,6 @@ class Entry(Struct):
     runs: tuple[Run, ...] = ()
     bisection: Bisection | None = None
     error: Annotated[str, Meta(max_length=MAX_ERROR)] = ""
-
-
-class PairResult(Struct):
-    """What all the shards gave for one pair of commits."""
-
-    pair: CommitPair
-    # What is missing, and why.
-    problems: list[str] = []
-    comparisons: list[Comparison] = []
-    runs: list[Run] = []
 
 
 class Refused(PerfbotError):
@@ -103,9 +94,13 @@ def manifests(folder: Path) -> dict[Path, Manifest]:
 
 
 def read(
-    shards: dict[Path, Manifest], plan: JobPlan, repository: Repository, ending: str
-) -> list[PairResult]:
-    """Return a result for each pair of the plan. `ending` says how the measure job ended, for what is missing."""
+    shards: dict[Path, Manifest],
+    plan: JobPlan,
+    repository: Repository,
+    ending: str,
+    reports: list[MachineResults],
+) -> None:
+    """Fill in the report of each pair of the plan. `ending` says how the measure job ended, for what is missing."""
     # The settings may have changed since the run was planned.
     count = max((manifest.plan.shards for manifest in shards.values()), default=1)
     folders = {}
@@ -118,36 +113,39 @@ def read(
         _require("pull request", claim.pull_request == plan.pull_request)
         _require("commit", claim.pairs == plan.pairs)
         folders[manifest.shard] = folder
-    results = [PairResult(pair) for pair in plan.pairs]
-    for result in results:
+    for report in reports:
         for number in range(1, count + 1):
-            path = folders[number] / f"{result.pair.head}.json" if number in folders else None
+            path = folders[number] / f"{report.head}.json" if number in folders else None
             entry = load(path, Entry) if path and path.exists() else Entry()
             if entry.comparison:
                 _require("shard", (entry.comparison.shard or (1, 1)) == (number, count))
-                _add(result, entry.comparison, entry.runs, plan, repository)
+                _add(report, entry.comparison, entry.runs, plan, repository)
             else:
                 who = f"shard {number} of {count} on {plan.machine}" if count > 1 else plan.machine
-                result.problems.append(f"No result from {who}: {entry.error or ending}")
-    return results
+                report.problems.append(f"No result from {who}: {entry.error or ending}")
 
 
 def _add(
-    result: PairResult, comparison: Comparison, runs: tuple[Run, ...], plan: JobPlan, repository: Repository
+    report: MachineResults,
+    comparison: Comparison,
+    runs: tuple[Run, ...],
+    plan: JobPlan,
+    repository: Repository,
 ) -> None:
     base, head = comparison.base, comparison.head
     # A backfill takes an earlier commit in place of a parent that cannot run.
-    pairs = plan.pairs if plan.source == "backfill" else [result.pair]
-    _require("commit", head == result.pair.head and any(base == pair.base for pair in pairs))
+    bases = [pair.base for pair in plan.pairs] if plan.source == "backfill" else [report.base]
+    _require("commit", head == report.head and base in bases)
     records: list[Comparison | Run] = [comparison, *runs]
     for record in records:
         _require("format", record.format == FORMAT)
         _require("machine", record.machine.name == plan.machine)
+        _require("stack", record.stacks.keys() == STACK_OPTIONS & plan.options.keys())
         if record.dirty or record.overrides.keys() != set(plan.options.get("overrides", ())):
             raise Refused("it measured something other than the commit as it is")
         if len(record.cases) > MAX_CASES:
             raise Refused(f"it is over the limit of {MAX_CASES} cases for each shard")
-    result.comparisons.append(comparison)
+    report.comparisons.append(comparison)
     if comparison.interrupted:
         return
     if len(runs) != 2:
@@ -167,7 +165,7 @@ def _add(
             created_at=min(run.created_at, timestamp()),
         )
         if run.cases:
-            result.runs.append(run)
+            report.runs.append(run)
 
 
 def _require(what: str, agrees: bool) -> None:

@@ -23,10 +23,11 @@ from perfbot.text import escape
 
 log = logging.getLogger(__name__)
 
-RUN_OPTIONS = ["machine=", "set="]
+RUN_OPTIONS = ["machine=", "set=", "base-with=", "head-with=", "base-python=", "head-python="]
 USAGE = (
-    "The commands are `/perfbot run`, with `--machine NAME`, `-k TEXT` or `--set KEY=VALUE` if you like, "
-    "`/perfbot accept` and `/perfbot accept-output`."
+    "The commands are `/perfbot run`, `/perfbot accept` and `/perfbot accept-output`. The first takes "
+    "`--machine NAME`, `-k TEXT`, `--set KEY=VALUE`, `--base-with REQ`, `--head-with REQ`, `--base-python PATH` "
+    "and `--head-python PATH`. Put a value in quotes if it has a space."
 )
 
 
@@ -46,8 +47,9 @@ def parse(body: str) -> tuple[str, dict[str, Any]] | None:
         form: dict[str, Any] = {}
         for flag, value in options:
             form.setdefault(flag.lstrip("-").replace("-", "_"), []).append(value)
-        # A second filter is a ValueError.
-        (form["filter"],) = form.pop("k", [""])
+        for flag, single in (("k", "filter"), ("base_python", "base_python"), ("head_python", "head_python")):
+            # A second value is a ValueError.
+            (form[single],) = form.pop(flag, [""])
         if name == "run" and not others and all(value.strip() for _, value in options):
             return name, form
     raise PerfbotError(f"That is not a command. {USAGE}")
@@ -60,7 +62,8 @@ def run() -> None:
         log.info("This is not a new comment on a pull request.")
         return
     client = Client(event.repository.full_name)
-    thread, who = client.repository.get_issue(issue.number), asked.user.login
+    thread = client.repository.get_issue(issue.number)
+    who = asked.user.login
     if not client.has_write_access(who):
         log.info("%s has no write access, so the command is ignored.", who)
         return
@@ -98,8 +101,10 @@ def _accept(client: Client, number: int, asked: events.NewComment, *, outputs: b
         for section in document.sections:
             what = (section.outputs == "differ" and OUTPUT) if outputs else section.findings
             # A report that came after the command is not what they accepted. GitHub's clock has whole seconds.
-            if what and section.head == document.head and section.written < moment + 1:
-                yield Acceptance(section.machine, section.head, what, asked.user.login, asked.created_at)
+            was_seen = section.head == document.head and section.written < moment + 1
+            # A manual run measured something else, so accepting its slowdown would excuse one that nobody saw.
+            if what and was_seen and section.kind != "manual":
+                yield Acceptance(section.machine, section.head, what, asked.user.login)
 
     document = PullComment(client, number).update(lambda document: document.with_acceptances(seen(document)))
     names = {acceptance.machine for acceptance in seen(document)}
@@ -107,7 +112,7 @@ def _accept(client: Client, number: int, asked: events.NewComment, *, outputs: b
         nothing = "no change of output" if outputs else "no slowdown, removal or unchecked case"
         raise PerfbotError(
             f"There is nothing to accept: {nothing} had been reported for the head commit when you asked. "
-            "Wait for the report, then ask again."
+            "Wait for the report of the usual check, then ask again. A manual run needs no accepting."
         )
     for machine in names:
         check = document.find(machine)

@@ -12,7 +12,7 @@ from perfbot.errors import PerfbotError
 from perfbot.github.client import Client
 from perfbot.github.jobs.plan import NightlyTask
 from perfbot.history.backfill import ends
-from perfbot.settings import Seconds, parse_overrides
+from perfbot.settings import Seconds, check_requirements, parse_overrides
 
 Line = Annotated[str, Meta(max_length=1000, pattern=r"\A[^\x00-\x1f]*\Z")]
 
@@ -27,6 +27,10 @@ class DispatchInputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model_id: Line = ""
     variants: Line = ""
     set: Line = ""
+    base_with: Line = ""
+    head_with: Line = ""
+    base_python: Line = ""
+    head_python: Line = ""
     budget: Seconds | None = None
     backfill: Line = ""
     bisect: Line = ""
@@ -43,6 +47,10 @@ class DispatchInputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
             "keyword": self.filter,
             "variant": _words(self.variants.replace(",", " ")),
             "overrides": parse_overrides(_words(self.set)) | model,
+            "base_with": check_requirements(_words(self.base_with)),
+            "head_with": check_requirements(_words(self.head_with)),
+            "base_python": self.base_python,
+            "head_python": self.head_python,
         }
         return {name: value for name, value in options.items() if value}
 

@@ -1,14 +1,12 @@
 """Who pushed what to a pull request's branch, and when, by GitHub's records: a commit's own can be forged."""
 
 import contextlib
-import logging
 from typing import Any
 
 from perfbot.errors import PerfbotError
+from perfbot.github import actions
 from perfbot.github.client import Client
 from perfbot.github.events import Pull, WorkflowRun
-
-log = logging.getLogger(__name__)
 
 
 def head_at(client: Client, pull: Pull, moment: str) -> str:
@@ -31,21 +29,19 @@ def is_by_writers(client: Client, pull: Pull, run: WorkflowRun) -> bool:
     if not pull.user or not pull.head.repo:
         return False
     fork = pull.head.repo.full_name
-    try:
+    # This fails for an organisation, which has no access level of its own.
+    with actions.optional("The fork's commit needs approval."):
         if not all(map(client.has_write_access, {pull.user.login, fork.partition("/")[0]})):
             return False
         # A commit's first run is that of its push. Labels start the later ones.
-        pushers = {one.head_sha: one.actor for one in (run, *_runs(client, pull))}.values()
+        pushers = {earlier.head_sha: earlier.actor for earlier in (run, *_runs(client, pull))}.values()
         logins = {pusher.login if pusher else "ghost" for pusher in pushers}
         # This adds the pushes that started no run. The token can read it only for a public fork.
         with contextlib.suppress(PerfbotError):
             pushes = client.read(f"/repos/{fork}/activity", list[Any], "contents: read", ref=pull.head.ref)
             logins.update((push["actor"] or {"login": "ghost"})["login"] for push in pushes)
         return all(map(client.has_write_access, logins))
-    except PerfbotError as error:
-        # An organisation has no access level of its own.
-        log.info("The fork's commit needs approval. %s", error)
-        return False
+    return False
 
 
 def _runs(client: Client, pull: Pull) -> list[WorkflowRun]:

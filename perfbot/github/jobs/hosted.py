@@ -36,6 +36,7 @@ class HostedJob:
         self.data = DataBranch(self.repository, self.settings.github.data_branch)
         self.context = machines.status_context(machine)
         self.labels = "; ".join(machines.labels(self.repository.root, machine))
+        self.missing_triggers = machines.missing_triggers(self.repository.root, machine, self.options)
         self.errors: list[str] = []
 
     @contextmanager

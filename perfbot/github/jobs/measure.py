@@ -46,12 +46,9 @@ def fetch(plan: JobPlan) -> None:
     # It fails where Git LFS is not installed, and then nothing would read its files.
     repository.call("lfs", "fetch", "origin", *commits)
     if plan.pull_request:
-        try:
+        with actions.optional("Measuring without a stored run of the base, which may take longer."):
             name = settings.load(repository.project).github.data_branch
             receive_push(repository, name, plan.pairs[0].base, plan.machine)
-        except PerfbotError as error:
-            # Without it the result is as right, and slower.
-            log.info("No stored run of the base: %s", error)
     _check_out(repository, commits, _environment(plan, repository) or repository.resolve("HEAD"))
 
 

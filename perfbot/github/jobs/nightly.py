@@ -12,6 +12,8 @@ def run() -> None:
         with job.carrying_on():
             for branch in job.branches() if job.options.push == "nightly" else ():
                 job.start(DispatchInputs(nightly="push", revision=branch))
+            if job.options.nightly_with:
+                job.start(DispatchInputs(nightly="with"))
             job.start(DispatchInputs(nightly="watch"))
     for job in jobs:
         job.finish()

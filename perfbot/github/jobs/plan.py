@@ -10,8 +10,10 @@ from perfbot.git import Repository
 from perfbot.records import CommitId, timestamp
 from perfbot.settings import Event, Shards
 
-# Measuring a branch's new commits for its history, and bisecting the slowdowns there.
-NightlyTask = Literal["push", "watch"]
+# Measuring a branch's new commits, comparing its tip under `nightly_with`, and bisecting the slowdowns in history.
+NightlyTask = Literal["push", "with", "watch"]
+# The options that give a side other packages or another interpreter.
+STACK_OPTIONS = {"base_with", "head_with", "base_python", "head_python"}
 
 
 class CommitPair(Struct, frozen=True):
@@ -52,7 +54,7 @@ class JobPlan(Struct, kw_only=True, omit_defaults=True):
     nightly: NightlyTask | None = None
     # It is not the pull request's usual check, so it cannot stand in for that.
     narrowed: bool = False
-    # Its pairs are ranges to bisect: one on request, or the watch's leads.
+    # Its pairs are ranges to bisect: one that a manual run named, or the watch's leads.
     bisect: bool = False
     leads: tuple[Lead, ...] = ()
     # All the code is the repository's own, and none a fork's.

@@ -1,12 +1,12 @@
 """The plan job: says what the machine is to measure, for how long at most, and which older job is to end."""
 
-import contextlib
 import logging
 import math
 from collections.abc import Iterator
 
 from perfbot.errors import PerfbotError
 from perfbot.github import actions, machines
+from perfbot.github.comment.document import OUTPUT
 from perfbot.github.events import Pull
 from perfbot.github.jobs import artifact, leads
 from perfbot.github.jobs.dispatch import parse_inputs
@@ -27,18 +27,18 @@ class PlanJob(Planner):
         name = actions.variable("GITHUB_EVENT_NAME")
         # Before its workflow is merged, a machine has none on the default branch.
         machines.require(self.repository.root, *self.settings.github.machines.keys() - {self.machine})
-        for sentence in machines.missing_triggers(self.repository.root, self.machine, self.options):
+        for sentence in self.missing_triggers:
             log.warning("%s", sentence)
             actions.add_summary(sentence)
-        # GitHub reads the shards and the time limit even for a job that it skips.
-        self.outputs: dict[str, object] = {"measure": False, "note": artifact.IDLE, "minutes": 1}
         plan = self._plan_of_event(name)
         # A merge group that has been rebuilt, or an older push, must not cancel its successor's job.
         if plan and (plan.source not in ("merge_group", "push") or not plan.is_overtaken(self.repository)):
             self._hand_over(plan, name in ("workflow_dispatch", "schedule"))
         else:
             log.info("This event changes nothing for %s, or a newer one has overtaken it.", self.machine)
-        actions.set_outputs(**self.outputs, shards=list(range(1, (plan or self.options).shards + 1)))
+            # GitHub reads the time limit and the shards even for a job that it skips.
+            actions.set_outputs(measure=False, note=artifact.IDLE, minutes=1)
+        actions.set_outputs(shards=list(range(1, (plan or self.options).shards + 1)))
 
     def _plan_of_event(self, name: str) -> JobPlan | None:
         event = self.event
@@ -54,8 +54,11 @@ class PlanJob(Planner):
         inputs = parse_inputs(event.inputs or {})
         if name == "schedule" or inputs.nightly == "watch":
             return leads.plan(self)
-        if inputs.nightly == "push":
-            return self.nightly(inputs.revision or self.default_branch)
+        if inputs.nightly:
+            task = self.nightly_push if inputs.nightly == "push" else self.nightly_with
+            plan = task(inputs.revision or self.default_branch)
+            plan.nightly = inputs.nightly
+            return plan
         if name == "workflow_dispatch":
             return self.dispatch(inputs)
         raise PerfbotError(
@@ -74,17 +77,18 @@ class PlanJob(Planner):
             if not self.repository.git(
                 "ls-remote", "origin", f"refs/heads/gh-readonly-queue/*/pr-{seen.number}-*"
             ):
-                self.outputs.update(stop=f"queue-{seen.number}")
+                actions.set_outputs(stop=f"queue-{seen.number}")
             return None
         pull = self.client.pull(seen.number)
         if pull.state != "open":
-            self.outputs.update(stop=pull.number)
-        if pull.state != "open" or pull.head.sha != seen.head.sha:
+            actions.set_outputs(stop=pull.number)
+            return None
+        if pull.head.sha != seen.head.sha:
             return None
         plan = self.pull_request(pull, pull.head.sha)
         # A commit that has been approved stays so, until the next push.
         if plan.skip and action != "opened" and (plan.skip.kind != "approval" or action == "synchronize"):
-            self.outputs.update(stop=pull.number)
+            actions.set_outputs(stop=pull.number)
         return plan
 
     def _hand_over(self, plan: JobPlan, is_dispatch: bool) -> None:
@@ -93,11 +97,11 @@ class PlanJob(Planner):
         if due:
             if plan.is_check or plan.source == "merge_group":
                 # A fork's run cannot write. The report job then does this.
-                with _optional("The status is not yet pending."):
+                with actions.optional("The status is not yet pending."):
                     self.set_pending(plan.pairs[0].head, actions.run_url())
-            with _optional("Measuring as if no change of output had been accepted."):
+            with actions.optional("Measuring as if no change of output had been accepted."):
                 plan.accepted_outputs = tuple(self._accepted_outputs(plan))
-        self.outputs.update(
+        actions.set_outputs(
             plan=plan,
             measure=due,
             note=artifact.SKIPPED if plan.skip else "",
@@ -113,18 +117,9 @@ class PlanJob(Planner):
 
     def _accepted_outputs(self, plan: JobPlan) -> Iterator[str]:
         """`/perfbot accept-output` holds for one commit, and for what merging that commit makes of it."""
-        for pair in plan.pairs if plan.pull_request or plan.source == "push" else ():
-            for pull in (
-                [self.client.pull(plan.pull_request)] if plan.pull_request else self.merged_pulls(pair)
-            ):
+        for pair in plan.pairs:
+            pulls = [self.client.pull(plan.pull_request)] if plan.pull_request else []
+            for pull in self.merged_pulls(pair) if plan.source == "push" else pulls:
                 seen = pull.head.sha if plan.source in ("push", "merge_group") else pair.head
-                if self.comment(pull.number).read().output_accepted_by(self.machine, seen):
+                if self.comment(pull.number).read().accepted_by(self.machine, seen, OUTPUT):
                     yield pair.head
-
-
-@contextlib.contextmanager
-def _optional(consequence: str) -> Iterator[None]:
-    try:
-        yield
-    except PerfbotError as error:
-        log.warning("%s %s", consequence, error)

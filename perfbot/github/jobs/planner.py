@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import re
+import shlex
 
 from perfbot import api, settings
 from perfbot.errors import PerfbotError
@@ -10,7 +11,7 @@ from perfbot.github import actions, machines
 from perfbot.github.events import Pull
 from perfbot.github.jobs.dispatch import DispatchInputs
 from perfbot.github.jobs.hosted import HostedJob
-from perfbot.github.jobs.plan import CommitPair, JobPlan, SkipReason
+from perfbot.github.jobs.plan import STACK_OPTIONS, CommitPair, JobPlan, SkipReason
 from perfbot.history import backfill
 from perfbot.measure.workspace.project import REQUIREMENT_FILES
 
@@ -93,13 +94,17 @@ class Planner(HostedJob):
         plan.pairs = tuple(map(self._with_parent, chain[: min(count, limit)]))
         return plan
 
-    def nightly(self, branch: str) -> JobPlan:
+    def nightly_push(self, branch: str) -> JobPlan:
         tip = self.chain(branch)[0]
         plan = self.push(branch, tip)
-        plan.nightly = "push"
         if tip in self.data.history(self.machine):
             plan.pairs = ()
         return plan
+
+    def nightly_with(self, branch: str) -> JobPlan:
+        if not self.options.nightly_with:
+            raise PerfbotError(f"{self.machine} has no `nightly_with`. Set it under [github].")
+        return self.dispatch(DispatchInputs(revision=branch, head_with=shlex.join(self.options.nightly_with)))
 
     def dispatch(self, inputs: DispatchInputs) -> JobPlan:
         # An abbreviated id cannot be fetched, only found among what is here.
@@ -134,10 +139,13 @@ class Planner(HostedJob):
         if inputs.bisect:
             good, bad = backfill.ends(inputs.bisect)
             return CommitPair(resolve(good), resolve(bad or tip))
-        pair = self._against(inputs.base or tip, inputs.revision or (pull.head.sha if pull else tip))
-        if pair.base != pair.head:
+        head = resolve(inputs.revision or (pull.head.sha if pull else tip))
+        if STACK_OPTIONS & inputs.changes().keys() and not (pull or inputs.base):
+            return CommitPair(head, head)
+        pair = self._against(inputs.base or tip, head)
+        if pair.base != head:
             return pair
-        return CommitPair(resolve(inputs.base), pair.head) if inputs.base else self._with_parent(pair.head)
+        return CommitPair(resolve(inputs.base), head) if inputs.base else self._with_parent(head)
 
     def _plan(self, source: settings.Event, pair: CommitPair | None, pull: Pull | None = None) -> JobPlan:
         plan = JobPlan(

@@ -23,12 +23,11 @@ from perfbot.github.comment.sections import (
 )
 from perfbot.github.events import WorkflowRun
 from perfbot.github.jobs import artifact, dispatch, forks
-from perfbot.github.jobs.artifact import PairResult, Refused
+from perfbot.github.jobs.artifact import Refused
 from perfbot.github.jobs.dispatch import DispatchInputs
 from perfbot.github.jobs.plan import CommitPair, JobPlan, SkipReason
 from perfbot.github.jobs.planner import Planner, backfill_notice
 from perfbot.github.jobs.replan import plan_again
-from perfbot.history import recent
 from perfbot.history.last_run import mark_ran_before
 from perfbot.records import Run, timestamp, without_samples
 from perfbot.store.branch import run_path
@@ -48,6 +47,7 @@ HELD = SkipReason(
 MAX_REPORT_BYTES = 2 * 2**20
 MAX_PULL_BYTES = 16 * 2**20
 MAX_FINDINGS_BYTES = 2**18
+ALARMS = ("regressed", "over_limit", "failed", "wrong_output")
 ENDINGS = {
     "cancelled": "the job was cancelled, or ran out of time.",
     "timed_out": "the job timed out.",
@@ -61,12 +61,9 @@ JUST_NOW = timedelta(minutes=5)
 
 
 class ReportJob(Planner):
-    def __init__(self, machine: str, folder: Path) -> None:
-        super().__init__(machine)
-        self.folder = folder
-
-    def run(self, plan: JobPlan | None, conclusion: str | None) -> None:
+    def run(self, plan: JobPlan | None, conclusion: str | None, folder: Path) -> None:
         """A dispatch passes its plan and its measure job's result. A `workflow_run` passes neither."""
+        self.folder = folder
         run = self.event.workflow_run
         conclusion = run.conclusion if run else conclusion
         if conclusion == "skipped" or (self._has(artifact.IDLE) and not self._has(artifact.MANIFEST)):
@@ -89,7 +86,7 @@ class ReportJob(Planner):
         machines.require(self.repository.root, self.machine)
         try:
             try:
-                claim = next((one.plan for one in artifact.manifests(self.folder).values()), None)
+                claim = next((manifest.plan for manifest in artifact.manifests(self.folder).values()), None)
                 return plan_again(run, self, claim)
             except Refused:
                 # Reading the artifact refuses it again, and by then the comment can say so.
@@ -112,7 +109,7 @@ class ReportJob(Planner):
         ending = ENDINGS.get(conclusion or "", "the job uploaded nothing.")
         was_stopped = conclusion == "cancelled" or self._has(artifact.IDLE)
         if was_stopped and self._is_unwanted(plan):
-            return log.info("Nobody wants that run's result any more.")
+            return log.info("That run's pull request was closed, or has a newer commit.")
         if (
             conclusion == "cancelled"
             and not self._has(artifact.MANIFEST)
@@ -121,22 +118,28 @@ class ReportJob(Planner):
             ending = f"no runner with the labels {self.labels} took the job, and it was cancelled."
         elif was_stopped and not plan.skip and self._has_twin(plan, log_url):
             return log.info("Another run has taken that one's place.")
-        if conclusion == "action_required":
-            # GitHub ends a run that needs approval at once. Once approved it runs, and ends, again.
+        # GitHub ends a run that needs its approval at once, and runs it again once approved. A run that waits for
+        # perfbot's is ignored whatever it uploaded, since a fork can edit its workflow to make results up.
+        if conclusion == "action_required" or (plan.skip and plan.skip.kind in ("approval", "moved")):
             return self._skipped(plan, plan.skip or HELD)
-        if plan.skip and plan.skip.kind in ("approval", "moved"):
-            # Whatever it uploaded: a fork can edit its workflow to measure elsewhere, or to make results up.
-            return self._skipped(plan, plan.skip)
         try:
             shards = artifact.manifests(self.folder)
             # A fork can write the note, so by itself that never makes a status green.
             if (plan.skip and (was_stopped or not shards)) or (self._has(artifact.SKIPPED) and not shards):
                 return self._skipped(plan, plan.skip or NO_LONGER_SKIPPED)
-            results = artifact.read(shards, plan, self.repository, ending)
+            reports = self._blank_reports(plan)
+            artifact.read(shards, plan, self.repository, ending, reports)
         except Refused as error:
             self.errors.append(f"The result from {plan.machine} was refused, and nothing stored: {error}.")
-            results = [PairResult(pair, self.errors[-1:]) for pair in plan.pairs]
-        self._publish(plan, results, conclusion == "cancelled", log_url)
+            reports = self._blank_reports(plan, self.errors[-1])
+        self._publish(plan, reports, log_url)
+
+    def _blank_reports(self, plan: JobPlan, *problems: str) -> list[MachineResults]:
+        root, url = self.repository.project, self.client.web_url
+        return [
+            MachineResults(self.machine, pair.base, pair.head, root, url, [], [*problems])
+            for pair in plan.pairs
+        ]
 
     def _is_unwanted(self, plan: JobPlan) -> bool:
         is_closed = plan.pull_request and self.client.pull(plan.pull_request).state != "open"
@@ -163,52 +166,31 @@ class ReportJob(Planner):
                 return True
         return False
 
-    def _publish(
-        self, plan: JobPlan, results: list[PairResult], cancelled: bool, log_url: str | None
-    ) -> None:
+    def _publish(self, plan: JobPlan, reports: list[MachineResults], log_url: str | None) -> None:
         with self.carrying_on():
-            has_results = any(result.comparisons for result in results)
+            has_results = any(report.comparisons for report in reports)
             self.receive(self.chain(self.default_branch)[:HISTORY_COMMITS] if has_results else ())
-        runs = [run for result in results for run in result.runs]
-        notices = [
-            *plan.notices,
-            *machines.missing_triggers(self.repository.root, self.machine, self.options),
-        ]
+        runs = [run for report in reports for run in report.runs]
+        notices = [*plan.notices, *self.missing_triggers]
         if not plan.is_history:
             runs = self._within_limits(plan, runs, notices)
-        elif holes := [result.pair for result in results if result.problems]:
+        elif holes := [report for report in reports if report.problems]:
             notices.append(backfill_notice("History has a hole.", holes[-1].base, holes[0].head))
-        reports = [self._describe(plan, result, notices) for result in results]
+        for report in reports:
+            report.notices = notices
+            report.comparisons = [mark_ran_before(self.repository, part) for part in report.comparisons]
         add_summaries(reports)
         with self.carrying_on():
             self._store(plan, runs, reports)
         for report in reports:
             section = report.section(plan.started)
-            if report.problems and cancelled:
-                section = replace(section, extent="cancelled")
             if not report.comparisons:
                 # The measure job's log then says more than the summary.
                 section = replace(section, url=log_url)
             with self.carrying_on():
                 section = self._announce(plan, section, report)
             if plan.nightly:
-                self._after_the_night(plan, section)
-
-    def _describe(self, plan: JobPlan, result: PairResult, notices: list[str]) -> MachineResults:
-        root, pair = self.repository.project, result.pair
-        comparisons = [mark_ran_before(self.repository, comparison) for comparison in result.comparisons]
-        history = None if plan.is_history else recent(root, comparisons)
-        return MachineResults(
-            plan.machine,
-            pair.base,
-            pair.head,
-            root,
-            self.client.web_url,
-            comparisons,
-            result.problems,
-            notices,
-            history,
-        )
+                self._after_the_night(plan, section, report)
 
     def _within_limits(self, plan: JobPlan, runs: list[Run], notices: list[str]) -> list[Run]:
         """Return the runs to store of those that are not history, which may be a fork's. Adds to `notices`."""
@@ -278,14 +260,12 @@ class ReportJob(Planner):
         run = self.event.workflow_run
         if not run or skip.kind not in ("approval", "moved") or self._is_unwanted(plan):
             return False
-        try:
+        with actions.optional("The check was not started."):
             if (plan.trusted and skip.kind == "moved") or forks.is_by_writers(
                 self.client, self.client.pull(number), run
             ):
                 self.start(DispatchInputs(revision=run.head_sha, pull_request=number))
                 return True
-        except PerfbotError as error:
-            log.warning("%s", error)
         return False
 
     def _may_skip(self, login: str | None) -> bool:
@@ -323,8 +303,8 @@ class ReportJob(Planner):
     def _comment(
         self, plan: JobPlan, number: int, section: MachineSection, report: MachineResults | None
     ) -> MachineSection:
-        """Returns the section that decides the commit's status, which may be another run's."""
-        found = report.findings if report else []
+        """Write the comment, and return the section that decides the commit's status, which may be another run's."""
+        own = report.findings if report else []
         queued = plan.source == "merge_group"
         if queued:
             section = replace(section, kind="queue", head=self.client.pull(number).head.sha)
@@ -333,29 +313,36 @@ class ReportJob(Planner):
         is_quiet = plan.is_check and self.options.comment == "changes" and report and not report.has_news
 
         def change(document: CommentState) -> CommentState:
-            judged = with_earlier_acceptance(section, found, document, self.data)
+            judged = with_earlier_acceptance(section, own, document, self.data)
             unremarkable = not report or ((queued or is_quiet) and judged.status[0] == "success")
             if unremarkable and not document.find(section.machine, section.kind):
                 return document
-            overtaken = section.extent in ("cancelled", "skipped") and section.head != document.head
-            return document if overtaken else document.with_section(judged)
+            return document.with_section(judged)
 
         document = self.comment(number).update(change)
         standing = document.find(section.machine, section.kind)
         if standing and standing.head == section.head and not queued:
             return standing
-        return with_earlier_acceptance(section, found, document, self.data)
+        return with_earlier_acceptance(section, own, document, self.data)
 
-    def _after_the_night(self, plan: JobPlan, section: MachineSection) -> None:
-        """Do what nobody is there to do, and what no `workflow_run` will."""
+    def _after_the_night(self, plan: JobPlan, section: MachineSection, report: MachineResults) -> None:
+        """Start what would follow a push, and tell the machine's issue."""
+        if plan.is_history:
+            with self.carrying_on():
+                if section.findings:
+                    self.start(DispatchInputs(nightly="watch"))
+                if "/pages.yml" in machines.workflow_text(self.repository.root, machines.SHARED):
+                    dispatch.start(self.client, machines.SHARED, DispatchInputs(), self.default_branch)
+            subject = f"of {escape.code(str(plan.branch))}"
+            news: object = section.findings or section.description
+        else:
+            subject = f"with {escape.code(', '.join(plan.options['head_with']))}"
+            # The same cases will be slower every night, each time by another amount.
+            news = section.state, sorted(case.id for case in report.cases if case.outcome in ALARMS)
         if section.status[0] != "success":
-            text = f"[The nightly run]({section.url}) of {escape.code(str(plan.branch))}:\n\n{section.report}"
-            self.raise_issue((plan.branch, section.findings or section.description), text)
-        with self.carrying_on():
-            if section.findings:
-                self.start(DispatchInputs(nightly="watch"))
-            if "/pages.yml" in machines.workflow_text(self.repository.root, machines.SHARED):
-                dispatch.start(self.client, machines.SHARED, DispatchInputs(), self.default_branch)
+            self.raise_issue(
+                (subject, news), f"[The nightly run]({section.url}) {subject}:\n\n{section.report}"
+            )
 
 
 def machine_of_event() -> str:

@@ -84,7 +84,9 @@ class WatchJob(HostedJob):
         in_range = lineage.between(self.repository, lead.base, lead.head)
         if not result.candidates or set(result.candidates).difference(in_range):
             raise Refused("it blames a commit outside the range")
-        if result.candidates != (result.commit,) if result.outcome == "found" else result.commit:
+        # Only the outcome `found` names a commit, which is then the one candidate.
+        is_found = result.outcome == "found"
+        if (is_found and result.candidates != (result.commit,)) or (result.commit and not is_found):
             raise Refused("it contradicts itself")
         if not result.total or not result.total.interval or result.total.verdict != "regressed":
             raise Refused("it holds no confirmed regression")
