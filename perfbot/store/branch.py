@@ -155,10 +155,11 @@ class DataBranch:
         tracking = (ref.replace("/heads/", "/remotes/origin/", 1) for ref in theirs if "/heads/" in ref)
         # Where this clone lacks a branch's tip, it still has the tip that it last fetched.
         tips = "\n".join([*theirs.values(), *tracking]).encode()
-        commits = {
-            *theirs.values(),
-            *self.repository.git("rev-list", "--ignore-missing", "--stdin", stdin=tips).split(),
-        }
+        # A partial clone would otherwise download each tip that it lacks.
+        reachable = self.repository.git(
+            "rev-list", "--missing=allow-any", "--ignore-missing", "--stdin", stdin=tips
+        )
+        commits = {*theirs.values(), *reachable.split()}
         # The base of a comparison ran head's benchmarks, uncommitted ones included.
         dirty = {(run.base, run.commit) for run in runs if run.dirty}
         shared = []

@@ -224,7 +224,17 @@ def test_users_text_stays_text():
     text = "`@everyone` #1 <img src=x> | <!-- perfbot:watch"
     lead = Lead("a" * 40, "b" * 40, ((text, "latency"),))
     shift = {"base": lead.base, "head": lead.head, "commits": 1, "subject": text, "metric": METRIC}
-    steps = [{"purpose": "search", "base": lead.base, "head": lead.head, "reason": text}]
+    steps = [
+        {
+            "purpose": "search",
+            "base": lead.base,
+            "head": lead.head,
+            "reason": text,
+            "metric": None,
+            "rounds": 0,
+            "seconds": 0,
+        }
+    ]
     found = result(lead, reason=f"{text} Forged.", shifts=[shift], steps=steps, warnings=[text])
     for markdown in (body(found), render(found, "markdown")):
         assert "everyone" in markdown

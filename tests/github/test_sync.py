@@ -141,15 +141,19 @@ def test_only_imports_and_clean_runs_of_pushed_commits_are_sent(origin, clone):
         run_record(local),
         run_record(pushed, head=local),
         run_record(pushed, overrides={"data": "/customers"}),
+        run_record(pushed, stacks={"head_with": ["private==1"]}),
         run_record(pushed, base=pushed, dirty=True),
         run_record(pushed, head=pushed),
     ]
     Store(mine.root).add([*sent, *kept])
     done = invoke(mine.root, "sync")
-    assert "sent 2" in done.out and "--set: 5" in done.err
+    assert "sent 2" in done.out and "--set: 6" in done.err
     published = origin.git("grep", "-h", ".", "perfbot-data")
     assert all(f'"{run.id}"' in published for run in sent) and "unannounced" not in published
     mine.git("push", "--quiet", "origin", "unannounced")
+    # Someone else moves a branch to a commit that this clone lacks.
+    later = origin.git("commit-tree", "-p", "main", "-m", "Later", "main^{tree}")
+    origin.git("update-ref", "refs/heads/main", later)
     assert "sent 2" in invoke(mine.root, "sync").out
 
 
