@@ -36,7 +36,7 @@ Commits = Annotated[int, Meta(ge=1, le=500)]
 
 
 def check_requirements(requirements: Sequence[str]) -> Sequence[str]:
-    """Return the requirements for the bot. Refuse one in which pip would find an option, a variable or a second line."""
+    """Return the requirements, but refuse one in which pip would find an option, a variable or a second line."""
     for text in filter(NOT_A_REQUIREMENT.search, requirements):
         raise PerfbotError(
             f"{text!r} is not a requirement. Name one package, as in `torch>=2.14`, with no option of pip and no "

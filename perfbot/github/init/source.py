@@ -26,7 +26,8 @@ def choose(root: Path, given: str | None) -> str | None:
     for machine, text in machines.installed(root).items():
         if not all(f"{name}:" in text for name in DispatchInputs.__struct_fields__):
             log.warning(
-                "perfbot-measure-%s.yml is from an earlier perfbot, and lacks what is new. See docs/github.md#upgrading.",
+                "perfbot-measure-%s.yml is from an earlier perfbot, and lacks what is new. "
+                "See docs/github.md#upgrading.",
                 machine,
             )
             # Today's templates would not fit the perfbot that it calls.

@@ -42,7 +42,10 @@ def paths(machine: str, lead: Lead, failed_run: str | None = None) -> list[str]:
 def choose(
     machine: str, history: Iterable[Series], chain: Sequence[str], files: Iterable[str], chosen: Settings
 ) -> tuple[Lead, ...]:
-    """Return the worst new slowdowns. `chain` is the default branch, oldest first, and `files` are the paths on the data branch."""
+    """Return the worst new slowdowns.
+
+    `chain` is the default branch, oldest first, and `files` are the paths on the data branch.
+    """
     position = {commit: number for number, commit in enumerate(chain)}
     attempts = _attempts(machine, files, position)
     groups: dict[tuple[str, str, str], list[tuple[float, str, str]]] = defaultdict(list)
