@@ -2,12 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
 from perfbot import passing
+from perfbot.github.comment.document import Acceptance, CommentState
 from perfbot.records import Comparison, MetricComparison
 from perfbot.store.branch import DataBranch
 
@@ -26,14 +28,14 @@ class CaseFinding(Struct, frozen=True, array_like=True):
 
 
 def of(comparisons: Iterable[Comparison]) -> list[CaseFinding]:
-    found = []
+    findings = []
     for comparison in comparisons:
         if passing.measured_nothing(comparison):
-            found.append(CaseFinding("", "unchecked"))
+            findings.append(CaseFinding("", "unchecked"))
         for case in comparison.cases:
             objection = passing.objection(case, comparison)
             if objection in ("removed", "unchecked"):
-                found.append(CaseFinding(case.id, objection))
+                findings.append(CaseFinding(case.id, objection))
             elif objection == "regressed":
                 deciding = {
                     name: metric
@@ -44,37 +46,49 @@ def of(comparisons: Iterable[Comparison]) -> list[CaseFinding]:
                     _finding(case.id, name, metric, comparison.threshold)
                     for name, metric in (deciding or case.metrics).items()
                 ]
-                broken = [name for name, metric in deciding.items() if metric.broken_limit is not None]
-                slower += [CaseFinding(case.id, f"the limit on {name}") for name in broken]
-                found += (
-                    slower if any(one.confirmed for one in slower) else [CaseFinding(case.id, "regressed")]
+                slower += [
+                    CaseFinding(case.id, f"the limit on {name}")
+                    for name, metric in deciding.items()
+                    if metric.broken_limit is not None
+                ]
+                findings += (
+                    slower
+                    if any(finding.confirmed for finding in slower)
+                    else [CaseFinding(case.id, "regressed")]
                 )
-    return sorted(found, key=lambda finding: (finding.case, finding.what))
+    return sorted(findings, key=lambda finding: (finding.case, finding.what))
 
 
 def covered(findings: Sequence[CaseFinding], accepted: Iterable[CaseFinding]) -> bool:
     """Whether each finding was accepted, and is not now clearly worse than it was then."""
     allowed: dict[tuple[str, str], float] = {}
-    for one in accepted:
-        key = (one.case, one.what)
-        allowed[key] = max(allowed.get(key, -math.inf), one.high + (one.margin if one.confirmed else 0))
-    return all(one.low <= allowed.get((one.case, one.what), -math.inf) for one in findings if one.confirmed)
+    for finding in accepted:
+        key = (finding.case, finding.what)
+        allowed[key] = max(
+            allowed.get(key, -math.inf), finding.high + (finding.margin if finding.confirmed else 0)
+        )
+    return all(
+        finding.low <= allowed.get((finding.case, finding.what), -math.inf)
+        for finding in findings
+        if finding.confirmed
+    )
 
 
-def encode(findings: Sequence[CaseFinding]) -> bytes:
-    return msgspec.json.encode(findings)
-
-
-def load(branch: DataBranch, name: str) -> list[CaseFinding]:
-    """What cannot be read accepts nothing."""
-    try:
-        return msgspec.json.decode(branch.read(path(name)) or b"[]", type=list[CaseFinding])
-    except msgspec.MsgspecError:
-        return []
+def accepted(
+    document: CommentState, machine: str, branch: DataBranch
+) -> Iterator[tuple[Acceptance, CaseFinding]]:
+    """Yield each finding that was accepted for a machine. What cannot be read accepts nothing."""
+    for acceptance in document.acceptances:
+        if acceptance.machine == machine:
+            with suppress(msgspec.MsgspecError):
+                for finding in msgspec.json.decode(
+                    branch.read(path(acceptance.findings)), type=list[CaseFinding]
+                ):
+                    yield acceptance, finding
 
 
 def digest(findings: Sequence[CaseFinding]) -> str | None:
-    return hashlib.sha256(encode(findings)).hexdigest()[:32] if findings else None
+    return hashlib.sha256(msgspec.json.encode(findings)).hexdigest()[:32] if findings else None
 
 
 def path(name: str) -> str:
