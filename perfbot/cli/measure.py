@@ -12,6 +12,7 @@ from perfbot import logs
 from perfbot.cli import options
 from perfbot.cli.options import ACCEPT_OUTPUT, JUDGING, RUNNING, SELECTING, SHOW_ALL, STORING, add
 from perfbot.errors import Exit, Interrupted, PerfbotError
+from perfbot.git import project_folder
 
 if TYPE_CHECKING:
     from perfbot.records import Comparison, Run
@@ -227,19 +228,10 @@ def _show_profiles(result: Any, output_format: str) -> None:
     sys.exit(Exit.of(failed="failed" in outcomes, incomplete="not_reached" in outcomes))
 
 
-def _root() -> Path:
-    from perfbot.git import Repository
-
-    try:
-        return Repository.find().project
-    except PerfbotError:
-        return Path.cwd()
-
-
 def _configured_template(output_format: str) -> Path | None:
     from perfbot import settings
 
-    root = _root()
+    root = project_folder()
     if output_format != "markdown" or not (name := settings.load(root).template):
         return None
     if not (root / name).is_file():
@@ -252,7 +244,7 @@ def _show(
 ) -> None:
     from perfbot.report import render
 
-    root, history = _root(), None
+    root, history = project_folder(), None
     if isinstance(result, list) and output_format != "json" and (root / ".perfbot" / "runs").is_dir():
         from perfbot.history import recent
 
