@@ -24,6 +24,3 @@ class ResNet(Pretrained):
     def inputs(self) -> Any:
         shape = (self.batch_size, 3, self.image_size, self.image_size)
         return perfbot.random_tensor(shape, values=(-2, 2), dtype=self.dtype)
-
-    def _frameworks(self) -> list[str]:
-        return ["torch", "transformers.modeling_utils", "transformers.models.auto.modeling_auto"]

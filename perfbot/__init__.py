@@ -10,9 +10,11 @@ from perfbot.runtime.steps import step
 if TYPE_CHECKING:
     from perfbot.api import backfill, compare, run, versus
     from perfbot.benchmarks.base import Benchmark, benchmark
+    from perfbot.benchmarks.command import Command
     from perfbot.benchmarks.diffusion import Diffusion
     from perfbot.benchmarks.inputs import random_tensor
     from perfbot.benchmarks.model import ModelBenchmark, Variant
+    from perfbot.benchmarks.server import Server
     from perfbot.benchmarks.speech_to_text import SpeechToText
     from perfbot.benchmarks.text_embedding import TextEmbedding
     from perfbot.benchmarks.text_generation import TextGeneration
@@ -23,8 +25,10 @@ if TYPE_CHECKING:
 __version__ = "0.3.0.dev0"
 __all__ = [
     "Benchmark",
+    "Command",
     "Diffusion",
     "ModelBenchmark",
+    "Server",
     "Skip",
     "SpeechToText",
     "TextEmbedding",
@@ -46,8 +50,10 @@ __all__ = [
 # Loaded on first use: the command line needs none of these, and a worker cannot import the controller's half.
 _HOMES = {
     "Benchmark": "benchmarks.base",
+    "Command": "benchmarks.command",
     "Diffusion": "benchmarks.diffusion",
     "ModelBenchmark": "benchmarks.model",
+    "Server": "benchmarks.server",
     "SpeechToText": "benchmarks.speech_to_text",
     "TextEmbedding": "benchmarks.text_embedding",
     "TextGeneration": "benchmarks.text_generation",

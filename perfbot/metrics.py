@@ -30,6 +30,8 @@ class MetricKind:
 # The time of a whole call, which paces the turns, and the work that it gets done in a second.
 LATENCY, THROUGHPUT = "latency", "throughput"
 FIRST_CALL, GROWTH, IMPORT_TIME = "first_call", "memory_growth", "import_time"
+# The wall time of a Command that has a deciding metric of its own.
+COMMAND_TIME = "command_time"
 GRAPH_BREAKS, GRAPHS, HOST_SYNCS = "graph_breaks", "graphs", "host_syncs"
 OPERATOR_CALLS, KERNEL_LAUNCHES = "operator_calls", "kernel_launches"
 ALLOCATED_BYTES, FLOPS = "allocated_bytes", "flops"
@@ -43,6 +45,7 @@ BUILT_IN = {
     "decode_latency": MetricKind("s", decides=True),
     "per_token_latency": MetricKind("s"),
     "step_latency": MetricKind("s"),
+    COMMAND_TIME: MetricKind("s"),
     # A case gives it the unit of what it counts: tokens/s, samples/s and so on.
     THROUGHPUT: MetricKind("calls/s", higher_is_better=True, derived=True),
     "peak_memory": MetricKind("bytes", decides=True),
@@ -58,6 +61,8 @@ BUILT_IN = {
     "compile_time": MetricKind("s", threshold=20.0),
     **{name: MetricKind("bytes" if name == ALLOCATED_BYTES else "count", exact=True) for name in COUNTS},
 }
+# What a Server times of each request. Each has percentiles.
+REQUEST_TIMES = (LATENCY, "time_to_first_token", "per_token_latency")
 # Times that a process pays once.
 START_UP = (FIRST_CALL, IMPORT_TIME, "setup_time", "load_time", "compile_time")
 _PLACES = {name: place for place, name in enumerate(BUILT_IN)}

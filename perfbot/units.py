@@ -64,6 +64,26 @@ UNWANTED = re.compile(
 )
 COSTS = re.compile(r"allocs?|allocations?|instructions?|cycles?")
 TIME_PER = {"token": "per_token_latency", "tok": "per_token_latency", "step": "step_latency"}
+# The endings of a script's figures that are better lower, with their units.
+ENDINGS = {
+    "ns": "ns",
+    "us": "us",
+    "ms": "ms",
+    "s": "s",
+    "seconds": "s",
+    "bytes": "bytes",
+    "mb": "MB",
+    "gb": "GB",
+}
+
+
+def unit_of_name(name: str) -> Unit:
+    """Return the unit that a figure's name ends in, such as `blur_ms` or `tokens_per_s`. Others are plain numbers."""
+    ending = re.findall(r"(?:[a-z]+(?:_per_|/))?[a-z]*$", name.lower())[0]
+    if ending in ENDINGS:
+        return Unit(name, ENDINGS[ending])
+    rate = parse_unit(ending)
+    return rate if rate.higher_is_better else Unit(name, "count", None)
 
 
 def direction_keys(case: str, benchmark: str, metric: str, unit: str) -> tuple[str, ...]:

@@ -31,6 +31,8 @@ class Benchmark:
     warmup: int | None = None
     iterations: int | None = None
     min_duration: float | None = None
+    # A subclass must give one method or option of each group.
+    _needs: Sequence[Sequence[str]] = [["run"]]
 
     def setup(self) -> None:
         """Runs once in each process, untimed."""
@@ -48,14 +50,16 @@ class Benchmark:
     @classmethod
     def _missing(cls) -> str | None:
         """What the class still needs before it can be measured."""
-        return "a `run` method" if cls.run is Benchmark.run else None
 
-    def _device_name(self) -> str:
-        return "cpu"
+        def is_given(name: str) -> bool:
+            value = getattr(cls, name)
+            is_ours = getattr(value, "__module__", "").startswith("perfbot.benchmarks")
+            return name in cls.params or (bool(value) and not is_ours)
 
-    def _frameworks(self) -> list[str]:
-        """Modules worth importing once, before a process is forked for each case."""
-        return []
+        for names in cls._needs:
+            if not any(map(is_given, names)):
+                return " or ".join(f"`{name}`" for name in names)
+        return None
 
     def _workload(self) -> Workload:
         return Workload(self.run)
@@ -66,8 +70,7 @@ def benchmark(function: Callable[..., Any] | None = None, /, **keywords: Any) ->
 
     def mark(function: Function) -> Function:
         accepted = inspect.signature(function).parameters
-        options = [name for name, value in vars(Benchmark).items() if name[0] != "_" and not callable(value)]
-        options.remove("params")
+        options = [name for name in Benchmark.__annotations__ if name not in ("params", "_needs")]
         # `ranks` can be swept, so it is a parameter even if the function does not take it.
         chosen = {
             name: keywords[name] for name in options if name in keywords and name not in (*accepted, "ranks")
@@ -81,13 +84,10 @@ def benchmark(function: Callable[..., Any] | None = None, /, **keywords: Any) ->
             )
 
         class FunctionBenchmark(Benchmark):
-            def run(self) -> Any:
-                return self._workload().call()
+            _needs = ()
 
             def _workload(self) -> Workload:
-                arguments = {name: vars(self)[name] for name in params}
-                if "ranks" in arguments and "ranks" not in accepted:
-                    del arguments["ranks"]
+                arguments = {name: vars(self)[name] for name in params if name != "ranks" or name in accepted}
                 return Workload(functools.partial(function, **arguments) if arguments else function)
 
         for name, value in {**chosen, "params": params}.items():

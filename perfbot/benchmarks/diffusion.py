@@ -8,9 +8,7 @@ from typing import Any
 from perfbot.benchmarks import hub
 from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload
 from perfbot.benchmarks.options import dtype_name, whole_number
-from perfbot.benchmarks.swapping import map_tensors
 from perfbot.errors import BenchmarkError
-from perfbot.runtime import steps
 from perfbot.runtime.seeds import seed_everything
 
 DENOISERS = ("unet", "transformer")
@@ -28,6 +26,7 @@ class Diffusion(ModelBenchmark):
     height: int | None = None
     width: int | None = None
     guidance_scale: float | None = None
+    _needs = [["model_id", "pipeline"]]
 
     def pipeline(self) -> Any:
         """Loads `model_id`. Override it to build the pipeline with your own code."""
@@ -41,11 +40,6 @@ class Diffusion(ModelBenchmark):
     def inputs(self) -> Any:
         """More keywords for the pipeline's call. `prompt_embeds` takes the place of `prompt`."""
         return {}
-
-    @classmethod
-    def _missing(cls) -> str | None:
-        has_pipeline = cls.model_id or "model_id" in cls.params or cls.pipeline is not Diffusion.pipeline
-        return None if has_pipeline else "a `model_id` or a `pipeline` method"
 
     def _frameworks(self) -> list[str]:
         return ["torch", "diffusers.pipelines.pipeline_utils"]
@@ -85,7 +79,6 @@ class DiffusionWorkload(TorchWorkload):
         # The seed of the noise, which is the input that every pipeline has.
         self.arrays = [torch.tensor(2)]
         self._watch_steps()
-        self.times_loading = not hub.downloaded
         self.call = self._timed_call
 
     def compile(self, mode: str) -> None:
@@ -115,15 +108,10 @@ class DiffusionWorkload(TorchWorkload):
         for name in ("height", "width", "guidance_scale"):
             if (value := getattr(benchmark, name)) is not None:
                 options[name] = value
-
-        def place(tensor: Any) -> Any:
-            return tensor.to(self.device.name, self.module.dtype if tensor.is_floating_point() else None)
-
-        return {**options, **map_tensors(place, inputs)}
+        return options | self.on_device(inputs, self.module.dtype)
 
     def _watch_steps(self) -> None:
         """Not every pipeline takes a callback, but each opens its progress bar, then steps its scheduler."""
-        self.marks: list[Any] = []
         progress_bar, step = self.pipeline.progress_bar, self.pipeline.scheduler.step
 
         def mark_start(*arguments: Any, **options: Any) -> Any:
@@ -135,8 +123,7 @@ class DiffusionWorkload(TorchWorkload):
         @functools.wraps(step)
         def step_and_mark(*arguments: Any, **options: Any) -> Any:
             result = step(*arguments, **options)
-            self.marks.append(self.device.mark())
-            steps.boundary()
+            self.mark_step()
             return result
 
         self.pipeline.progress_bar, self.pipeline.scheduler.step = mark_start, step_and_mark
@@ -150,5 +137,5 @@ class DiffusionWorkload(TorchWorkload):
         result = self.pipeline(**options)
         if len(self.marks) == 1:
             raise BenchmarkError("The pipeline never stepped its `scheduler`. Use perfbot.Benchmark for it.")
-        self.record_steps(self.marks)
+        self.record("step_latency", *self.step_seconds())
         return result[0]

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from perfbot.benchmarks import snapshot
 from perfbot.benchmarks.model import ModuleWorkload
 from perfbot.benchmarks.swapping import is_function_like
 from perfbot.errors import BenchmarkError, Unavailable
@@ -19,8 +20,6 @@ class CallWorkload(ModuleWorkload):
     # Set while it is not yet known whether the call reaches a compiled `forward`.
     compile_mode: str | None = None
     has_reached_forward = has_compiled_forward = False
-    # The weights and buffers from before any training, with the tensors that they belong in.
-    start: list[tuple[Any, Any]] | None = None
 
     def build(self) -> None:
         # For the tensors and pipelines that the benchmark makes by itself.
@@ -132,7 +131,7 @@ class CallWorkload(ModuleWorkload):
             for part in self.parts:
                 hooks.enter_context(part.register_forward_hook(self._keep_first_pass))
             for weight in self.module.parameters():
-                if weight.requires_grad and self.start is None:
+                if weight.requires_grad and not self.trains:
                     hooks.enter_context(weight.register_hook(self._keep_start))
             yield
 
@@ -148,22 +147,10 @@ class CallWorkload(ModuleWorkload):
                 return
 
     def _keep_start(self, _: Any) -> None:
-        if self.start is None:
-            trained = [weight for weight in self.module.parameters() if weight.requires_grad]
-            # On the CPU, so that the copy is no part of the device's memory.
-            self.start = [
-                (one, one.detach().to("cpu", copy=True)) for one in (*trained, *self.module.buffers())
-            ]
+        if not self.trains:
+            self.start = snapshot.take(self.module)
             self.trains = True
 
     def prepare_call(self) -> None:
-        """Every call trains from the same weights, so that it does the same work and gives the same loss."""
-        import torch
-
-        if self.start is None:
-            return
-        with torch.no_grad():
-            for tensor, values in self.start:
-                tensor.copy_(values)
-                tensor.grad = None
-        seed_everything()
+        if self.trains:
+            snapshot.restore(self.module, self.start)

@@ -2,16 +2,17 @@
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from perfbot.benchmarks import casting
+from perfbot.benchmarks import casting, hub
 from perfbot.benchmarks.base import Benchmark
 from perfbot.benchmarks.options import as_json, choice, dtype_name, torch_dtype, torch_module, whole_number
 from perfbot.benchmarks.swapping import StandIn, dense_tensors, map_tensors, rebind
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError
-from perfbot.runtime import devices, dynamo
+from perfbot.runtime import devices, dynamo, steps
 from perfbot.runtime.seeds import seed_everything
 
 COARSE_FIRST = ("bfloat16", "float16")
@@ -34,6 +35,7 @@ class ModelBenchmark(Benchmark):
     compile_mode: str = "default"
     # For `kernelized`: by layer name, a local folder or a hub id, then optionally `:Layer` and `@version`.
     kernels: Mapping[str, Any] = {}
+    _needs = [["model"], ["inputs", "call"]]
 
     def model(self) -> Any:
         """Builds the `torch.nn.Module`."""
@@ -41,8 +43,6 @@ class ModelBenchmark(Benchmark):
 
     def inputs(self) -> Any:
         """The module's arguments: a tuple, a dict of keywords, or one value such as a tensor or a dataclass."""
-        if not self._has_call():
-            raise NotImplementedError
 
     def call(self, model: Any, inputs: Any) -> Any:
         """Write it to time another entry point than `forward`, such as `generate`, a pipeline or a training loop."""
@@ -51,12 +51,6 @@ class ModelBenchmark(Benchmark):
     @classmethod
     def _has_call(cls) -> bool:
         return callable(cls.call) and cls.call is not ModelBenchmark.call
-
-    @classmethod
-    def _missing(cls) -> str | None:
-        if cls.model is ModelBenchmark.model:
-            return "a `model` method"
-        return "an `inputs` method" if cls.inputs is ModelBenchmark.inputs and not cls._has_call() else None
 
     def _device_name(self) -> str:
         return devices.torch_device_name(self.device)
@@ -120,7 +114,6 @@ class Variant:
 class TorchWorkload(Workload):
     """A torch module that variants can change before its first call."""
 
-    times_loading = True
     module: Any
     # A pipeline or a trainer that calls the module.
     holder: Any = None
@@ -134,6 +127,8 @@ class TorchWorkload(Workload):
             )
         self.benchmark = benchmark
         self.variants: Sequence[Variant] = ()
+        # Of the call that is running.
+        self.marks: list[Any] = []
         self.stand_ins: list[StandIn] = []
         # By variant, what it returned where that did not become `module`.
         self.returned: dict[str, Any] = {}
@@ -168,7 +163,8 @@ class TorchWorkload(Workload):
             variant.workload = self
             variant.configure(benchmark)
         self.build()
-        self.precision = self._coarsest_precision() or self.precision
+        self.times_loading = not hub.downloaded
+        self._coarsen_precision()
         for variant in self.variants:
             changed = variant.apply(self.module)
             if changed is None:
@@ -177,7 +173,7 @@ class TorchWorkload(Workload):
             if changed is not self.module:
                 self.returned[variant.name] = changed
             self.quantization = variant.quantization or self.quantization
-            self.precision = self._coarsest_precision(variant.precision) or self.precision
+            self._coarsen_precision(variant.precision)
 
     def adopt(self, changed: Any, variant: str) -> None:
         """Makes every call go through what a variant returned."""
@@ -197,6 +193,21 @@ class TorchWorkload(Workload):
     def replaces_module(self, changed: Any) -> bool:
         """Whether it has all that the task needs of the module. Anything else only stands in for `forward`."""
         return isinstance(changed, type(self.module))
+
+    def on_device(self, inputs: Any, dtype: Any = None) -> Any:
+        """Return a copy of the inputs whose tensors are on the device, and in `dtype` if they hold floats."""
+        return map_tensors(
+            lambda tensor: tensor.to(self.device.name, dtype if tensor.is_floating_point() else None), inputs
+        )
+
+    def mark_step(self, *_: Any, **__: Any) -> None:
+        """A step lasts from one of the device's marks to the next."""
+        self.marks.append(self.device.mark())
+        steps.boundary()
+
+    def step_seconds(self) -> list[float]:
+        self.device.synchronize()
+        return [self.device.seconds(*pair) for pair in itertools.pairwise(self.marks)]
 
     def change_inputs(self, change: Callable[[Any], Any]) -> None:
         """Of each tensor that the benchmark gives the module."""
@@ -234,7 +245,7 @@ class TorchWorkload(Workload):
     def close(self) -> None:
         self.held.close()
 
-    def _coarsest_precision(self, other: str | None = None) -> str | None:
+    def _coarsen_precision(self, other: str | None = None) -> None:
         used = {dtype_name(weight.dtype) for weight in self.module.parameters()}
         used |= {dtype_name(torch_dtype(self.benchmark.dtype)), str(self.precision), str(other)}
         used.add(str(MATMUL_PRECISIONS[self.benchmark.matmul_precision or "highest"]))
@@ -243,23 +254,21 @@ class TorchWorkload(Workload):
             weight.dim() > 2 for weight in self.module.parameters()
         ):
             used.add("float16")
-        return next((name for name in COARSE_FIRST if name in used), None)
+        self.precision = next((name for name in COARSE_FIRST if name in used), self.precision)
 
 
 class ModuleWorkload(TorchWorkload):
     compiled: Any = None
 
     def build(self) -> None:
-        benchmark, device = self.benchmark, self.device.name
+        benchmark = self.benchmark
         dtype = torch_dtype(benchmark.dtype)
-        self.module = self.find_module(benchmark.model()).to(device).eval()
+        self.module = self.find_module(benchmark.model()).to(self.device.name).eval()
         buffers = casting.cast_module(self.module, dtype) if dtype else {}
         # The sides get equal inputs even if their models drew different amounts of randomness.
         seed_everything()
-        self.inputs = self.arrange(benchmark.inputs())
-        self.change_inputs(
-            lambda one: one.to(device=device, dtype=dtype if one.is_floating_point() else None)
-        )
+        self.inputs = self.on_device(self.arrange(benchmark.inputs()), dtype)
+        self.arrays = dense_tensors(self.inputs)
         self.call = lambda: self.invoke(self.called(), self.inputs)
         self.work = benchmark._samples()
         if buffers:
@@ -291,9 +300,7 @@ class ModuleWorkload(TorchWorkload):
         self.arrays = dense_tensors(self.inputs)
 
     def draw_arrays(self) -> list[Any]:
-        return [
-            tensor.to(self.device.name) for tensor in dense_tensors(self.arrange(self.benchmark.inputs()))
-        ]
+        return dense_tensors(self.on_device(self.arrange(self.benchmark.inputs())))
 
     def checked_call(self) -> Any:
         with casting.uniform_draws_in_float32(self.precision is not None and not self.will_compile):

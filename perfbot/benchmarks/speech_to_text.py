@@ -5,7 +5,6 @@ from typing import Any
 
 from perfbot.benchmarks import hub
 from perfbot.benchmarks.model import TorchWorkload
-from perfbot.benchmarks.swapping import map_tensors
 from perfbot.benchmarks.text_generation import GenerationWorkload, TextGeneration
 from perfbot.errors import BenchmarkError
 from perfbot.runtime.seeds import SEED, seed_everything
@@ -89,9 +88,7 @@ class SpeechWorkload(GenerationWorkload):
         options = dict(features) if hasattr(features, "keys") else {name: features}
         if not hasattr(options.get(name), "is_floating_point"):
             raise BenchmarkError(f"`inputs` must return a tensor, or a dict with a tensor for `{name}`.")
-        options = map_tensors(
-            lambda one: one.to(self.device.name, module.dtype if one.is_floating_point() else None), options
-        )
+        options = self.on_device(options, module.dtype)
         if module.config.model_type == "whisper":
             # Otherwise it would go on from a timestamp that it has made up, and strip tokens from the result.
             options["force_unique_generate_call"] = True

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perfbot.benchmarks import casting, hub
 from perfbot.benchmarks.model import TorchWorkload
-from perfbot.benchmarks.options import dtype_name, torch_module, whole_number
-from perfbot.benchmarks.pretrained import Pretrained
+from perfbot.benchmarks.options import dtype_name, whole_number
+from perfbot.benchmarks.pretrained import Pretrained, PretrainedWorkload
 from perfbot.errors import BenchmarkError
 from perfbot.runtime.seeds import SEED, seed_everything
 
@@ -57,35 +56,21 @@ class TextEmbedding(Pretrained):
         ids = np.random.RandomState(SEED).randint(lowest, vocabulary, shape, np.int64)
         return ids, np.ones_like(ids)
 
-    @classmethod
-    def _missing(cls) -> str | None:
-        has_model = cls.model_id or "model_id" in cls.params or cls.model is not TextEmbedding.model
-        return None if has_model else "a `model_id`"
-
-    def _frameworks(self) -> list[str]:
-        return ["torch", "transformers.modeling_utils", "transformers.models.auto.modeling_auto"]
-
     def _workload(self) -> TorchWorkload:
         return EmbeddingWorkload(self)
 
 
-class EmbeddingWorkload(TorchWorkload):
+class EmbeddingWorkload(PretrainedWorkload):
     benchmark: TextEmbedding
 
     def build(self) -> None:
         import torch
-        from transformers.utils import logging
 
-        logging.disable_progress_bar()
-        benchmark, device = self.benchmark, self.device.name
-        self.module = module = torch_module(benchmark.model()).to(device).eval()
-        if benchmark.dtype is not None:
-            casting.cast_weights(self.module, benchmark._dtype())
-        ids, mask = (torch.from_numpy(array).to(device) for array in benchmark._tokens(config_of(module)))
+        self.place(self.benchmark.model())
+        ids, mask = self.on_device([*map(torch.from_numpy, self.benchmark._tokens(config_of(self.module)))])
         self.dtypes = sorted({dtype_name(weight.dtype) for weight in self.module.parameters()})
         self.arrays = [ids]
         self.work = (len(ids), "sequences")
-        self.times_loading = not hub.downloaded
         self.forward = self._embed
         self.call = lambda: self.forward(ids, mask)
 

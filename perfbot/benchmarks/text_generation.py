@@ -7,10 +7,10 @@ import math
 import random
 from typing import Any
 
-from perfbot.benchmarks import casting, hub
+from perfbot.benchmarks import hub
 from perfbot.benchmarks.model import TorchWorkload
 from perfbot.benchmarks.options import choice, dtype_name, whole_number
-from perfbot.benchmarks.pretrained import Pretrained
+from perfbot.benchmarks.pretrained import Pretrained, PretrainedWorkload
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.runtime import steps
@@ -79,17 +79,10 @@ class TextGeneration(Pretrained):
             return ids
         raise BenchmarkError("`prompt` gives no tokens. Write a longer one, or set `prompt_tokens`.")
 
-    @classmethod
-    def _missing(cls) -> str | None:
-        has_model = cls.model_id or "model_id" in cls.params or cls.model is not TextGeneration.model
-        return None if has_model else "a `model_id`"
-
     def _frameworks(self) -> list[str]:
         return [
-            "torch",
+            *super()._frameworks(),
             "transformers.generation.utils",
-            "transformers.modeling_utils",
-            "transformers.models.auto.modeling_auto",
             "transformers.models.auto.tokenization_auto",
         ]
 
@@ -97,18 +90,16 @@ class TextGeneration(Pretrained):
         return GenerationWorkload(self)
 
 
-class GenerationWorkload(TorchWorkload):
+class GenerationWorkload(PretrainedWorkload):
     benchmark: TextGeneration
     # How many tokens the result has before the new ones. A decoder's own start shows in the first call.
     start: int | None = None
+    # Whether the logits processors are called once for each token.
+    marks_tokens = True
 
     def build(self) -> None:
-        from transformers.utils import logging
-
-        logging.disable_progress_bar()
-        benchmark, device = self.benchmark, self.device.name
-        for option in ("new_tokens", "batch_size"):
-            whole_number(option, getattr(benchmark, option))
+        benchmark = self.benchmark
+        whole_number("new_tokens", benchmark.new_tokens)
         module = benchmark.model()
         if not hasattr(module, "generate") or not hasattr(module, "get_input_embeddings"):
             raise BenchmarkError(
@@ -116,9 +107,7 @@ class GenerationWorkload(TorchWorkload):
                 "or subclass perfbot.ModelBenchmark and write `call`."
             )
         self.has_encoder = getattr(module.config, "is_encoder_decoder", False)
-        self.module = module.to(device).eval()
-        if benchmark.dtype is not None and self.module.dtype != benchmark._dtype():
-            casting.cast_weights(self.module, benchmark._dtype())
+        self.place(module)
         self.precision = dtype_name(self.module.dtype)
         self._choose_attention(benchmark.attention)
         self.prompt, own_options = self.arguments()
@@ -136,11 +125,10 @@ class GenerationWorkload(TorchWorkload):
             **(extra := benchmark.generate_options()),
         }
         self.processors = list(self.options.pop("logits_processor", []))
-        self.times_loading = not hub.downloaded
         self.call = self._timed_generate
         # Other options, such as a draft model, need a whole call to show what they do.
         if not self.has_encoder and extra.keys() <= {"logits_processor"}:
-            self.brief_call = self._generate_briefly
+            self.brief_call = self.second_call
         self.encoder_marks: list[Any] = []
         if self.has_encoder:
             encoder = self.module.get_encoder()
@@ -217,7 +205,7 @@ class GenerationWorkload(TorchWorkload):
                     f"{self.benchmark.attention} attention has no kernel for this model on {self.device.name}."
                 ) from None
             raise
-        self.work = (tokens.numel(), "tokens")
+        self.work = (len(tokens) * self.benchmark.new_tokens, "tokens")
         # With a draft model or look-ahead, logits are also computed for tokens that are only proposed.
         self.marks_tokens = len(leaders) == tokens.shape[1]
         if not self.marks_tokens:
@@ -244,14 +232,6 @@ class GenerationWorkload(TorchWorkload):
 
     def _has_enough(self, ids: Any, _: Any) -> bool:
         return ids.shape[1] - self.start >= BRIEF_TOKENS
-
-    def _generate_briefly(self) -> None:
-        from transformers import LogitsProcessorList
-
-        count = min(BRIEF_TOKENS, self.benchmark.new_tokens)
-        options = {**self.options, "min_new_tokens": count, "max_new_tokens": count}
-        self.module.generate(self.prompt, logits_processor=LogitsProcessorList(self.processors), **options)
-        self.work, self.marks_tokens = (self.benchmark.batch_size * self.benchmark.new_tokens, "tokens"), True
 
     def output(self, result: Any) -> None:
         """Tokens alone cannot tell a near tie from a fault, so only `checked_call` is checked."""
@@ -303,29 +283,21 @@ class GenerationWorkload(TorchWorkload):
         return tokens, getattr(result, "scores", None)
 
     def _timed_generate(self) -> Any:
-        tokens = self._generate_and_mark() if self.marks_tokens else self._generate(None)[0]
-        if marks := self.encoder_marks:
-            self.device.synchronize()
-            seconds = sum(map(self.device.seconds, marks[::2], marks[1::2]))
-            self.phases.setdefault("encoder_latency", []).append(seconds)
-        return tokens
-
-    def _generate_and_mark(self) -> Any:
         device, count = self.device, self.benchmark.new_tokens
-        marks, numbers = [device.mark()], itertools.count(1)
+        self.marks, numbers = [device.mark()], itertools.count(1)
 
         def mark_token(_: Any, scores: Any) -> Any:
             # Waiting for every token would change the generation, and hide a wait that a commit adds.
             if next(numbers) in (1, count) or not device.mark_stalls:
-                marks.append(device.mark())
+                self.marks.append(device.mark())
             steps.boundary()
             return scores
 
-        tokens, _ = self._generate(mark_token)
-        device.synchronize()
-        record_tokens(
-            self, [device.seconds(*pair) for pair in itertools.pairwise(marks)], each=not device.mark_stalls
-        )
+        tokens, _ = self._generate(mark_token if self.marks_tokens else None)
+        if seconds := self.step_seconds():
+            record_tokens(self, seconds, each=not device.mark_stalls)
+        if marks := self.encoder_marks:
+            self.record("encoder_latency", sum(map(device.seconds, marks[::2], marks[1::2])))
         return tokens
 
 
@@ -340,8 +312,8 @@ def _random_ids(vocabulary: int, length: int) -> list[int]:
 def record_tokens(workload: Workload, seconds: list[float], *, each: bool = True) -> None:
     """Takes the time of the first token, then that of `each` later one, or of them all."""
     first, *rest = seconds
-    workload.phases.setdefault("time_to_first_token", []).append(first)
+    workload.record("time_to_first_token", first)
     if rest:
-        workload.phases.setdefault("decode_latency", []).append(sum(rest))
+        workload.record("decode_latency", sum(rest))
     if rest and each:
-        workload.phases.setdefault("per_token_latency", []).extend(rest)
+        workload.record("per_token_latency", *rest)

@@ -6,11 +6,11 @@ import math
 import tempfile
 from typing import Any
 
-from perfbot.benchmarks import casting
+from perfbot.benchmarks import casting, snapshot
 from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload
 from perfbot.benchmarks.options import dtype_name, torch_dtype, torch_module, whole_number
 from perfbot.errors import BenchmarkError, Unavailable
-from perfbot.runtime import imports, steps
+from perfbot.runtime import imports
 from perfbot.runtime.seeds import seed_everything
 
 
@@ -21,6 +21,7 @@ class Training(ModelBenchmark):
     batch_size: int = 8
     # Of the optimizer, in one call.
     steps: int = 10
+    _needs = [["model"], ["dataset"]]
 
     def dataset(self) -> Any:
         """What a Trainer takes as `train_dataset`, such as a list of dicts of tensors."""
@@ -35,12 +36,6 @@ class Training(ModelBenchmark):
         from transformers import Trainer
 
         return Trainer(**arguments)
-
-    @classmethod
-    def _missing(cls) -> str | None:
-        if cls.model is ModelBenchmark.model:
-            return "a `model` method"
-        return "a `dataset` method" if cls.dataset is Training.dataset else None
 
     def _frameworks(self) -> list[str]:
         return ["torch", "accelerate", "transformers.trainer"]
@@ -143,9 +138,7 @@ class TrainingWorkload(TorchWorkload):
             "disable_tqdm": True,
         }
         arguments = TrainingArguments(**{**settings, **benchmark.training_arguments()})
-        if str(arguments.device).partition(":")[0] != device.partition(":")[0] or (
-            device.startswith("cuda") and str(arguments.device) != device
-        ):
+        if device not in (str(arguments.device), arguments.device.type):
             raise Unavailable(
                 f"A Trainer would use {arguments.device}, not {device}. Set CUDA_VISIBLE_DEVICES."
             )
@@ -158,15 +151,11 @@ class TrainingWorkload(TorchWorkload):
     def _watch_steps(self) -> None:
         from transformers import TrainerCallback
 
-        workload, training_step = self, self.trainer.training_step
+        training_step = self.trainer.training_step
 
         class MarkSteps(TrainerCallback):
-            def on_train_begin(self, *_: Any, **__: Any) -> None:
-                workload.marks.append(workload.device.mark())
-                steps.boundary()
-
             # From the end of one to the end of the next, so that fetching a batch is part of its step.
-            on_step_end = on_train_begin
+            on_train_begin = on_step_end = self.mark_step
 
         def step_and_keep_loss(model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
             if self.work is None:
@@ -174,34 +163,24 @@ class TrainingWorkload(TorchWorkload):
             self.losses.append(training_step(model, inputs, *arguments, **options))
             return self.losses[-1]
 
-        self.marks: list[Any] = []
         self.losses: list[Any] = []
         self.sizes: list[int] = []
         self.trainer.add_callback(MarkSteps())
         self.trainer.training_step = step_and_keep_loss
 
     def _save_start(self) -> None:
-        """On the CPU, so that the copy is no part of the device's memory."""
-        changing = {name: one for name, one in self.module.named_parameters() if one.requires_grad}
-        changing.update(self.module.named_buffers())
-        self.start = {name: one.detach().to("cpu", copy=True) for name, one in changing.items()}
+        self.start = snapshot.take(self.module)
         trainer = self.trainer
         self.optimizers = (trainer.optimizer, trainer.lr_scheduler)
         stateful = filter(None, (*self.optimizers, trainer.accelerator.scaler))
         self.states = [(one, copy.deepcopy(one.state_dict())) for one in stateful]
 
     def _restore_start(self) -> None:
-        import torch
-
-        with torch.no_grad():
-            for name, tensor in (*self.module.named_parameters(), *self.module.named_buffers()):
-                if name in self.start:
-                    tensor.copy_(self.start[name])
+        snapshot.restore(self.module, self.start)
         # Where these are None, the Trainer makes new ones.
         self.trainer.optimizer, self.trainer.lr_scheduler = self.optimizers
         for one, state in self.states:
             one.load_state_dict(copy.deepcopy(state))
-        seed_everything()
 
     def _train(self) -> list[Any]:
         self._restore_start()
@@ -212,7 +191,7 @@ class TrainingWorkload(TorchWorkload):
                 f"Training made {done} steps, not {self.benchmark.steps}. Remove whatever stops it early, "
                 "and set `steps` rather than `max_steps`."
             )
-        self.record_steps(self.marks)
+        self.record("step_latency", *self.step_seconds())
         return self.losses
 
 

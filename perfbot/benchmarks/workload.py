@@ -1,7 +1,6 @@
 """What the worker drives: one case, ready to be called. Users never see it."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -49,11 +48,8 @@ class Workload:
         yield
         self.untimed_seconds += clock.now() - start
 
-    def record_steps(self, marks: list[Any]) -> None:
-        """A step lasts from one of the device's marks to the next."""
-        self.device.synchronize()
-        seconds = (self.device.seconds(*pair) for pair in itertools.pairwise(marks))
-        self.phases.setdefault("step_latency", []).extend(seconds)
+    def record(self, metric: str, *seconds: float) -> None:
+        self.phases.setdefault(metric, []).extend(seconds)
 
     def prepare_call(self) -> None:
         """Untimed, before each call of a workload that `trains`."""

@@ -1,0 +1,79 @@
+"""A script in any language, which is judged on the figures that it prints."""
+
+import contextlib
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from perfbot import secrets
+from perfbot.benchmarks.program import Program, ProgramWorkload
+from perfbot.metrics import BUILT_IN, COMMAND_TIME, MetricKind
+from perfbot.runtime import clock, recording
+from perfbot.units import unit_of_name
+
+# Of an object, or of a list of objects. Logs are full of other brackets.
+JSON_START = re.compile(r'(\[\s*)?\{\s*"')
+
+
+class Command(Program):
+    """Set `command`. It runs once on each side in a round, and is never stopped midway."""
+
+    # No further run is made for the energy meter.
+    iterations = 1
+
+    def read(self, output: str) -> Any:
+        """Is given the standard output. Override it to call `perfbot.record`, and to return what is to be checked."""
+        for name, value in _numbers(_last_json(output)):
+            unit = unit_of_name(name)
+            # A built-in name, such as `latency`, tells the direction too.
+            decides = unit.higher_is_better is not None or name in BUILT_IN
+            kind = MetricKind(unit.name, bool(unit.higher_is_better), decides=decides, leads=decides)
+            recording.add(name, kind, [unit.convert(value)])
+
+    def _workload(self) -> ProgramWorkload:
+        return CommandWorkload(self)
+
+
+class CommandWorkload(ProgramWorkload):
+    benchmark: Command
+
+    def call(self) -> Any:
+        words = self.benchmark._words()
+        start = clock.now()
+        self.start(words)
+        if self.process.wait():
+            raise self.death()
+        seconds = clock.now() - start
+        output = self.streams[0].read_text("utf-8", errors="replace")
+        result = self.benchmark.read(output)
+        if result is None and not recording.kinds():
+            ending = secrets.mask(output[-2000:])[-300:].strip()
+            self.warnings.append(
+                "It printed no figures that could be read, so only its wall time was measured. Print JSON, or write "
+                f"`read`.\nIts last output: {ending or '(none)'}"
+            )
+        recording.add(COMMAND_TIME, BUILT_IN[COMMAND_TIME], [seconds])
+        return result
+
+
+def _last_json(output: str) -> Any:
+    document, position = None, 0
+    while match := JSON_START.search(output, position):
+        position = match.end()
+        with contextlib.suppress(ValueError):
+            document, position = json.JSONDecoder().raw_decode(output, match.start())
+    return document
+
+
+def _numbers(value: Any, *keys: str) -> Iterator[tuple[str, float]]:
+    """Yield each number under its path, such as `blur.mean_ms`. A list of numbers gives several values of one name."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _numbers(item, *keys, key)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _numbers(item, *keys, str(index)) if isinstance(item, dict) else _numbers(item, *keys)
+    elif type(value) in (int, float) and math.isfinite(value):
+        yield ".".join(keys), value

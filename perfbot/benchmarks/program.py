@@ -1,0 +1,70 @@
+"""What `Command` and `Server` have in common: a program that runs in the side's checkout."""
+
+import inspect
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from perfbot.benchmarks.base import Benchmark
+from perfbot.benchmarks.workload import Workload
+from perfbot.errors import BenchmarkError
+from perfbot.protocol import PROGRAM_STREAMS, death
+from perfbot.runtime import imports
+
+
+class Program(Benchmark):
+    # A string is split as a shell would split it, but no shell runs. Parameters and options then fill the braces.
+    command: str | Sequence[Any] = ()
+    _needs = [["command"]]
+
+    def _words(self, **more: Any) -> list[str]:
+        values = dict(inspect.getmembers(self), **more)
+        try:
+            words = shlex.split(self.command) if isinstance(self.command, str) else self.command
+            program, *arguments = (str(word).format_map(values) for word in words)
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            raise BenchmarkError(
+                f"`command` cannot be filled in ({error!r}). Give a string or a list of words, "
+                "with a parameter or an option in each pair of braces. Write {{ for a brace."
+            ) from None
+        return [sys.executable if program in ("python", "python3") else program, *arguments]
+
+
+class ProgramWorkload(Workload):
+    """The program stays in the worker's process tree, so the controller stops it between turns, and ends it."""
+
+    def __init__(self, benchmark: Program) -> None:
+        super().__init__(self.call)
+        if benchmark.ranks:
+            raise BenchmarkError("A program starts its own processes. Give `ranks` another name.")
+        self.benchmark = benchmark
+        # The controller adds their last lines to any fault, also to a timeout. Pipes would wait for a stray child.
+        self.streams = [Path(os.environ["PERFBOT_WORKER"] + name) for name in PROGRAM_STREAMS]
+
+    def start(self, words: list[str]) -> None:
+        # The side's own packages keep their programs in `bin`.
+        folders = [f"{root}/bin" for root in sys.path if not Path(root).is_relative_to(imports.checkout)]
+        path = os.pathsep.join([*folders, os.path.dirname(sys.executable), *os.get_exec_path()])
+        # A program that hangs or is killed would otherwise keep its last words in a buffer.
+        env = {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1"}
+        with self.streams[0].open("wb") as stdout, self.streams[1].open("wb") as stderr:
+            try:
+                self.process = subprocess.Popen(words, env=env, stdout=stdout, stderr=stderr)
+            except OSError as error:
+                raise BenchmarkError(
+                    f"Cannot start {words[0]!r}: {error.strerror}. Check `command`."
+                ) from None
+
+    def proof(self) -> dict[str, Any]:
+        return {"command": str(self.benchmark.command)}
+
+    def death(self) -> BenchmarkError:
+        return BenchmarkError(f"Its program ended. {death(self.process.returncode).message}")
+
+    def close(self) -> None:
+        for stream in self.streams:
+            stream.unlink(missing_ok=True)
