@@ -38,7 +38,8 @@ from transformers import LlamaForCausalLM
 from transformers.cli.transformers import main
 
 LlamaForCausalLM.forward = slowed(LlamaForCausalLM.forward, lambda input_ids, **_: input_ids.shape[1] == 1)
-main()
+if __name__ == "__main__":
+    main()
 """
 MLX = """
 import mlx.core as mx
@@ -52,7 +53,8 @@ def finished_step(batch, step=GenerationBatch._step):
     return result
 
 GenerationBatch._step = slowed(finished_step, lambda: True)
-main()
+if __name__ == "__main__":
+    main()
 """
 # The command, the entry point, and the default number of tokens. MLX is slow on a CPU.
 SERVERS = {

@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch
+from perfbot.models._sparse import SparseSweep
 
 import perfbot
-from perfbot.benchmarks.inputs import SparseSweep
 
 
 class Network(torch.nn.Module):

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from perfbot.models._sparse import SparseSweep
 
 import perfbot
-from perfbot.benchmarks.inputs import SparseSweep
 
 
 class Product(torch.nn.Module):

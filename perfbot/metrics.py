@@ -38,23 +38,27 @@ ALLOCATED_BYTES, FLOPS = "allocated_bytes", "flops"
 # Where nothing is timed, a rise in one of these decides.
 GATING_COUNTS = (GRAPH_BREAKS, GRAPHS, HOST_SYNCS)
 COUNTS = (*GATING_COUNTS, OPERATOR_CALLS, KERNEL_LAUNCHES, ALLOCATED_BYTES, FLOPS)
+_TIME = MetricKind("s")
+DECIDING_TIME = MetricKind("s", decides=True)
+# A time that is taken once in a process is noisy.
+_ONCE = MetricKind("s", decides=True, threshold=25.0, floor=0.2)
 BUILT_IN = {
     LATENCY: MetricKind("s", decides=True, leads=True),
-    "time_to_first_token": MetricKind("s", decides=True),
-    "encoder_latency": MetricKind("s", decides=True),
-    "decode_latency": MetricKind("s", decides=True),
-    "per_token_latency": MetricKind("s"),
-    "step_latency": MetricKind("s"),
-    COMMAND_TIME: MetricKind("s"),
+    "time_to_first_token": DECIDING_TIME,
+    "encoder_latency": DECIDING_TIME,
+    "decode_latency": DECIDING_TIME,
+    "per_token_latency": _TIME,
+    "step_latency": _TIME,
+    COMMAND_TIME: _TIME,
     # A case gives it the unit of what it counts: tokens/s, samples/s and so on.
     THROUGHPUT: MetricKind("calls/s", higher_is_better=True, derived=True),
     "peak_memory": MetricKind("bytes", decides=True),
     "peak_device_memory": MetricKind("bytes", decides=True),
     "energy": MetricKind("J", threshold=5.0),
     FIRST_CALL: MetricKind("s", decides=True, threshold=10.0, floor=0.0005),
-    IMPORT_TIME: MetricKind("s", decides=True, threshold=25.0, floor=0.2),
-    "setup_time": MetricKind("s", decides=True, threshold=25.0, floor=0.2),
-    "load_time": MetricKind("s", decides=True, threshold=25.0, floor=0.2),
+    IMPORT_TIME: _ONCE,
+    "setup_time": _ONCE,
+    "load_time": _ONCE,
     "peak_load_memory": MetricKind("bytes", decides=True, threshold=25.0, floor=64e6),
     # For each call.
     GROWTH: MetricKind("bytes", decides=True, threshold=50.0),

@@ -3,12 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError, suggest
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Benchmark:
@@ -31,8 +29,11 @@ class Benchmark:
     warmup: int | None = None
     iterations: int | None = None
     min_duration: float | None = None
-    # A subclass must give one method or option of each group.
-    _needs: Sequence[Sequence[str]] = [["run"]]
+    # What a subclass must give, each with the methods or options that will do.
+    _needs = {"a `run` method": ["run"]}
+    # As in `CaseSpec`.
+    _is_timed = True
+    _is_program = False
 
     def setup(self) -> None:
         """Runs once in each process, untimed."""
@@ -56,10 +57,7 @@ class Benchmark:
             is_ours = getattr(value, "__module__", "").startswith("perfbot.benchmarks")
             return name in cls.params or (bool(value) and not is_ours)
 
-        for names in cls._needs:
-            if not any(map(is_given, names)):
-                return " or ".join(f"`{name}`" for name in names)
-        return None
+        return next((need for need, names in cls._needs.items() if not any(map(is_given, names))), None)
 
     def _workload(self) -> Workload:
         return Workload(self.run)
@@ -68,9 +66,9 @@ class Benchmark:
 def benchmark(function: Callable[..., Any] | None = None, /, **keywords: Any) -> Any:
     """Marks a function as a benchmark. A keyword lists the values of one of its arguments, or sets an option."""
 
-    def mark(function: Function) -> Function:
+    def mark(function: Callable[..., Any]) -> Any:
         accepted = inspect.signature(function).parameters
-        options = [name for name in Benchmark.__annotations__ if name not in ("params", "_needs")]
+        options = [name for name in Benchmark.__annotations__ if name != "params"]
         # `ranks` can be swept, so it is a parameter even if the function does not take it.
         chosen = {
             name: keywords[name] for name in options if name in keywords and name not in (*accepted, "ranks")
@@ -84,7 +82,7 @@ def benchmark(function: Callable[..., Any] | None = None, /, **keywords: Any) ->
             )
 
         class FunctionBenchmark(Benchmark):
-            _needs = ()
+            _needs = {}
 
             def _workload(self) -> Workload:
                 arguments = {name: vars(self)[name] for name in params if name != "ranks" or name in accepted}

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from perfbot.runtime.patches import Patch
+
 # A buffer's values before the cast, by its layer's name and its own.
 Buffers = dict[tuple[str, str], Any]
 
@@ -63,24 +65,16 @@ def restore_buffers(
 
 
 @contextlib.contextmanager
-def uniform_draws_in_float32(is_wanted: bool) -> Iterator[None]:
+def uniform_draws_in_float32() -> Iterator[None]:
     """At 16 bits, torch turns a draw near one into zero, which would read as a wrong output."""
     import torch
 
-    def widened(draw: Any) -> Any:
-        def draw_and_round(*arguments: Any, **options: Any) -> Any:
-            dtype = options.get("dtype") or getattr(arguments[0] if arguments else None, "dtype", None)
-            if dtype not in (torch.float16, torch.bfloat16):
-                return draw(*arguments, **options)
-            wide = draw(*arguments, **{**options, "dtype": torch.float32})
-            return wide.clamp(max=1 - torch.finfo(dtype).eps / 2).to(dtype)
+    def draw_and_round(draw: Any, *arguments: Any, **options: Any) -> Any:
+        dtype = options.get("dtype") or getattr(arguments[0] if arguments else None, "dtype", None)
+        if dtype not in (torch.float16, torch.bfloat16):
+            return draw(*arguments, **options)
+        wide = draw(*arguments, **options | {"dtype": torch.float32})
+        return wide.clamp(max=1 - torch.finfo(dtype).eps / 2).to(dtype)
 
-        return draw_and_round
-
-    plain = torch.rand, torch.rand_like
-    if is_wanted:
-        torch.rand, torch.rand_like = map(widened, plain)
-    try:
+    with Patch(torch, "rand", draw_and_round), Patch(torch, "rand_like", draw_and_round):
         yield
-    finally:
-        torch.rand, torch.rand_like = plain

@@ -22,6 +22,8 @@ class Command(Program):
 
     # No further run is made for the energy meter.
     iterations = 1
+    # Each run is a fresh process, so a warm-up would be wasted, and the first call is the round's only one.
+    _is_timed = False
 
     def read(self, output: str) -> Any:
         """Is given the standard output. Override it to call `perfbot.record`, and to return what is to be checked."""
@@ -40,9 +42,8 @@ class CommandWorkload(ProgramWorkload):
     benchmark: Command
 
     def call(self) -> Any:
-        words = self.benchmark._words()
         start = clock.now()
-        self.start(words)
+        self.start()
         if self.process.wait():
             raise self.death()
         seconds = clock.now() - start
@@ -67,13 +68,13 @@ def _last_json(output: str) -> Any:
     return document
 
 
-def _numbers(value: Any, *keys: str) -> Iterator[tuple[str, float]]:
+def _numbers(value: Any, path: str = "") -> Iterator[tuple[str, float]]:
     """Yield each number under its path, such as `blur.mean_ms`. A list of numbers gives several values of one name."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _numbers(item, *keys, key)
+            yield from _numbers(item, f"{path}.{key}")
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _numbers(item, *keys, str(index)) if isinstance(item, dict) else _numbers(item, *keys)
+            yield from _numbers(item, f"{path}.{index}" if isinstance(item, dict) else path)
     elif type(value) in (int, float) and math.isfinite(value):
-        yield ".".join(keys), value
+        yield path[1:], value

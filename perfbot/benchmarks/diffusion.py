@@ -1,14 +1,14 @@
 """Images from a diffusers pipeline, timed step by step."""
 
-import functools
 import inspect
 from pathlib import Path
 from typing import Any
 
 from perfbot.benchmarks import hub
 from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload
-from perfbot.benchmarks.options import dtype_name, whole_number
+from perfbot.benchmarks.options import whole_number
 from perfbot.errors import BenchmarkError
+from perfbot.runtime.patches import Patch
 from perfbot.runtime.seeds import seed_everything
 
 DENOISERS = ("unet", "transformer")
@@ -26,13 +26,13 @@ class Diffusion(ModelBenchmark):
     height: int | None = None
     width: int | None = None
     guidance_scale: float | None = None
-    _needs = [["model_id", "pipeline"]]
+    _needs = {"a `model_id` or a `pipeline` method": ["model_id", "pipeline"]}
 
     def pipeline(self) -> Any:
         """Loads `model_id`. Override it to build the pipeline with your own code."""
         from diffusers import DiffusionPipeline
 
-        assert self.model_id is not None
+        assert self.model_id
         return hub.load(
             DiffusionPipeline.from_pretrained, self.model_id, self.revision, torch_dtype=self._dtype()
         )
@@ -49,7 +49,7 @@ class Diffusion(ModelBenchmark):
 
 
 class DiffusionWorkload(TorchWorkload):
-    """Variants act on the denoiser, which is `module`."""
+    """Variants act on the denoiser, which is `module`. The pipeline is `holder`."""
 
     benchmark: Diffusion
 
@@ -61,7 +61,7 @@ class DiffusionWorkload(TorchWorkload):
         benchmark = self.benchmark
         whole_number("steps", benchmark.steps)
         whole_number("batch_size", benchmark.batch_size)
-        self.holder = self.pipeline = pipeline = benchmark.pipeline()
+        self.holder = pipeline = benchmark.pipeline()
         self.module = next(filter(None, (getattr(pipeline, name, None) for name in DENOISERS)), None)
         if self.module is None or not hasattr(pipeline, "scheduler"):
             raise BenchmarkError(
@@ -81,16 +81,8 @@ class DiffusionWorkload(TorchWorkload):
         self._watch_steps()
         self.call = self._timed_call
 
-    def compile(self, mode: str) -> None:
-        self.module.compile(mode=mode)
-
-    def checked_call(self) -> Any:
-        images = self.call()
-        self.work = (len(images), "images")
-        return images
-
     def proof(self) -> dict[str, Any]:
-        return {**super().proof(), "dtype": dtype_name(self.module.dtype), "steps": len(self.marks) - 1}
+        return super().proof() | {"steps": len(self.marks) - 1}
 
     def _options(self) -> dict[str, Any]:
         benchmark = self.benchmark
@@ -100,7 +92,7 @@ class DiffusionWorkload(TorchWorkload):
             raise BenchmarkError(f"`inputs` returned {type(inputs).__name__}. Return a dict of keywords.")
         # Not 8-bit pictures, in which rounding would show as a difference.
         options: dict[str, Any] = {"num_inference_steps": benchmark.steps, "output_type": "np"}
-        accepted = inspect.signature(self.pipeline.__call__).parameters
+        accepted = inspect.signature(self.holder.__call__).parameters
         if "prompt" in accepted and "prompt_embeds" not in inputs:
             options["prompt"] = [benchmark.prompt] * benchmark.batch_size
         elif "batch_size" in accepted:
@@ -112,21 +104,19 @@ class DiffusionWorkload(TorchWorkload):
 
     def _watch_steps(self) -> None:
         """Not every pipeline takes a callback, but each opens its progress bar, then steps its scheduler."""
-        progress_bar, step = self.pipeline.progress_bar, self.pipeline.scheduler.step
 
-        def mark_start(*arguments: Any, **options: Any) -> Any:
+        def mark_start(progress_bar: Any, *arguments: Any, **options: Any) -> Any:
             if len(self.marks) == 1:
                 self.marks[0] = self.device.mark()
             return progress_bar(*arguments, **options)
 
-        # Pipelines read its signature.
-        @functools.wraps(step)
-        def step_and_mark(*arguments: Any, **options: Any) -> Any:
+        def step_and_mark(step: Any, *arguments: Any, **options: Any) -> Any:
             result = step(*arguments, **options)
             self.mark_step()
             return result
 
-        self.pipeline.progress_bar, self.pipeline.scheduler.step = mark_start, step_and_mark
+        Patch(self.holder, "progress_bar", mark_start)
+        Patch(self.holder.scheduler, "step", step_and_mark)
 
     def _timed_call(self) -> Any:
         import torch
@@ -134,8 +124,9 @@ class DiffusionWorkload(TorchWorkload):
         # On the CPU, so that every device starts from the same noise.
         options = {"generator": torch.Generator().manual_seed(int(self.arrays[0])), **self.options}
         self.marks = [self.device.mark()]
-        result = self.pipeline(**options)
+        images = self.holder(**options)[0]
         if len(self.marks) == 1:
             raise BenchmarkError("The pipeline never stepped its `scheduler`. Use perfbot.Benchmark for it.")
         self.record("step_latency", *self.step_seconds())
-        return result[0]
+        self.work = (len(images), "images")
+        return images

@@ -7,7 +7,7 @@ from typing import Any
 
 from perfbot.benchmarks import snapshot
 from perfbot.benchmarks.model import ModuleWorkload
-from perfbot.benchmarks.swapping import is_function_like
+from perfbot.benchmarks.swapping import dense_tensors, is_function_like
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.runtime import weights
 from perfbot.runtime.seeds import seed_everything
@@ -30,7 +30,7 @@ class CallWorkload(ModuleWorkload):
     def find_module(self, model: Any) -> Any:
         import torch
 
-        self.parts = list({id(one): one for one in weights.models_in(model).values()}.values())
+        self.parts = list(dict.fromkeys(weights.models_in(model).values()))
         if not self.parts:
             raise BenchmarkError(
                 f"`model` returned {type(model).__name__}. Return a torch.nn.Module, or an object that holds one."
@@ -42,7 +42,7 @@ class CallWorkload(ModuleWorkload):
         return inputs
 
     def called(self) -> Any:
-        return self.holder if self.holder is not None else super().called()
+        return super().called() if self.holder is None else self.holder
 
     def invoke(self, model: Any, inputs: Any) -> Any:
         return self.entry(model, inputs)
@@ -137,14 +137,12 @@ class CallWorkload(ModuleWorkload):
 
     def _keep_first_pass(self, _: Any, __: Any, result: Any) -> None:
         import torch
-        from torch.utils._pytree import tree_leaves
 
-        if self.first_pass is not None or torch.compiler.is_compiling():
-            return
-        for leaf in tree_leaves(result):
-            if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.layout == torch.strided:
-                self.first_pass = leaf.detach().flatten()[-KEPT_VALUES:].clone()
-                return
+        if self.first_pass is None and not torch.compiler.is_compiling():
+            for tensor in dense_tensors(result):
+                if tensor.is_floating_point():
+                    self.first_pass = tensor.flatten()[-KEPT_VALUES:].clone()
+                    return
 
     def _keep_start(self, _: Any) -> None:
         if not self.trains:

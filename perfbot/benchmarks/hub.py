@@ -22,8 +22,8 @@ def find_folder(name: str | Path) -> Path | None:
     """A folder in this side's checkout or, as weights are seldom committed, in the user's own tree."""
     path = Path(name).expanduser()
     inner = imports.project.relative_to(imports.checkout) / path
-    candidates = [path.absolute(), *([imports.user_root / inner] if imports.user_root else [])]
-    return next((candidate for candidate in candidates if candidate.is_dir()), None)
+    candidates = path.absolute(), (imports.user_root or imports.checkout) / inner
+    return next(filter(Path.is_dir, candidates), None)
 
 
 def load(loader: Callable[..., Any], model_id: str | Path, revision: str | None, **options: Any) -> Any:
@@ -32,8 +32,14 @@ def load(loader: Callable[..., Any], model_id: str | Path, revision: str | None,
         options[_dtype_keyword()] = options.pop("dtype")
     try:
         if folder := find_folder(model_id):
-            return _from_folder(loader, folder, model_id, options)
+            return loader(str(folder), **options)
         return _from_hub(loader, str(model_id), {"revision": revision, **options})
+    except OSError as error:
+        # `_from_hub` explains its own.
+        raise BenchmarkError(
+            f"Cannot load a model from the folder {str(model_id)!r}: {first_line(error)} "
+            "Fill it with `save_pretrained`; for a config alone, set `random_weights = True`."
+        ) from None
     except ValueError as error:
         if "trust_remote_code" not in str(error):
             raise
@@ -50,12 +56,13 @@ def with_random_weights(kind: Any, config: Any, dtype: Any, trust_remote_code: b
 
     class ShortDraws(TorchDispatchMode):
         def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            kwargs = kwargs or {}
             is_draw = operator in (torch.ops.aten.normal_.default, torch.ops.aten.uniform_.default)
             if not is_draw or not args[0].is_contiguous() or not args[0].numel():
-                return operator(*args, **(kwargs or {}))
+                return operator(*args, **kwargs)
             weight = args[0].view(-1)
             drawn = torch.empty(min(len(weight), LONGEST_DRAW), dtype=torch.float32)
-            rounded = operator(drawn, *args[1:], **(kwargs or {})).to(weight.dtype)
+            rounded = operator(drawn, *args[1:], **kwargs).to(weight.dtype)
             for part in weight.split(LONGEST_DRAW):
                 part.copy_(rounded[: len(part)])
             return args[0]
@@ -67,16 +74,6 @@ def with_random_weights(kind: Any, config: Any, dtype: Any, trust_remote_code: b
 
 def is_network_error(error: Exception) -> bool:
     return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in NETWORK_LIBRARIES
-
-
-def _from_folder(loader: Callable[..., Any], folder: Path, name: str | Path, options: dict[str, Any]) -> Any:
-    try:
-        return loader(str(folder), **options)
-    except OSError as error:
-        raise BenchmarkError(
-            f"Cannot load a model from the folder {str(name)!r}: {first_line(error)} "
-            "Fill it with `save_pretrained`; for a config alone, set `random_weights = True`."
-        ) from None
 
 
 def _from_hub(loader: Callable[..., Any], model_id: str, options: dict[str, Any]) -> Any:

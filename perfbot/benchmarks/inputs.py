@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
-from perfbot.benchmarks.model import ModelBenchmark
 from perfbot.benchmarks.options import choice, full_dtype_name
 from perfbot.errors import BenchmarkError
 
@@ -13,17 +13,6 @@ FORMATS = ("dense", "coo", "csr", "csc")
 INTEGER_DTYPES = ("int8", "uint8", "int16", "int32", "int64")
 # Positions and whole numbers are scaled from a float64, which holds this many exactly.
 MAX_COUNT = 2**53
-
-
-class SparseSweep(ModelBenchmark):
-    """The cases of a model whose input is dense or sparse, each checked against the dense one."""
-
-    variants = ["eager", "compiled", "mpact"]
-    params = {"format": ["dense", "coo", "csr"], "sparsity": [0.5, 0.9, 0.99]}
-    subsets = {"quick": {"sparsity": [0.99]}}
-    check_against = {"format": "dense"}
-    format: str
-    sparsity: float
 
 
 def random_tensor(
@@ -47,11 +36,12 @@ def random_tensor(
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
         raise BenchmarkError(f"`seed` cannot be {seed!r}. Give a whole number from 0 to {2**32 - 1}.")
     dtype = getattr(torch, full_dtype_name(dtype, INTEGER_DTYPES))
-    generator = torch.Generator().manual_seed(int(seed))
+    # The only draw: torch has changed `randint` and `randperm` between releases.
+    uniform = partial(torch.rand, dtype=torch.float64, generator=torch.Generator().manual_seed(int(seed)))
     total = math.prod(sizes)
     count = round(total * (1 - sparsity))
-    entries = _entries(count, dtype, values, generator)
-    positions = _positions(count, total, generator)
+    entries = _entries(count, dtype, values, uniform)
+    positions = _positions(count, total, uniform)
     if format == "dense":
         return torch.zeros(total, dtype=dtype).index_put_((positions,), entries).reshape(sizes)
     indices = [positions // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
@@ -60,7 +50,7 @@ def random_tensor(
 
 
 def _checked_shape(shape: Any, format: str) -> tuple[int, ...]:
-    given = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    given = shape if isinstance(shape, Sequence) else [shape]
     if not given or not all(isinstance(size, Integral) and int(size) > 0 for size in given):
         raise BenchmarkError(f"`shape` cannot be {shape!r}. Give whole numbers from 1, such as (64, 64).")
     sizes = tuple(map(int, given))
@@ -71,14 +61,7 @@ def _checked_shape(shape: Any, format: str) -> tuple[int, ...]:
     return sizes
 
 
-def _uniform(count: int, generator: Any) -> Any:
-    """The only draw: torch has changed `randint` and `randperm` between releases."""
-    import torch
-
-    return torch.rand(count, dtype=torch.float64, generator=generator)
-
-
-def _entries(count: int, dtype: Any, values: Any, generator: Any) -> Any:
+def _entries(count: int, dtype: Any, values: Any, uniform: Any) -> Any:
     """Numbers in the range, none of them zero."""
     import torch
 
@@ -92,22 +75,22 @@ def _entries(count: int, dtype: Any, values: Any, generator: Any) -> Any:
     if low > high or largest == 0:
         raise BenchmarkError(f"`values` of {values!r} holds no {dtype} number but zero. Widen it.")
     if dtype.is_floating_point:
-        entries = (_uniform(count, generator) * (high - low) + low).to(dtype)
+        entries = (uniform(count) * (high - low) + low).to(dtype)
         return torch.where(entries == 0, largest, entries)
     spans_zero = low <= 0 <= high
-    entries = (_uniform(count, generator) * (high - low + 1 - spans_zero)).long() + low
+    entries = (uniform(count) * (high - low + 1 - spans_zero)).long() + low
     return (entries + (entries >= 0) * spans_zero).to(dtype)
 
 
-def _positions(count: int, total: int, generator: Any) -> Any:
+def _positions(count: int, total: int, uniform: Any) -> Any:
     """Distinct and ascending, in memory that grows with `count`, so that a huge sparse matrix fits."""
     import torch
 
     if count > total / 2:
         is_kept = torch.ones(total, dtype=torch.bool)
-        is_kept[_positions(total - count, total, generator)] = False
+        is_kept[_positions(total - count, total, uniform)] = False
         return is_kept.nonzero().flatten()
     found = torch.zeros(0, dtype=torch.int64)
     while len(found) < count:
-        found = torch.cat([found, (_uniform(count - len(found), generator) * total).long()]).unique()
+        found = torch.cat([found, (uniform(count - len(found)) * total).long()]).unique()
     return found

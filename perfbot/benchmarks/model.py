@@ -35,7 +35,7 @@ class ModelBenchmark(Benchmark):
     compile_mode: str = "default"
     # For `kernelized`: by layer name, a local folder or a hub id, then optionally `:Layer` and `@version`.
     kernels: Mapping[str, Any] = {}
-    _needs = [["model"], ["inputs", "call"]]
+    _needs = {"a `model` method": ["model"], "an `inputs` method": ["inputs", "call"]}
 
     def model(self) -> Any:
         """Builds the `torch.nn.Module`."""
@@ -117,6 +117,8 @@ class TorchWorkload(Workload):
     module: Any
     # A pipeline or a trainer that calls the module.
     holder: Any = None
+    # The device's marks in the call that is running.
+    marks: list[Any]
 
     def __init__(self, benchmark: ModelBenchmark) -> None:
         super().__init__()
@@ -127,8 +129,6 @@ class TorchWorkload(Workload):
             )
         self.benchmark = benchmark
         self.variants: Sequence[Variant] = ()
-        # Of the call that is running.
-        self.marks: list[Any] = []
         self.stand_ins: list[StandIn] = []
         # By variant, what it returned where that did not become `module`.
         self.returned: dict[str, Any] = {}
@@ -145,7 +145,7 @@ class TorchWorkload(Workload):
 
     def compile(self, mode: str) -> None:
         """Makes `call` go through torch.compile."""
-        raise NotImplementedError
+        self.module.compile(mode=mode)
 
     def load(self) -> None:
         import torch
@@ -156,7 +156,7 @@ class TorchWorkload(Workload):
             torch.set_num_threads(whole_number("threads", benchmark.threads))
         if benchmark.matmul_precision is not None:
             torch.set_float32_matmul_precision(
-                choice("matmul_precision", benchmark.matmul_precision, list(MATMUL_PRECISIONS))
+                choice("matmul_precision", benchmark.matmul_precision, MATMUL_PRECISIONS)
             )
         torch.set_grad_enabled(False)
         for variant in self.variants:
@@ -164,6 +164,8 @@ class TorchWorkload(Workload):
             variant.configure(benchmark)
         self.build()
         self.times_loading = not hub.downloaded
+        # Before any variant quantizes them.
+        self.dtypes = "+".join(sorted(self._weight_dtypes()))
         self._coarsen_precision()
         for variant in self.variants:
             changed = variant.apply(self.module)
@@ -219,7 +221,7 @@ class TorchWorkload(Workload):
     def proof(self) -> dict[str, Any]:
         import torch
 
-        found: dict[str, Any] = {"device": self.device.name}
+        found: dict[str, Any] = {"device": self.device.name, "dtype": self.dtypes}
         if self.benchmark.threads is not None:
             found["threads"] = torch.get_num_threads()
         if self.benchmark.matmul_precision is not None:
@@ -245,10 +247,13 @@ class TorchWorkload(Workload):
     def close(self) -> None:
         self.held.close()
 
+    def _weight_dtypes(self) -> set[str]:
+        return {dtype_name(weight.dtype) for weight in self.module.parameters()}
+
     def _coarsen_precision(self, other: str | None = None) -> None:
-        used = {dtype_name(weight.dtype) for weight in self.module.parameters()}
-        used |= {dtype_name(torch_dtype(self.benchmark.dtype)), str(self.precision), str(other)}
-        used.add(str(MATMUL_PRECISIONS[self.benchmark.matmul_precision or "highest"]))
+        asked_for = dtype_name(torch_dtype(self.benchmark.dtype))
+        matmul = MATMUL_PRECISIONS.get(str(self.benchmark.matmul_precision))
+        used = {*self._weight_dtypes(), asked_for, matmul, self.precision, other}
         # cuDNN convolves float32 in TF32 unless told otherwise, which has as few digits as float16.
         if self.device.name.startswith("cuda") and any(
             weight.dim() > 2 for weight in self.module.parameters()
@@ -303,7 +308,11 @@ class ModuleWorkload(TorchWorkload):
         return dense_tensors(self.on_device(self.arrange(self.benchmark.inputs())))
 
     def checked_call(self) -> Any:
-        with casting.uniform_draws_in_float32(self.precision is not None and not self.will_compile):
+        with (
+            casting.uniform_draws_in_float32()
+            if self.precision and not self.will_compile
+            else contextlib.nullcontext()
+        ):
             return super().checked_call()
 
     def compile(self, mode: str) -> None:

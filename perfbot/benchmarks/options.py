@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from perfbot.errors import BenchmarkError
@@ -10,7 +10,7 @@ from perfbot.errors import BenchmarkError
 DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64"}
 
 
-def full_dtype_name(dtype: Any, others: Sequence[str] = ()) -> str:
+def full_dtype_name(dtype: Any, others: Collection[str] = ()) -> str:
     """Takes `fp16`, `float16`, and a framework's own dtypes."""
     name = choice("dtype", dtype_name(dtype), (*DTYPE_NAMES, *DTYPE_NAMES.values(), *others))
     return DTYPE_NAMES.get(name, name)
@@ -32,7 +32,7 @@ def whole_number(option: str, value: Any) -> int:
     return value
 
 
-def choice(option: str, value: str, allowed: Sequence[str]) -> str:
+def choice(option: str, value: str, allowed: Collection[str]) -> str:
     if value not in allowed:
         raise BenchmarkError(f"`{option}` cannot be {value!r}. Choose from {', '.join(allowed)}.")
     return value
@@ -50,7 +50,7 @@ def as_json(value: Any) -> Any:
     """A parameter as JSON, the same in every process."""
     if type(value).__module__ == "numpy" and not value.shape:
         value = value.item()
-    if value is None or type(value) is bool or (type(value) is int and abs(value) < 2**63):
+    if value is None or (type(value) in (bool, int) and abs(value) < 2**63):
         return value
     if type(value) is float and math.isfinite(value):
         return value
@@ -60,7 +60,6 @@ def as_json(value: Any) -> Any:
         return sorted(map(as_json, value), key=str)
     if isinstance(value, Mapping):
         return {str(key): as_json(item) for key, item in value.items()}
-    text = (
-        value if isinstance(value, str) else re.sub(r" at 0x\w+", "", getattr(value, "__name__", str(value)))
-    )
-    return str(text).encode(errors="replace").decode()
+    if not isinstance(value, str):
+        value = re.sub(r" at 0x\w+", "", getattr(value, "__name__", str(value)))
+    return str(value).encode(errors="replace").decode()

@@ -6,7 +6,7 @@ from typing import Any
 
 from perfbot.benchmarks import casting, hub
 from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload
-from perfbot.benchmarks.options import torch_module, whole_number
+from perfbot.benchmarks.options import torch_module
 
 
 class Pretrained(ModelBenchmark):
@@ -18,39 +18,48 @@ class Pretrained(ModelBenchmark):
     random_weights: bool = False
     trust_remote_code: bool = False
     batch_size: int = 1
-    _needs = [["model_id", "model"]]
+    _needs = {"a `model_id`": ["model_id", "model"]}
 
     def _frameworks(self) -> list[str]:
         return ["torch", "transformers.modeling_utils", "transformers.models.auto.modeling_auto"]
+
+    def _comes_with(self, files: tuple[str, ...]) -> bool:
+        """Whether `model_id` has any of these files. A model on the hub is taken to."""
+        if self.model_id is None:
+            return False
+        folder = hub.find_folder(self.model_id)
+        return not folder or any((folder / name).exists() for name in files)
 
     def _load_model(self, kind: Any) -> Any:
         from transformers import AutoConfig
 
         if self.random_weights:
-            config = self._pretrained(AutoConfig)
-            return hub.with_random_weights(kind, config, self._dtype(), self.trust_remote_code)
+            return hub.with_random_weights(
+                kind, self._pretrained(AutoConfig), self._dtype(), self.trust_remote_code
+            )
         return self._pretrained(kind, dtype=self._dtype())
 
     def _pretrained(self, kind: Any, **options: Any) -> Any:
-        assert self.model_id is not None
-        options["trust_remote_code"] = self.trust_remote_code
-        return hub.load(kind.from_pretrained, self.model_id, self.revision, **options)
+        assert self.model_id
+        return hub.load(
+            kind.from_pretrained,
+            self.model_id,
+            self.revision,
+            trust_remote_code=self.trust_remote_code,
+            **options,
+        )
 
 
 class PretrainedWorkload(TorchWorkload):
     benchmark: Pretrained
 
-    def load(self) -> None:
+    def build(self) -> None:
+        """Sets `module`, on the device and in the benchmark's dtype."""
         from transformers.utils import logging
 
         logging.disable_progress_bar()
-        whole_number("batch_size", self.benchmark.batch_size)
-        super().load()
-
-    def place(self, module: Any) -> None:
-        """Make it `module`, on the device and in the benchmark's dtype."""
-        self.module = torch_module(module).to(self.device.name).eval()
-        dtype = self.benchmark._dtype()
+        benchmark = self.benchmark
+        self.module = torch_module(benchmark.model()).to(self.device.name).eval()
         # Casting again would also cast the layers that loading kept in fp32 on purpose.
-        if self.benchmark.dtype is not None and getattr(module, "dtype", None) != dtype:
-            casting.cast_weights(module, dtype)
+        if benchmark.dtype is not None and getattr(self.module, "dtype", None) != benchmark._dtype():
+            casting.cast_weights(self.module, benchmark._dtype())

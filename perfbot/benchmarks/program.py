@@ -5,7 +5,6 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +17,9 @@ from perfbot.runtime import imports
 
 class Program(Benchmark):
     # A string is split as a shell would split it, but no shell runs. Parameters and options then fill the braces.
-    command: str | Sequence[Any] = ()
-    _needs = [["command"]]
-
-    def _words(self, **more: Any) -> list[str]:
-        values = dict(inspect.getmembers(self), **more)
-        try:
-            words = shlex.split(self.command) if isinstance(self.command, str) else self.command
-            program, *arguments = (str(word).format_map(values) for word in words)
-        except (LookupError, ValueError, TypeError, AttributeError) as error:
-            raise BenchmarkError(
-                f"`command` cannot be filled in ({error!r}). Give a string or a list of words, "
-                "with a parameter or an option in each pair of braces. Write {{ for a brace."
-            ) from None
-        return [sys.executable if program in ("python", "python3") else program, *arguments]
+    command: str | list[Any] = ""
+    _needs = {"a `command`": ["command"]}
+    _is_program = True
 
 
 class ProgramWorkload(Workload):
@@ -45,7 +33,18 @@ class ProgramWorkload(Workload):
         # The controller adds their last lines to any fault, also to a timeout. Pipes would wait for a stray child.
         self.streams = [Path(os.environ["PERFBOT_WORKER"] + name) for name in PROGRAM_STREAMS]
 
-    def start(self, words: list[str]) -> None:
+    def start(self, **more: Any) -> None:
+        """`more` may fill braces too."""
+        command, values = self.benchmark.command, dict(inspect.getmembers(self.benchmark), **more)
+        try:
+            words = shlex.split(command) if isinstance(command, str) else command
+            program, *arguments = (str(word).format_map(values) for word in words)
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            raise BenchmarkError(
+                f"`command` cannot be filled in ({error!r}). Give a string or a list of words, "
+                "with a parameter or an option in each pair of braces. Write {{ for a brace."
+            ) from None
+        program = sys.executable if program in ("python", "python3") else program
         # The side's own packages keep their programs in `bin`.
         folders = [f"{root}/bin" for root in sys.path if not Path(root).is_relative_to(imports.checkout)]
         path = os.pathsep.join([*folders, os.path.dirname(sys.executable), *os.get_exec_path()])
@@ -53,10 +52,10 @@ class ProgramWorkload(Workload):
         env = {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1"}
         with self.streams[0].open("wb") as stdout, self.streams[1].open("wb") as stderr:
             try:
-                self.process = subprocess.Popen(words, env=env, stdout=stdout, stderr=stderr)
+                self.process = subprocess.Popen([program, *arguments], env=env, stdout=stdout, stderr=stderr)
             except OSError as error:
                 raise BenchmarkError(
-                    f"Cannot start {words[0]!r}: {error.strerror}. Check `command`."
+                    f"Cannot start {program!r}: {error.strerror}. Check `command`."
                 ) from None
 
     def proof(self) -> dict[str, Any]:

@@ -1,11 +1,9 @@
 """A server of chat completions under load."""
 
 import contextlib
-import itertools
 import socket
 import subprocess
-from collections.abc import Mapping
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from http.client import HTTPException
 from typing import Any
 
@@ -13,7 +11,7 @@ from perfbot.benchmarks.chat_stream import HOST, Completion, ask
 from perfbot.benchmarks.options import whole_number
 from perfbot.benchmarks.program import Program, ProgramWorkload
 from perfbot.errors import BenchmarkError
-from perfbot.metrics import BUILT_IN, LATENCY, THROUGHPUT, MetricKind
+from perfbot.metrics import BUILT_IN, DECIDING_TIME, LATENCY, THROUGHPUT, MetricKind
 from perfbot.runtime import clock, recording
 
 POLL_SECONDS = 0.05
@@ -21,7 +19,6 @@ POLL_SECONDS = 0.05
 ENDING_SECONDS = 1
 # The client's threads blur a single time by about a millisecond.
 FIRST_TOKEN = MetricKind("s", decides=True, floor=0.001)
-PER_TOKEN = MetricKind("s", decides=True)
 TOKEN_RATE = MetricKind("tokens/s", higher_is_better=True, derived=True)
 
 
@@ -33,7 +30,7 @@ class Server(Program):
     new_tokens: int = 100
     concurrency: int = 1
     # More fields for each request, such as {"ignore_eos": True}.
-    request: Mapping[str, Any] = {}
+    request: dict[str, Any] = {}
 
     def _workload(self) -> ProgramWorkload:
         return ServerWorkload(self)
@@ -42,19 +39,18 @@ class Server(Program):
 class ServerWorkload(ProgramWorkload):
     benchmark: Server
     times_loading = True
+    requests_sent = 0
 
     def load(self) -> None:
         """It lasts until the first text, as some servers load their model only for the first request."""
         benchmark = self.benchmark
         whole_number("new_tokens", benchmark.new_tokens)
         self.clients = ThreadPoolExecutor(whole_number("concurrency", benchmark.concurrency))
-        self.numbers = itertools.count(1)
         with socket.create_server((HOST, 0)) as unused:
             self.port = unused.getsockname()[1]
-        words = benchmark._words(port=self.port)
-        if str(self.port) not in str(words):
+        if "{port" not in str(benchmark.command):
             raise BenchmarkError("`command` must tell the server where to listen. Add `{port}` to it.")
-        self.start(words)
+        self.start(port=self.port)
         self._results([self.clients.submit(self._wait_until_ready)])
         (self.first,) = self._send(1)
         self.untimed_seconds += self.first.seconds - self.first.arrivals[0]
@@ -73,7 +69,7 @@ class ServerWorkload(ProgramWorkload):
         for completion in completions:
             recording.add(LATENCY, BUILT_IN[LATENCY], [completion.seconds])
             recording.add("time_to_first_token", FIRST_TOKEN, completion.arrivals[:1])
-            recording.add("per_token_latency", PER_TOKEN, completion.token_gaps())
+            recording.add("per_token_latency", DECIDING_TIME, completion.token_gaps())
 
     def close(self) -> None:
         """It gets a moment to clean up. The controller then kills whatever is left."""
@@ -101,7 +97,7 @@ class ServerWorkload(ProgramWorkload):
     def _results(self, requests: list[Future[Any]]) -> list[Any]:
         """Wait for them all, but only as long as the server lives and none has failed."""
         while True:
-            done, pending = wait(requests, POLL_SECONDS, FIRST_EXCEPTION)
+            done, pending = wait(requests, POLL_SECONDS)
             errors = list(filter(None, map(Future.exception, done)))
             # A child of a dead server may hold the connections open.
             if self._ends_within(ENDING_SECONDS if errors else 0):
@@ -113,10 +109,11 @@ class ServerWorkload(ProgramWorkload):
 
     def _body(self) -> dict[str, Any]:
         benchmark = self.benchmark
+        self.requests_sent += 1
         return {
             **({"model": str(benchmark.model_id)} if benchmark.model_id else {}),
             # The number comes first, so that no prefix cache has the prompt. Both sides count alike.
-            "messages": [{"role": "user", "content": f"{next(self.numbers)}. {benchmark.prompt}"}],
+            "messages": [{"role": "user", "content": f"{self.requests_sent}. {benchmark.prompt}"}],
             "max_tokens": benchmark.new_tokens,
             "temperature": 0,
             "stream": True,

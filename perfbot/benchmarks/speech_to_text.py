@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-from perfbot.benchmarks import hub
-from perfbot.benchmarks.model import TorchWorkload
 from perfbot.benchmarks.text_generation import GenerationWorkload, TextGeneration
 from perfbot.errors import BenchmarkError
 from perfbot.runtime.seeds import SEED, seed_everything
@@ -16,7 +14,10 @@ EXTRACTOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 class SpeechToText(TextGeneration):
-    """Set `model_id`, or write `model`. Turning the audio into features is not timed."""
+    """Set `model_id`, or write `model`. Turning the audio into features is not timed.
+
+    `inputs` may return the encoder's features, as a tensor or as a processor does.
+    """
 
     new_tokens: int = 32
     # Of the made-up recording.
@@ -47,9 +48,6 @@ class SpeechToText(TextGeneration):
         tone = np.sin(math.tau * (220 * time + 30 * np.sin(math.tau * time)))
         return 0.2 * tone + 0.02 * np.random.RandomState(SEED).randn(len(time))
 
-    def inputs(self) -> Any:
-        """Override it to return the encoder's features yourself, as a tensor or as a processor does."""
-
     def _features(self, config: Any) -> Any:
         import numpy as np
         from transformers import AutoFeatureExtractor, WhisperFeatureExtractor
@@ -62,9 +60,8 @@ class SpeechToText(TextGeneration):
             raise BenchmarkError(
                 f"`audio` has the shape {audio.shape}. Return one channel of up to {MOST_SECONDS} s at 16 kHz."
             )
-        folder = self.model_id and hub.find_folder(self.model_id)
         options = {"sampling_rate": SAMPLING_RATE, "return_tensors": "pt"}
-        if self.model_id and (not folder or any((folder / name).exists() for name in EXTRACTOR_FILES)):
+        if self._comes_with(EXTRACTOR_FILES):
             extractor = self._pretrained(AutoFeatureExtractor)
         elif config.model_type == "whisper":
             extractor = WhisperFeatureExtractor(feature_size=config.num_mel_bins)
@@ -74,7 +71,7 @@ class SpeechToText(TextGeneration):
             raise BenchmarkError("The model comes with no feature extractor. Write `inputs`.")
         return extractor([audio] * self.batch_size, **options)
 
-    def _workload(self) -> TorchWorkload:
+    def _workload(self) -> GenerationWorkload:
         return SpeechWorkload(self)
 
 

@@ -51,16 +51,21 @@ def rebind(holder: Any, old: Any, new: Any, variant: str) -> None:
     attributes.update(dict.fromkeys(names, new))
 
 
+def tensors_in(value: Any) -> list[Any]:
+    """Those that `map_tensors` reaches."""
+    tensors: list[Any] = []
+    map_tensors(tensors.append, value)
+    return tensors
+
+
 def dense_tensors(inputs: Any) -> list[Any]:
-    """The tensors that `map_tensors` reaches, but for sparse ones, as views that can be written."""
+    """Those that are not sparse, as views that can be written."""
     import torch
 
-    tensors: list[Any] = []
-    map_tensors(tensors.append, inputs)
     # A broadcast axis is cut to the one element that it holds.
     return [
         tensor.detach()[tuple(slice(None if stride else 1) for stride in tensor.stride())]
-        for tensor in tensors
+        for tensor in tensors_in(inputs)
         if tensor.layout == torch.strided
     ]
 

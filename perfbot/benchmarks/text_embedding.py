@@ -1,10 +1,10 @@
 """Sentence embeddings: an encoder's last hidden states, averaged over each sequence's tokens."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from perfbot.benchmarks.model import TorchWorkload
-from perfbot.benchmarks.options import dtype_name, whole_number
+from perfbot.benchmarks.options import whole_number
 from perfbot.benchmarks.pretrained import Pretrained, PretrainedWorkload
 from perfbot.errors import BenchmarkError
 from perfbot.runtime.seeds import SEED, seed_everything
@@ -17,7 +17,10 @@ OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
 
 class TextEmbedding(Pretrained):
-    """Set `model_id`, or write `model`. The default dtype is fp16 on a GPU and fp32 on a CPU."""
+    """Set `model_id`, or write `model`. The default dtype is fp16 on a GPU and fp32 on a CPU.
+
+    `inputs` may return `input_ids` and `attention_mask`, as a tokenizer does. Otherwise the tokens are random.
+    """
 
     # In tokens. The default is 256, or the most that the model takes if that is less.
     sequence_length: int | None = None
@@ -28,9 +31,6 @@ class TextEmbedding(Pretrained):
 
         return self._load_model(AutoModel)
 
-    def inputs(self) -> Any:
-        """Override it to return `input_ids` and `attention_mask`, as a tokenizer does. None gives random tokens."""
-
     def _tokens(self, config: Mapping[str, Any]) -> tuple[Any, Any]:
         """Token ids and their mask as NumPy arrays, the same for every backend."""
         import numpy as np
@@ -38,14 +38,12 @@ class TextEmbedding(Pretrained):
         seed_everything()
         if (given := self.inputs()) is not None:
             return _given_tokens(given)
-        longest = config.get("max_position_embeddings")
-        if longest and config.get("model_type") in OFFSET_POSITIONS:
+        longest = config.get("max_position_embeddings") or math.inf
+        if config.get("model_type") in OFFSET_POSITIONS:
             longest -= config.get("pad_token_id", 1) + 1
-        length = self.sequence_length
-        if length is None:
-            length = min(DEFAULT_LENGTH, longest or DEFAULT_LENGTH)
+        length = min(DEFAULT_LENGTH, longest) if self.sequence_length is None else self.sequence_length
         shape = whole_number("batch_size", self.batch_size), whole_number("sequence_length", length)
-        if longest and length > longest:
+        if length > longest:
             raise BenchmarkError(
                 f"`sequence_length` is {length}, but the model takes {longest} at most. Lower it."
             )
@@ -56,7 +54,7 @@ class TextEmbedding(Pretrained):
         ids = np.random.RandomState(SEED).randint(lowest, vocabulary, shape, np.int64)
         return ids, np.ones_like(ids)
 
-    def _workload(self) -> TorchWorkload:
+    def _workload(self) -> PretrainedWorkload:
         return EmbeddingWorkload(self)
 
 
@@ -66,9 +64,8 @@ class EmbeddingWorkload(PretrainedWorkload):
     def build(self) -> None:
         import torch
 
-        self.place(self.benchmark.model())
+        super().build()
         ids, mask = self.on_device([*map(torch.from_numpy, self.benchmark._tokens(config_of(self.module)))])
-        self.dtypes = sorted({dtype_name(weight.dtype) for weight in self.module.parameters()})
         self.arrays = [ids]
         self.work = (len(ids), "sequences")
         self.forward = self._embed
@@ -78,9 +75,6 @@ class EmbeddingWorkload(PretrainedWorkload):
         import torch
 
         self.forward = torch.compile(self._embed, mode=mode)
-
-    def proof(self) -> dict[str, Any]:
-        return {"dtype": "+".join(self.dtypes), **super().proof()}
 
     def _embed(self, ids: Any, mask: Any) -> Any:
         result = self.module(input_ids=ids, attention_mask=mask)

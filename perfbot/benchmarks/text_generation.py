@@ -7,8 +7,6 @@ import math
 import random
 from typing import Any
 
-from perfbot.benchmarks import hub
-from perfbot.benchmarks.model import TorchWorkload
 from perfbot.benchmarks.options import choice, dtype_name, whole_number
 from perfbot.benchmarks.pretrained import Pretrained, PretrainedWorkload
 from perfbot.benchmarks.workload import Workload
@@ -17,12 +15,12 @@ from perfbot.runtime import steps
 from perfbot.runtime.outputs import Generation
 
 SDPA_BACKENDS = {
-    "math": "MATH",
-    "flash": "FLASH_ATTENTION",
-    "efficient": "EFFICIENT_ATTENTION",
-    "cudnn": "CUDNN_ATTENTION",
+    "sdpa_math": "MATH",
+    "sdpa_flash": "FLASH_ATTENTION",
+    "sdpa_efficient": "EFFICIENT_ATTENTION",
+    "sdpa_cudnn": "CUDNN_ATTENTION",
 }
-ATTENTIONS = ("eager", "sdpa", *(f"sdpa_{name}" for name in SDPA_BACKENDS), "flash_attention_2")
+ATTENTIONS = ("eager", "sdpa", *SDPA_BACKENDS, "flash_attention_2")
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
 # The length of the made-up prompt for a model that has no tokenizer.
 FALLBACK_PROMPT_TOKENS = 16
@@ -59,22 +57,16 @@ class TextGeneration(Pretrained):
         """The tokenizer of `model_id`, or None for a model that has none."""
         from transformers import AutoTokenizer
 
-        if self.model_id is None:
-            return None
-        folder = hub.find_folder(self.model_id)
-        if folder and not any((folder / name).exists() for name in TOKENIZER_FILES):
-            return None
-        return self._pretrained(AutoTokenizer)
+        return self._pretrained(AutoTokenizer) if self._comes_with(TOKENIZER_FILES) else None
 
     def generate_options(self) -> dict[str, Any]:
         """More arguments for `generate`, such as your own logits processors."""
         return {}
 
     def _prompt_ids(self, vocabulary: int) -> list[int]:
-        if self.prompt_tokens is not None:
-            return _random_ids(vocabulary, whole_number("prompt_tokens", self.prompt_tokens))
-        if (tokenizer := self.tokenizer()) is None:
-            return _random_ids(vocabulary, FALLBACK_PROMPT_TOKENS)
+        if self.prompt_tokens is not None or (tokenizer := self.tokenizer()) is None:
+            length = FALLBACK_PROMPT_TOKENS if self.prompt_tokens is None else self.prompt_tokens
+            return random.Random(0).choices(range(vocabulary), k=whole_number("prompt_tokens", length))
         if ids := tokenizer(str(self.prompt))["input_ids"]:
             return ids
         raise BenchmarkError("`prompt` gives no tokens. Write a longer one, or set `prompt_tokens`.")
@@ -86,7 +78,7 @@ class TextGeneration(Pretrained):
             "transformers.models.auto.tokenization_auto",
         ]
 
-    def _workload(self) -> TorchWorkload:
+    def _workload(self) -> "GenerationWorkload":
         return GenerationWorkload(self)
 
 
@@ -100,15 +92,16 @@ class GenerationWorkload(PretrainedWorkload):
     def build(self) -> None:
         benchmark = self.benchmark
         whole_number("new_tokens", benchmark.new_tokens)
-        module = benchmark.model()
+        whole_number("batch_size", benchmark.batch_size)
+        super().build()
+        module = self.module
         if not hasattr(module, "generate") or not hasattr(module, "get_input_embeddings"):
             raise BenchmarkError(
                 f"`model` returned {type(module).__name__}. Return a model that has `generate` as in transformers, "
                 "or subclass perfbot.ModelBenchmark and write `call`."
             )
         self.has_encoder = getattr(module.config, "is_encoder_decoder", False)
-        self.place(module)
-        self.precision = dtype_name(self.module.dtype)
+        self.precision = dtype_name(module.dtype)
         self._choose_attention(benchmark.attention)
         self.prompt, own_options = self.arguments()
         self.arrays = [self.prompt]
@@ -238,16 +231,15 @@ class GenerationWorkload(PretrainedWorkload):
 
     def proof(self) -> dict[str, Any]:
         attention = self.benchmark.attention or self.module.config._attn_implementation
-        return {"dtype": dtype_name(self.module.dtype), "attention": attention, **super().proof()}
+        return super().proof() | {"attention": attention}
 
     def _choose_attention(self, attention: str | None) -> None:
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
         if attention is None:
             return
-        implementation, backend = choice("attention", attention, ATTENTIONS), None
-        if attention.startswith("sdpa_"):
-            implementation, backend = attention.split("_")
+        backend = SDPA_BACKENDS.get(choice("attention", attention, ATTENTIONS))
+        implementation = "sdpa" if backend else attention
         if attention == "flash_attention_2":
             self._require_flash_attn()
         with contextlib.suppress(ValueError):
@@ -256,7 +248,7 @@ class GenerationWorkload(PretrainedWorkload):
             raise Unavailable(f"{type(self.module).__name__} cannot switch to {implementation} attention.")
         if backend:
             # With the others switched off, torch raises rather than falls back.
-            self.held.enter_context(sdpa_kernel(getattr(SDPBackend, SDPA_BACKENDS[backend])))
+            self.held.enter_context(sdpa_kernel(getattr(SDPBackend, backend)))
 
     def _require_flash_attn(self) -> None:
         """transformers would put another kernel in its place."""
@@ -271,7 +263,7 @@ class GenerationWorkload(PretrainedWorkload):
 
         processors = LogitsProcessorList([*self.processors, observer] if observer else self.processors)
         self.encoder_marks.clear()
-        result = self.module.generate(self.prompt, logits_processor=processors, **{**self.options, **more})
+        result = self.module.generate(self.prompt, logits_processor=processors, **self.options | more)
         tokens = getattr(result, "sequences", result)[:, self.start :]
         if tokens.shape[1] != self.benchmark.new_tokens and self.options.get("stopping_criteria") != [
             self._has_enough
@@ -284,7 +276,8 @@ class GenerationWorkload(PretrainedWorkload):
 
     def _timed_generate(self) -> Any:
         device, count = self.device, self.benchmark.new_tokens
-        self.marks, numbers = [device.mark()], itertools.count(1)
+        self.marks = [device.mark()]
+        numbers = itertools.count(1)
 
         def mark_token(_: Any, scores: Any) -> Any:
             # Waiting for every token would change the generation, and hide a wait that a commit adds.
@@ -303,10 +296,6 @@ class GenerationWorkload(PretrainedWorkload):
 
 def lacks_attention_kernel(error: Exception) -> bool:
     return "No available kernel" in str(error) or "No viable backend" in str(error)
-
-
-def _random_ids(vocabulary: int, length: int) -> list[int]:
-    return random.Random(0).choices(range(vocabulary), k=length)
 
 
 def record_tokens(workload: Workload, seconds: list[float], *, each: bool = True) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 
 from perfbot.benchmarks import casting, snapshot
 from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload
-from perfbot.benchmarks.options import dtype_name, torch_dtype, torch_module, whole_number
+from perfbot.benchmarks.options import torch_dtype, torch_module, whole_number
+from perfbot.benchmarks.swapping import tensors_in
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.runtime import imports
 from perfbot.runtime.seeds import seed_everything
@@ -21,7 +22,7 @@ class Training(ModelBenchmark):
     batch_size: int = 8
     # Of the optimizer, in one call.
     steps: int = 10
-    _needs = [["model"], ["dataset"]]
+    _needs = {"a `model` method": ["model"], "a `dataset` method": ["dataset"]}
 
     def dataset(self) -> Any:
         """What a Trainer takes as `train_dataset`, such as a list of dicts of tensors."""
@@ -55,15 +56,15 @@ class TrainingWorkload(TorchWorkload):
         whole_number("steps", benchmark.steps)
         whole_number("batch_size", benchmark.batch_size)
         torch.set_grad_enabled(True)
-        self.module = torch_module(benchmark.model())
+        self.module = torch_module(benchmark.model()).train()
         if not any(weight.requires_grad for weight in self.module.parameters()):
             raise BenchmarkError("No weight of the model takes a gradient. Leave at least one unfrozen.")
-        self.module.train()
         # The sides get equal data even if their models drew different amounts of randomness.
         seed_everything()
         dataset = benchmark.dataset()
-        self.trainer = benchmark.trainer(model=self.module, args=self._arguments(), train_dataset=dataset)
-        self.holder = self.trainer
+        self.holder = self.trainer = benchmark.trainer(
+            model=self.module, args=self._arguments(), train_dataset=dataset
+        )
         if self.precision and not self.trainer.accelerator.native_amp:
             raise Unavailable(f"accelerate has no {self.precision} mixed precision on {self.device.name}.")
         self.trainer.remove_callback(PrinterCallback)
@@ -71,9 +72,6 @@ class TrainingWorkload(TorchWorkload):
         with self.untimed():
             self._save_start()
         self.call = self._train
-
-    def compile(self, mode: str) -> None:
-        self.module.compile(mode=mode)
 
     def checked_call(self) -> Any:
         """A few steps barely move the loss, so the size of the update is checked too."""
@@ -105,9 +103,7 @@ class TrainingWorkload(TorchWorkload):
 
     def proof(self) -> dict[str, Any]:
         trained = sum(weight.numel() for weight in self.module.parameters() if weight.requires_grad)
-        return {
-            **super().proof(),
-            "dtype": dtype_name(next(self.module.parameters()).dtype),
+        return super().proof() | {
             "mixed_precision": self.trainer.accelerator.mixed_precision,
             "steps": self.trainer.state.global_step,
             "trained_weights": trained,
@@ -137,7 +133,7 @@ class TrainingWorkload(TorchWorkload):
             "report_to": "none",
             "disable_tqdm": True,
         }
-        arguments = TrainingArguments(**{**settings, **benchmark.training_arguments()})
+        arguments = TrainingArguments(**settings | benchmark.training_arguments())
         if device not in (str(arguments.device), arguments.device.type):
             raise Unavailable(
                 f"A Trainer would use {arguments.device}, not {device}. Set CUDA_VISIBLE_DEVICES."
@@ -159,7 +155,7 @@ class TrainingWorkload(TorchWorkload):
 
         def step_and_keep_loss(model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
             if self.work is None:
-                self.sizes.append(_first_axis(inputs))
+                self.sizes.append(next((len(tensor) for tensor in tensors_in(inputs) if tensor.dim()), 0))
             self.losses.append(training_step(model, inputs, *arguments, **options))
             return self.losses[-1]
 
@@ -193,11 +189,3 @@ class TrainingWorkload(TorchWorkload):
             )
         self.record("step_latency", *self.step_seconds())
         return self.losses
-
-
-def _first_axis(inputs: Any) -> int:
-    """Zero for a batch that holds no tensor."""
-    from torch.utils._pytree import tree_leaves
-
-    leaves = tree_leaves(dict(inputs) if hasattr(inputs, "keys") else inputs)
-    return next((leaf.shape[0] for leaf in leaves if getattr(leaf, "shape", None)), 0)
