@@ -59,7 +59,7 @@ if __name__ == "__main__":
 # The command, the entry point, and the default number of tokens. MLX is slow on a CPU.
 SERVERS = {
     "transformers": ("python lib.py serve {model_id} --port {port} --dtype float32", TRANSFORMERS, 32),
-    "mlx": ("python lib.py --model {model_id} --port {port}", MLX, 8),
+    "mlx": ("python lib.py --model {model_id} --port {port}", MLX, 16),
 }
 
 

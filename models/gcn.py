@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from perfbot.models._sparse import SparseSweep
+from perfbot.models._sparse import SparseSweep  # type: ignore[import-not-found]
 
 import perfbot
 

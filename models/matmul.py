@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from perfbot.models._sparse import SparseSweep
+from perfbot.models._sparse import SparseSweep  # type: ignore[import-not-found]
 
 import perfbot
 

@@ -54,8 +54,8 @@ class Benchmark:
 
         def is_given(name: str) -> bool:
             value = getattr(cls, name)
-            is_ours = getattr(value, "__module__", "").startswith("perfbot.benchmarks")
-            return name in cls.params or (bool(value) and not is_ours)
+            is_ours = getattr(value, "__module__", "").startswith(__package__)
+            return name in cls.params or (value and not is_ours)
 
         return next((need for need, names in cls._needs.items() if not any(map(is_given, names))), None)
 

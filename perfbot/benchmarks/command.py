@@ -9,7 +9,7 @@ from typing import Any
 
 from perfbot import secrets
 from perfbot.benchmarks.program import Program, ProgramWorkload
-from perfbot.metrics import BUILT_IN, COMMAND_TIME, MetricKind
+from perfbot.metrics import BUILT_IN, COMMAND_TIME, MetricKind, leads
 from perfbot.runtime import clock, recording
 from perfbot.units import unit_of_name
 
@@ -31,7 +31,9 @@ class Command(Program):
             unit = unit_of_name(name)
             # A built-in name, such as `latency`, tells the direction too.
             decides = unit.higher_is_better is not None or name in BUILT_IN
-            kind = MetricKind(unit.name, bool(unit.higher_is_better), decides=decides, leads=decides)
+            kind = MetricKind(
+                unit.name, bool(unit.higher_is_better), decides=decides, leads=decides and leads(name)
+            )
             recording.add(name, kind, [unit.convert(value)])
 
     def _workload(self) -> ProgramWorkload:

@@ -52,7 +52,7 @@ class ServerWorkload(ProgramWorkload):
             raise BenchmarkError("`command` must tell the server where to listen. Add `{port}` to it.")
         self.start(port=self.port)
         self._results([self.clients.submit(self._wait_until_ready)])
-        (self.first,) = self._send(1)
+        [self.first] = self._send(1)
         self.untimed_seconds += self.first.seconds - self.first.arrivals[0]
 
     def checked_call(self) -> list[str]:

@@ -42,7 +42,7 @@ class SpeechToText(TextGeneration):
         import numpy as np
 
         seconds = self.audio_seconds
-        if not isinstance(seconds, (int, float)) or not 0.1 <= seconds <= MOST_SECONDS:
+        if not isinstance(seconds, int | float) or not 0.1 <= seconds <= MOST_SECONDS:
             raise BenchmarkError(f"`audio_seconds` cannot be {seconds!r}. Give 0.1 to {MOST_SECONDS}.")
         time = np.arange(round(seconds * SAMPLING_RATE)) / SAMPLING_RATE
         tone = np.sin(math.tau * (220 * time + 30 * np.sin(math.tau * time)))

@@ -171,7 +171,7 @@ class GenerationWorkload(PretrainedWorkload):
         caches: dict[str, Any] = {}
 
         def prepare_once(*arguments: Any, **options: Any) -> Any:
-            key = str([one for one in (*arguments, *options.values()) if isinstance(one, (int, str))])
+            key = str([one for one in (*arguments, *options.values()) if isinstance(one, int | str)])
             if key in caches:
                 caches[key].reset()
             else:

@@ -61,9 +61,8 @@ class TrainingWorkload(TorchWorkload):
             raise BenchmarkError("No weight of the model takes a gradient. Leave at least one unfrozen.")
         # The sides get equal data even if their models drew different amounts of randomness.
         seed_everything()
-        dataset = benchmark.dataset()
         self.holder = self.trainer = benchmark.trainer(
-            model=self.module, args=self._arguments(), train_dataset=dataset
+            train_dataset=benchmark.dataset(), model=self.module, args=self._arguments()
         )
         if self.precision and not self.trainer.accelerator.native_amp:
             raise Unavailable(f"accelerate has no {self.precision} mixed precision on {self.device.name}.")

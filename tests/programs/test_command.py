@@ -69,6 +69,13 @@ def test_the_numbers_of_the_last_json_are_its_metrics(as_a_worker, printed, valu
     assert all(kinds[name].decides for name in values)
 
 
+def test_a_figure_leads_only_if_the_rule_of_passing_knows_it_to(as_a_worker):
+    printed = '{"throughput": 5, "blur_ms": 1, "seed": 7}'
+    _, kinds = recorded_by(perfbot.Command, command=["echo", "{printed}"], printed=printed)
+    assert [name for name, kind in kinds.items() if kind.decides] == ["throughput", "blur_ms"]
+    assert [name for name, kind in kinds.items() if kind.leads] == ["blur_ms"]
+
+
 def test_parameters_reach_it_as_text(as_a_worker, tmp_path):
     class Echo(perfbot.Command):
         command = """python -c 'import sys; print(sys.executable, sys.argv[1:], {{}})' {text} "-n {size:03}" $HOME"""
