@@ -30,34 +30,43 @@ class MetricKind:
 # The time of a whole call, which paces the turns, and the work that it gets done in a second.
 LATENCY, THROUGHPUT = "latency", "throughput"
 FIRST_CALL, GROWTH, IMPORT_TIME = "first_call", "memory_growth", "import_time"
+# The wall time of a Command that has a deciding metric of its own.
+COMMAND_TIME = "command_time"
 GRAPH_BREAKS, GRAPHS, HOST_SYNCS = "graph_breaks", "graphs", "host_syncs"
 OPERATOR_CALLS, KERNEL_LAUNCHES = "operator_calls", "kernel_launches"
 ALLOCATED_BYTES, FLOPS = "allocated_bytes", "flops"
 # Where nothing is timed, a rise in one of these decides.
 GATING_COUNTS = (GRAPH_BREAKS, GRAPHS, HOST_SYNCS)
 COUNTS = (*GATING_COUNTS, OPERATOR_CALLS, KERNEL_LAUNCHES, ALLOCATED_BYTES, FLOPS)
+_TIME = MetricKind("s")
+DECIDING_TIME = MetricKind("s", decides=True)
+# A time that is taken once in a process is noisy.
+_ONCE = MetricKind("s", decides=True, threshold=25.0, floor=0.2)
 BUILT_IN = {
     LATENCY: MetricKind("s", decides=True, leads=True),
-    "time_to_first_token": MetricKind("s", decides=True),
-    "encoder_latency": MetricKind("s", decides=True),
-    "decode_latency": MetricKind("s", decides=True),
-    "per_token_latency": MetricKind("s"),
-    "step_latency": MetricKind("s"),
+    "time_to_first_token": DECIDING_TIME,
+    "encoder_latency": DECIDING_TIME,
+    "decode_latency": DECIDING_TIME,
+    "per_token_latency": _TIME,
+    "step_latency": _TIME,
+    COMMAND_TIME: _TIME,
     # A case gives it the unit of what it counts: tokens/s, samples/s and so on.
     THROUGHPUT: MetricKind("calls/s", higher_is_better=True, derived=True),
     "peak_memory": MetricKind("bytes", decides=True),
     "peak_device_memory": MetricKind("bytes", decides=True),
     "energy": MetricKind("J", threshold=5.0),
     FIRST_CALL: MetricKind("s", decides=True, threshold=10.0, floor=0.0005),
-    IMPORT_TIME: MetricKind("s", decides=True, threshold=25.0, floor=0.2),
-    "setup_time": MetricKind("s", decides=True, threshold=25.0, floor=0.2),
-    "load_time": MetricKind("s", decides=True, threshold=25.0, floor=0.2),
+    IMPORT_TIME: _ONCE,
+    "setup_time": _ONCE,
+    "load_time": _ONCE,
     "peak_load_memory": MetricKind("bytes", decides=True, threshold=25.0, floor=64e6),
     # For each call.
     GROWTH: MetricKind("bytes", decides=True, threshold=50.0),
     "compile_time": MetricKind("s", threshold=20.0),
     **{name: MetricKind("bytes" if name == ALLOCATED_BYTES else "count", exact=True) for name in COUNTS},
 }
+# What a Server times of each request. Each has percentiles.
+REQUEST_TIMES = (LATENCY, "time_to_first_token", "per_token_latency")
 # Times that a process pays once.
 START_UP = (FIRST_CALL, IMPORT_TIME, "setup_time", "load_time", "compile_time")
 _PLACES = {name: place for place, name in enumerate(BUILT_IN)}

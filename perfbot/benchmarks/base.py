@@ -3,12 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError, suggest
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Benchmark:
@@ -31,6 +29,11 @@ class Benchmark:
     warmup: int | None = None
     iterations: int | None = None
     min_duration: float | None = None
+    # What a subclass must give, each with the methods or options that will do.
+    _needs = {"a `run` method": ["run"]}
+    # As in `CaseSpec`.
+    _is_timed = True
+    _is_program = False
 
     def setup(self) -> None:
         """Runs once in each process, untimed."""
@@ -48,14 +51,13 @@ class Benchmark:
     @classmethod
     def _missing(cls) -> str | None:
         """What the class still needs before it can be measured."""
-        return "a `run` method" if cls.run is Benchmark.run else None
 
-    def _device_name(self) -> str:
-        return "cpu"
+        def is_given(name: str) -> bool:
+            value = getattr(cls, name)
+            is_ours = getattr(value, "__module__", "").startswith(__package__)
+            return name in cls.params or (value and not is_ours)
 
-    def _frameworks(self) -> list[str]:
-        """Modules worth importing once, before a process is forked for each case."""
-        return []
+        return next((need for need, names in cls._needs.items() if not any(map(is_given, names))), None)
 
     def _workload(self) -> Workload:
         return Workload(self.run)
@@ -64,10 +66,9 @@ class Benchmark:
 def benchmark(function: Callable[..., Any] | None = None, /, **keywords: Any) -> Any:
     """Marks a function as a benchmark. A keyword lists the values of one of its arguments, or sets an option."""
 
-    def mark(function: Function) -> Function:
+    def mark(function: Callable[..., Any]) -> Any:
         accepted = inspect.signature(function).parameters
-        options = [name for name, value in vars(Benchmark).items() if name[0] != "_" and not callable(value)]
-        options.remove("params")
+        options = [name for name in Benchmark.__annotations__ if name != "params"]
         # `ranks` can be swept, so it is a parameter even if the function does not take it.
         chosen = {
             name: keywords[name] for name in options if name in keywords and name not in (*accepted, "ranks")
@@ -81,13 +82,10 @@ def benchmark(function: Callable[..., Any] | None = None, /, **keywords: Any) ->
             )
 
         class FunctionBenchmark(Benchmark):
-            def run(self) -> Any:
-                return self._workload().call()
+            _needs = {}
 
             def _workload(self) -> Workload:
-                arguments = {name: vars(self)[name] for name in params}
-                if "ranks" in arguments and "ranks" not in accepted:
-                    del arguments["ranks"]
+                arguments = {name: vars(self)[name] for name in params if name != "ranks" or name in accepted}
                 return Workload(functools.partial(function, **arguments) if arguments else function)
 
         for name, value in {**chosen, "params": params}.items():

@@ -5,8 +5,9 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from perfbot.benchmarks import snapshot
 from perfbot.benchmarks.model import ModuleWorkload
-from perfbot.benchmarks.swapping import is_function_like
+from perfbot.benchmarks.swapping import dense_tensors, is_function_like
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.runtime import weights
 from perfbot.runtime.seeds import seed_everything
@@ -19,8 +20,6 @@ class CallWorkload(ModuleWorkload):
     # Set while it is not yet known whether the call reaches a compiled `forward`.
     compile_mode: str | None = None
     has_reached_forward = has_compiled_forward = False
-    # The weights and buffers from before any training, with the tensors that they belong in.
-    start: list[tuple[Any, Any]] | None = None
 
     def build(self) -> None:
         # For the tensors and pipelines that the benchmark makes by itself.
@@ -31,7 +30,7 @@ class CallWorkload(ModuleWorkload):
     def find_module(self, model: Any) -> Any:
         import torch
 
-        self.parts = list({id(one): one for one in weights.models_in(model).values()}.values())
+        self.parts = list(dict.fromkeys(weights.models_in(model).values()))
         if not self.parts:
             raise BenchmarkError(
                 f"`model` returned {type(model).__name__}. Return a torch.nn.Module, or an object that holds one."
@@ -43,7 +42,7 @@ class CallWorkload(ModuleWorkload):
         return inputs
 
     def called(self) -> Any:
-        return self.holder if self.holder is not None else super().called()
+        return super().called() if self.holder is None else self.holder
 
     def invoke(self, model: Any, inputs: Any) -> Any:
         return self.entry(model, inputs)
@@ -132,38 +131,24 @@ class CallWorkload(ModuleWorkload):
             for part in self.parts:
                 hooks.enter_context(part.register_forward_hook(self._keep_first_pass))
             for weight in self.module.parameters():
-                if weight.requires_grad and self.start is None:
+                if weight.requires_grad and not self.trains:
                     hooks.enter_context(weight.register_hook(self._keep_start))
             yield
 
     def _keep_first_pass(self, _: Any, __: Any, result: Any) -> None:
         import torch
-        from torch.utils._pytree import tree_leaves
 
-        if self.first_pass is not None or torch.compiler.is_compiling():
-            return
-        for leaf in tree_leaves(result):
-            if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.layout == torch.strided:
-                self.first_pass = leaf.detach().flatten()[-KEPT_VALUES:].clone()
-                return
+        if self.first_pass is None and not torch.compiler.is_compiling():
+            for tensor in dense_tensors(result):
+                if tensor.is_floating_point():
+                    self.first_pass = tensor.flatten()[-KEPT_VALUES:].clone()
+                    return
 
     def _keep_start(self, _: Any) -> None:
-        if self.start is None:
-            trained = [weight for weight in self.module.parameters() if weight.requires_grad]
-            # On the CPU, so that the copy is no part of the device's memory.
-            self.start = [
-                (one, one.detach().to("cpu", copy=True)) for one in (*trained, *self.module.buffers())
-            ]
+        if not self.trains:
+            self.start = snapshot.take(self.module)
             self.trains = True
 
     def prepare_call(self) -> None:
-        """Every call trains from the same weights, so that it does the same work and gives the same loss."""
-        import torch
-
-        if self.start is None:
-            return
-        with torch.no_grad():
-            for tensor, values in self.start:
-                tensor.copy_(values)
-                tensor.grad = None
-        seed_everything()
+        if self.trains:
+            snapshot.restore(self.module, self.start)

@@ -3,9 +3,6 @@
 import math
 from typing import Any
 
-from perfbot.benchmarks import hub
-from perfbot.benchmarks.model import TorchWorkload
-from perfbot.benchmarks.swapping import map_tensors
 from perfbot.benchmarks.text_generation import GenerationWorkload, TextGeneration
 from perfbot.errors import BenchmarkError
 from perfbot.runtime.seeds import SEED, seed_everything
@@ -17,7 +14,10 @@ EXTRACTOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 class SpeechToText(TextGeneration):
-    """Set `model_id`, or write `model`. Turning the audio into features is not timed."""
+    """Set `model_id`, or write `model`. Turning the audio into features is not timed.
+
+    `inputs` may return the encoder's features, as a tensor or as a processor does.
+    """
 
     new_tokens: int = 32
     # Of the made-up recording.
@@ -42,14 +42,11 @@ class SpeechToText(TextGeneration):
         import numpy as np
 
         seconds = self.audio_seconds
-        if not isinstance(seconds, (int, float)) or not 0.1 <= seconds <= MOST_SECONDS:
+        if not isinstance(seconds, int | float) or not 0.1 <= seconds <= MOST_SECONDS:
             raise BenchmarkError(f"`audio_seconds` cannot be {seconds!r}. Give 0.1 to {MOST_SECONDS}.")
         time = np.arange(round(seconds * SAMPLING_RATE)) / SAMPLING_RATE
         tone = np.sin(math.tau * (220 * time + 30 * np.sin(math.tau * time)))
         return 0.2 * tone + 0.02 * np.random.RandomState(SEED).randn(len(time))
-
-    def inputs(self) -> Any:
-        """Override it to return the encoder's features yourself, as a tensor or as a processor does."""
 
     def _features(self, config: Any) -> Any:
         import numpy as np
@@ -63,9 +60,8 @@ class SpeechToText(TextGeneration):
             raise BenchmarkError(
                 f"`audio` has the shape {audio.shape}. Return one channel of up to {MOST_SECONDS} s at 16 kHz."
             )
-        folder = self.model_id and hub.find_folder(self.model_id)
         options = {"sampling_rate": SAMPLING_RATE, "return_tensors": "pt"}
-        if self.model_id and (not folder or any((folder / name).exists() for name in EXTRACTOR_FILES)):
+        if self._comes_with(EXTRACTOR_FILES):
             extractor = self._pretrained(AutoFeatureExtractor)
         elif config.model_type == "whisper":
             extractor = WhisperFeatureExtractor(feature_size=config.num_mel_bins)
@@ -75,7 +71,7 @@ class SpeechToText(TextGeneration):
             raise BenchmarkError("The model comes with no feature extractor. Write `inputs`.")
         return extractor([audio] * self.batch_size, **options)
 
-    def _workload(self) -> TorchWorkload:
+    def _workload(self) -> GenerationWorkload:
         return SpeechWorkload(self)
 
 
@@ -89,9 +85,7 @@ class SpeechWorkload(GenerationWorkload):
         options = dict(features) if hasattr(features, "keys") else {name: features}
         if not hasattr(options.get(name), "is_floating_point"):
             raise BenchmarkError(f"`inputs` must return a tensor, or a dict with a tensor for `{name}`.")
-        options = map_tensors(
-            lambda one: one.to(self.device.name, module.dtype if one.is_floating_point() else None), options
-        )
+        options = self.on_device(options, module.dtype)
         if module.config.model_type == "whisper":
             # Otherwise it would go on from a timestamp that it has made up, and strip tokens from the result.
             options["force_unique_generate_call"] = True

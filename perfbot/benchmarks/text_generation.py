@@ -7,22 +7,20 @@ import math
 import random
 from typing import Any
 
-from perfbot.benchmarks import casting, hub
-from perfbot.benchmarks.model import TorchWorkload
 from perfbot.benchmarks.options import choice, dtype_name, whole_number
-from perfbot.benchmarks.pretrained import Pretrained
+from perfbot.benchmarks.pretrained import Pretrained, PretrainedWorkload
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError, Unavailable
 from perfbot.runtime import steps
 from perfbot.runtime.outputs import Generation
 
 SDPA_BACKENDS = {
-    "math": "MATH",
-    "flash": "FLASH_ATTENTION",
-    "efficient": "EFFICIENT_ATTENTION",
-    "cudnn": "CUDNN_ATTENTION",
+    "sdpa_math": "MATH",
+    "sdpa_flash": "FLASH_ATTENTION",
+    "sdpa_efficient": "EFFICIENT_ATTENTION",
+    "sdpa_cudnn": "CUDNN_ATTENTION",
 }
-ATTENTIONS = ("eager", "sdpa", *(f"sdpa_{name}" for name in SDPA_BACKENDS), "flash_attention_2")
+ATTENTIONS = ("eager", "sdpa", *SDPA_BACKENDS, "flash_attention_2")
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
 # The length of the made-up prompt for a model that has no tokenizer.
 FALLBACK_PROMPT_TOKENS = 16
@@ -59,67 +57,51 @@ class TextGeneration(Pretrained):
         """The tokenizer of `model_id`, or None for a model that has none."""
         from transformers import AutoTokenizer
 
-        if self.model_id is None:
-            return None
-        folder = hub.find_folder(self.model_id)
-        if folder and not any((folder / name).exists() for name in TOKENIZER_FILES):
-            return None
-        return self._pretrained(AutoTokenizer)
+        return self._pretrained(AutoTokenizer) if self._comes_with(TOKENIZER_FILES) else None
 
     def generate_options(self) -> dict[str, Any]:
         """More arguments for `generate`, such as your own logits processors."""
         return {}
 
     def _prompt_ids(self, vocabulary: int) -> list[int]:
-        if self.prompt_tokens is not None:
-            return _random_ids(vocabulary, whole_number("prompt_tokens", self.prompt_tokens))
-        if (tokenizer := self.tokenizer()) is None:
-            return _random_ids(vocabulary, FALLBACK_PROMPT_TOKENS)
+        if self.prompt_tokens is not None or (tokenizer := self.tokenizer()) is None:
+            length = FALLBACK_PROMPT_TOKENS if self.prompt_tokens is None else self.prompt_tokens
+            return random.Random(0).choices(range(vocabulary), k=whole_number("prompt_tokens", length))
         if ids := tokenizer(str(self.prompt))["input_ids"]:
             return ids
         raise BenchmarkError("`prompt` gives no tokens. Write a longer one, or set `prompt_tokens`.")
 
-    @classmethod
-    def _missing(cls) -> str | None:
-        has_model = cls.model_id or "model_id" in cls.params or cls.model is not TextGeneration.model
-        return None if has_model else "a `model_id`"
-
     def _frameworks(self) -> list[str]:
         return [
-            "torch",
+            *super()._frameworks(),
             "transformers.generation.utils",
-            "transformers.modeling_utils",
-            "transformers.models.auto.modeling_auto",
             "transformers.models.auto.tokenization_auto",
         ]
 
-    def _workload(self) -> TorchWorkload:
+    def _workload(self) -> "GenerationWorkload":
         return GenerationWorkload(self)
 
 
-class GenerationWorkload(TorchWorkload):
+class GenerationWorkload(PretrainedWorkload):
     benchmark: TextGeneration
     # How many tokens the result has before the new ones. A decoder's own start shows in the first call.
     start: int | None = None
+    # Whether the logits processors are called once for each token.
+    marks_tokens = True
 
     def build(self) -> None:
-        from transformers.utils import logging
-
-        logging.disable_progress_bar()
-        benchmark, device = self.benchmark, self.device.name
-        for option in ("new_tokens", "batch_size"):
-            whole_number(option, getattr(benchmark, option))
-        module = benchmark.model()
+        benchmark = self.benchmark
+        whole_number("new_tokens", benchmark.new_tokens)
+        whole_number("batch_size", benchmark.batch_size)
+        super().build()
+        module = self.module
         if not hasattr(module, "generate") or not hasattr(module, "get_input_embeddings"):
             raise BenchmarkError(
                 f"`model` returned {type(module).__name__}. Return a model that has `generate` as in transformers, "
                 "or subclass perfbot.ModelBenchmark and write `call`."
             )
         self.has_encoder = getattr(module.config, "is_encoder_decoder", False)
-        self.module = module.to(device).eval()
-        if benchmark.dtype is not None and self.module.dtype != benchmark._dtype():
-            casting.cast_weights(self.module, benchmark._dtype())
-        self.precision = dtype_name(self.module.dtype)
+        self.precision = dtype_name(module.dtype)
         self._choose_attention(benchmark.attention)
         self.prompt, own_options = self.arguments()
         self.arrays = [self.prompt]
@@ -136,11 +118,10 @@ class GenerationWorkload(TorchWorkload):
             **(extra := benchmark.generate_options()),
         }
         self.processors = list(self.options.pop("logits_processor", []))
-        self.times_loading = not hub.downloaded
         self.call = self._timed_generate
         # Other options, such as a draft model, need a whole call to show what they do.
         if not self.has_encoder and extra.keys() <= {"logits_processor"}:
-            self.brief_call = self._generate_briefly
+            self.brief_call = self.second_call
         self.encoder_marks: list[Any] = []
         if self.has_encoder:
             encoder = self.module.get_encoder()
@@ -190,7 +171,7 @@ class GenerationWorkload(TorchWorkload):
         caches: dict[str, Any] = {}
 
         def prepare_once(*arguments: Any, **options: Any) -> Any:
-            key = str([one for one in (*arguments, *options.values()) if isinstance(one, (int, str))])
+            key = str([one for one in (*arguments, *options.values()) if isinstance(one, int | str)])
             if key in caches:
                 caches[key].reset()
             else:
@@ -217,7 +198,7 @@ class GenerationWorkload(TorchWorkload):
                     f"{self.benchmark.attention} attention has no kernel for this model on {self.device.name}."
                 ) from None
             raise
-        self.work = (tokens.numel(), "tokens")
+        self.work = (len(tokens) * self.benchmark.new_tokens, "tokens")
         # With a draft model or look-ahead, logits are also computed for tokens that are only proposed.
         self.marks_tokens = len(leaders) == tokens.shape[1]
         if not self.marks_tokens:
@@ -245,29 +226,20 @@ class GenerationWorkload(TorchWorkload):
     def _has_enough(self, ids: Any, _: Any) -> bool:
         return ids.shape[1] - self.start >= BRIEF_TOKENS
 
-    def _generate_briefly(self) -> None:
-        from transformers import LogitsProcessorList
-
-        count = min(BRIEF_TOKENS, self.benchmark.new_tokens)
-        options = {**self.options, "min_new_tokens": count, "max_new_tokens": count}
-        self.module.generate(self.prompt, logits_processor=LogitsProcessorList(self.processors), **options)
-        self.work, self.marks_tokens = (self.benchmark.batch_size * self.benchmark.new_tokens, "tokens"), True
-
     def output(self, result: Any) -> None:
         """Tokens alone cannot tell a near tie from a fault, so only `checked_call` is checked."""
 
     def proof(self) -> dict[str, Any]:
         attention = self.benchmark.attention or self.module.config._attn_implementation
-        return {"dtype": dtype_name(self.module.dtype), "attention": attention, **super().proof()}
+        return super().proof() | {"attention": attention}
 
     def _choose_attention(self, attention: str | None) -> None:
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
         if attention is None:
             return
-        implementation, backend = choice("attention", attention, ATTENTIONS), None
-        if attention.startswith("sdpa_"):
-            implementation, backend = attention.split("_")
+        backend = SDPA_BACKENDS.get(choice("attention", attention, ATTENTIONS))
+        implementation = "sdpa" if backend else attention
         if attention == "flash_attention_2":
             self._require_flash_attn()
         with contextlib.suppress(ValueError):
@@ -276,7 +248,7 @@ class GenerationWorkload(TorchWorkload):
             raise Unavailable(f"{type(self.module).__name__} cannot switch to {implementation} attention.")
         if backend:
             # With the others switched off, torch raises rather than falls back.
-            self.held.enter_context(sdpa_kernel(getattr(SDPBackend, SDPA_BACKENDS[backend])))
+            self.held.enter_context(sdpa_kernel(getattr(SDPBackend, backend)))
 
     def _require_flash_attn(self) -> None:
         """transformers would put another kernel in its place."""
@@ -291,7 +263,7 @@ class GenerationWorkload(TorchWorkload):
 
         processors = LogitsProcessorList([*self.processors, observer] if observer else self.processors)
         self.encoder_marks.clear()
-        result = self.module.generate(self.prompt, logits_processor=processors, **{**self.options, **more})
+        result = self.module.generate(self.prompt, logits_processor=processors, **self.options | more)
         tokens = getattr(result, "sequences", result)[:, self.start :]
         if tokens.shape[1] != self.benchmark.new_tokens and self.options.get("stopping_criteria") != [
             self._has_enough
@@ -303,29 +275,22 @@ class GenerationWorkload(TorchWorkload):
         return tokens, getattr(result, "scores", None)
 
     def _timed_generate(self) -> Any:
-        tokens = self._generate_and_mark() if self.marks_tokens else self._generate(None)[0]
-        if marks := self.encoder_marks:
-            self.device.synchronize()
-            seconds = sum(map(self.device.seconds, marks[::2], marks[1::2]))
-            self.phases.setdefault("encoder_latency", []).append(seconds)
-        return tokens
-
-    def _generate_and_mark(self) -> Any:
         device, count = self.device, self.benchmark.new_tokens
-        marks, numbers = [device.mark()], itertools.count(1)
+        self.marks = [device.mark()]
+        numbers = itertools.count(1)
 
         def mark_token(_: Any, scores: Any) -> Any:
             # Waiting for every token would change the generation, and hide a wait that a commit adds.
             if next(numbers) in (1, count) or not device.mark_stalls:
-                marks.append(device.mark())
+                self.marks.append(device.mark())
             steps.boundary()
             return scores
 
-        tokens, _ = self._generate(mark_token)
-        device.synchronize()
-        record_tokens(
-            self, [device.seconds(*pair) for pair in itertools.pairwise(marks)], each=not device.mark_stalls
-        )
+        tokens, _ = self._generate(mark_token if self.marks_tokens else None)
+        if seconds := self.step_seconds():
+            record_tokens(self, seconds, each=not device.mark_stalls)
+        if marks := self.encoder_marks:
+            self.record("encoder_latency", sum(map(device.seconds, marks[::2], marks[1::2])))
         return tokens
 
 
@@ -333,15 +298,11 @@ def lacks_attention_kernel(error: Exception) -> bool:
     return "No available kernel" in str(error) or "No viable backend" in str(error)
 
 
-def _random_ids(vocabulary: int, length: int) -> list[int]:
-    return random.Random(0).choices(range(vocabulary), k=length)
-
-
 def record_tokens(workload: Workload, seconds: list[float], *, each: bool = True) -> None:
     """Takes the time of the first token, then that of `each` later one, or of them all."""
     first, *rest = seconds
-    workload.phases.setdefault("time_to_first_token", []).append(first)
+    workload.record("time_to_first_token", first)
     if rest:
-        workload.phases.setdefault("decode_latency", []).append(sum(rest))
+        workload.record("decode_latency", sum(rest))
     if rest and each:
-        workload.phases.setdefault("per_token_latency", []).extend(rest)
+        workload.record("per_token_latency", *rest)

@@ -6,11 +6,12 @@ import math
 import tempfile
 from typing import Any
 
-from perfbot.benchmarks import casting
+from perfbot.benchmarks import casting, snapshot
 from perfbot.benchmarks.model import ModelBenchmark, TorchWorkload
-from perfbot.benchmarks.options import dtype_name, torch_dtype, torch_module, whole_number
+from perfbot.benchmarks.options import torch_dtype, torch_module, whole_number
+from perfbot.benchmarks.swapping import tensors_in
 from perfbot.errors import BenchmarkError, Unavailable
-from perfbot.runtime import imports, steps
+from perfbot.runtime import imports
 from perfbot.runtime.seeds import seed_everything
 
 
@@ -21,6 +22,7 @@ class Training(ModelBenchmark):
     batch_size: int = 8
     # Of the optimizer, in one call.
     steps: int = 10
+    _needs = {"a `model` method": ["model"], "a `dataset` method": ["dataset"]}
 
     def dataset(self) -> Any:
         """What a Trainer takes as `train_dataset`, such as a list of dicts of tensors."""
@@ -35,12 +37,6 @@ class Training(ModelBenchmark):
         from transformers import Trainer
 
         return Trainer(**arguments)
-
-    @classmethod
-    def _missing(cls) -> str | None:
-        if cls.model is ModelBenchmark.model:
-            return "a `model` method"
-        return "a `dataset` method" if cls.dataset is Training.dataset else None
 
     def _frameworks(self) -> list[str]:
         return ["torch", "accelerate", "transformers.trainer"]
@@ -60,15 +56,14 @@ class TrainingWorkload(TorchWorkload):
         whole_number("steps", benchmark.steps)
         whole_number("batch_size", benchmark.batch_size)
         torch.set_grad_enabled(True)
-        self.module = torch_module(benchmark.model())
+        self.module = torch_module(benchmark.model()).train()
         if not any(weight.requires_grad for weight in self.module.parameters()):
             raise BenchmarkError("No weight of the model takes a gradient. Leave at least one unfrozen.")
-        self.module.train()
         # The sides get equal data even if their models drew different amounts of randomness.
         seed_everything()
-        dataset = benchmark.dataset()
-        self.trainer = benchmark.trainer(model=self.module, args=self._arguments(), train_dataset=dataset)
-        self.holder = self.trainer
+        self.holder = self.trainer = benchmark.trainer(
+            train_dataset=benchmark.dataset(), model=self.module, args=self._arguments()
+        )
         if self.precision and not self.trainer.accelerator.native_amp:
             raise Unavailable(f"accelerate has no {self.precision} mixed precision on {self.device.name}.")
         self.trainer.remove_callback(PrinterCallback)
@@ -76,9 +71,6 @@ class TrainingWorkload(TorchWorkload):
         with self.untimed():
             self._save_start()
         self.call = self._train
-
-    def compile(self, mode: str) -> None:
-        self.module.compile(mode=mode)
 
     def checked_call(self) -> Any:
         """A few steps barely move the loss, so the size of the update is checked too."""
@@ -110,9 +102,7 @@ class TrainingWorkload(TorchWorkload):
 
     def proof(self) -> dict[str, Any]:
         trained = sum(weight.numel() for weight in self.module.parameters() if weight.requires_grad)
-        return {
-            **super().proof(),
-            "dtype": dtype_name(next(self.module.parameters()).dtype),
+        return super().proof() | {
             "mixed_precision": self.trainer.accelerator.mixed_precision,
             "steps": self.trainer.state.global_step,
             "trained_weights": trained,
@@ -142,10 +132,8 @@ class TrainingWorkload(TorchWorkload):
             "report_to": "none",
             "disable_tqdm": True,
         }
-        arguments = TrainingArguments(**{**settings, **benchmark.training_arguments()})
-        if str(arguments.device).partition(":")[0] != device.partition(":")[0] or (
-            device.startswith("cuda") and str(arguments.device) != device
-        ):
+        arguments = TrainingArguments(**settings | benchmark.training_arguments())
+        if device not in (str(arguments.device), arguments.device.type):
             raise Unavailable(
                 f"A Trainer would use {arguments.device}, not {device}. Set CUDA_VISIBLE_DEVICES."
             )
@@ -158,50 +146,36 @@ class TrainingWorkload(TorchWorkload):
     def _watch_steps(self) -> None:
         from transformers import TrainerCallback
 
-        workload, training_step = self, self.trainer.training_step
+        training_step = self.trainer.training_step
 
         class MarkSteps(TrainerCallback):
-            def on_train_begin(self, *_: Any, **__: Any) -> None:
-                workload.marks.append(workload.device.mark())
-                steps.boundary()
-
             # From the end of one to the end of the next, so that fetching a batch is part of its step.
-            on_step_end = on_train_begin
+            on_train_begin = on_step_end = self.mark_step
 
         def step_and_keep_loss(model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
             if self.work is None:
-                self.sizes.append(_first_axis(inputs))
+                self.sizes.append(next((len(tensor) for tensor in tensors_in(inputs) if tensor.dim()), 0))
             self.losses.append(training_step(model, inputs, *arguments, **options))
             return self.losses[-1]
 
-        self.marks: list[Any] = []
         self.losses: list[Any] = []
         self.sizes: list[int] = []
         self.trainer.add_callback(MarkSteps())
         self.trainer.training_step = step_and_keep_loss
 
     def _save_start(self) -> None:
-        """On the CPU, so that the copy is no part of the device's memory."""
-        changing = {name: one for name, one in self.module.named_parameters() if one.requires_grad}
-        changing.update(self.module.named_buffers())
-        self.start = {name: one.detach().to("cpu", copy=True) for name, one in changing.items()}
+        self.start = snapshot.take(self.module)
         trainer = self.trainer
         self.optimizers = (trainer.optimizer, trainer.lr_scheduler)
         stateful = filter(None, (*self.optimizers, trainer.accelerator.scaler))
         self.states = [(one, copy.deepcopy(one.state_dict())) for one in stateful]
 
     def _restore_start(self) -> None:
-        import torch
-
-        with torch.no_grad():
-            for name, tensor in (*self.module.named_parameters(), *self.module.named_buffers()):
-                if name in self.start:
-                    tensor.copy_(self.start[name])
+        snapshot.restore(self.module, self.start)
         # Where these are None, the Trainer makes new ones.
         self.trainer.optimizer, self.trainer.lr_scheduler = self.optimizers
         for one, state in self.states:
             one.load_state_dict(copy.deepcopy(state))
-        seed_everything()
 
     def _train(self) -> list[Any]:
         self._restore_start()
@@ -212,13 +186,5 @@ class TrainingWorkload(TorchWorkload):
                 f"Training made {done} steps, not {self.benchmark.steps}. Remove whatever stops it early, "
                 "and set `steps` rather than `max_steps`."
             )
-        self.record_steps(self.marks)
+        self.record("step_latency", *self.step_seconds())
         return self.losses
-
-
-def _first_axis(inputs: Any) -> int:
-    """Zero for a batch that holds no tensor."""
-    from torch.utils._pytree import tree_leaves
-
-    leaves = tree_leaves(dict(inputs) if hasattr(inputs, "keys") else inputs)
-    return next((leaf.shape[0] for leaf in leaves if getattr(leaf, "shape", None)), 0)
