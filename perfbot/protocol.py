@@ -18,6 +18,8 @@ from perfbot.suites import Suite
 
 # `crowded`: it lacked memory or another resource, which the other side may have been holding.
 FaultKind = Literal["error", "crowded", "timeout", "unavailable"]
+# A program's standard output and error go to files, whose paths are the worker's marker with these endings.
+PROGRAM_STREAMS = (".stdout", ".stderr")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,8 @@ class CaseSpec:
     options: Sequence[str] = ()
     # Otherwise its metrics come from set-up and the first call alone.
     is_timed: bool = True
+    # A Command or a Server. Its work is in another program, which cannot be traced, counted or profiled.
+    is_program: bool = False
     threshold: float | None = None
     timeout: float | None = None
     tolerance: float | None = None

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from perfbot.benchmarks import casting, hub
+from perfbot.benchmarks import casting
 from perfbot.benchmarks.base import Benchmark
 from perfbot.benchmarks.options import as_json, choice, dtype_name, torch_dtype, torch_module, whole_number
 from perfbot.benchmarks.swapping import StandIn, dense_tensors, map_tensors, rebind
@@ -114,6 +114,7 @@ class Variant:
 class TorchWorkload(Workload):
     """A torch module that variants can change before its first call."""
 
+    times_loading = True
     module: Any
     # A pipeline or a trainer that calls the module.
     holder: Any = None
@@ -163,7 +164,6 @@ class TorchWorkload(Workload):
             variant.workload = self
             variant.configure(benchmark)
         self.build()
-        self.times_loading = not hub.downloaded
         # Before any variant quantizes them.
         self.dtypes = "+".join(sorted(self._weight_dtypes()))
         self._coarsen_precision()

@@ -38,7 +38,7 @@ def with_causes(
 ) -> list[CaseComparison]:
     """Slowdowns come first, and of each kind eager and the largest. A fault here costs a case only its causes."""
     by_id = {case.id: case for case in cases}
-    timed = {trial.spec.id: trial for trial in trials if trial.spec.is_timed}
+    timed = {trial.spec.id: trial for trial in trials if trial.spec.is_timed and not trial.spec.is_program}
     changed = [case for case in cases if _change(case) and case.id in timed]
     changed.sort(key=lambda case: (case.outcome == "improved", case.variant != "eager", -_change(case)))
     measuring = space.budget.spent

@@ -18,6 +18,7 @@ from perfbot.explain.records import CaseExplanation, CaseProfile, CommitProfile,
 from perfbot.explain.sources import OUTSIDE, Sources
 from perfbot.measure import sentences
 from perfbot.measure.job import Job
+from perfbot.measure.process.worker import Fault
 from perfbot.measure.results import identity
 from perfbot.measure.sampling.pair import Pair
 from perfbot.measure.sampling.scheduler import Scheduler
@@ -39,6 +40,7 @@ NOT_TRACED = {"torch", "numpy", "scipy", "mlx", "jax", "triton", "perfbot"}
 NOT_SLOWER = "Head is not measurably slower in a quick timing. `perfbot compare` can find smaller changes."
 NOT_REACHED = "The budget ran out. Raise --budget, or choose cases with -k."
 NO_CAUSE = "No function stands out from the noise. The time may be in another thread or process."
+NO_PROFILE = Fault("head", "unavailable", "It runs a program, which perfbot cannot profile.")
 
 
 def explain(job: Job, base: str, head: str | None, *, merge_base: bool, file: File) -> Explanation:
@@ -83,12 +85,7 @@ def _profile_cases(
                 collector.add_functions(pair, seconds)
                 collector.add_operators(pair, seconds)
 
-    # Only a verdict needs counts, limits and the output check.
-    specs = (dataclasses.replace(spec, check_output=False) for spec in space.specs)
-    trials = (
-        dataclasses.replace(job.trial(space, spec), fixed_rounds=rounds, counted_modules=None, limits=())
-        for spec in specs
-    )
+    trials = (_only_timed(job.trial(space, spec), rounds) for spec in space.specs)
     scheduler = Scheduler(trials, space.start_worker, space.budget, on_start=begin, with_pair=collect)
     scheduler.run()
     cases = tuple(
@@ -104,6 +101,14 @@ def _profile_cases(
     return cases, _write(
         speedscope.render(profiles), file, Store(job.repository.project), name
     ) if profiles else None
+
+
+def _only_timed(trial: Trial, rounds: int) -> Trial:
+    """Return the trial without what only a verdict needs: counts, limits and the output check."""
+    if trial.spec.is_program:
+        return dataclasses.replace(trial, sides=("head",), faults={"head": NO_PROFILE})
+    spec = dataclasses.replace(trial.spec, check_output=False)
+    return dataclasses.replace(trial, spec=spec, fixed_rounds=rounds, counted_modules=None, limits=())
 
 
 def _problem(trial: Trial) -> dict[str, Any]:

@@ -185,7 +185,7 @@ class Job:
             accepts_output=self.accepts_output,
             limits=limits,
             kept_kernels=None if is_for_history or is_named or self.selection.stacks else kept,
-            counted_modules=None if is_reference else sorted(space.sides[0].moved_modules),
+            counted_modules=None if is_reference or spec.is_program else sorted(space.sides[0].moved_modules),
             fixed_rounds=1 if is_reference else None,
             sides=("base", "head") if base else ("head",),
         )

@@ -46,7 +46,12 @@ NO_REFERENCE = "Its output was not checked against eager's, because the eager ca
 
 def reason(trial: Trial) -> str | None:
     sentences = (_in_words(trial, reason) for reason in trial.judgement.reasons)
-    return " ".join(filter(None, sentences)) or None
+    # A Command's warning then quotes what it printed in place of its figures.
+    is_dropped = trial.spec.is_program and any(
+        reason.code == "metric_dropped" for reason in trial.judgement.reasons
+    )
+    printed = trial.rounds[0].sides["head"].warnings if is_dropped else ()
+    return " ".join(filter(None, (*sentences, *printed))) or None
 
 
 def _in_words(trial: Trial, reason: Reason) -> str | None:
@@ -115,7 +120,9 @@ def warnings(trial: Trial) -> tuple[str, ...]:
     of_workers = (
         warning for round_ in trial.rounds for side in round_.sides.values() for warning in side.warnings
     )
-    return tuple(dict.fromkeys((*of_workers, *_of_method(trial), *_of_results(trial))))
+    # Lines after the first quote a program's output, which differs from round to round.
+    distinct = {warning.partition("\n")[0]: warning for warning in of_workers}
+    return tuple(dict.fromkeys((*distinct.values(), *_of_method(trial), *_of_results(trial))))
 
 
 def _of_method(trial: Trial) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import math
 import re
 from array import array
+from dataclasses import replace
 from typing import Literal, SupportsFloat
 
 from perfbot import secrets
@@ -39,24 +40,38 @@ def record(
     _values[name].append(float(value))
 
 
-def _describe(name: str, unit: str, better: str) -> None:
-    for text in (name, unit or "count"):
-        if not (isinstance(text, str) and text.isprintable() and WORDS.fullmatch(text)):
+def add(name: str, kind: MetricKind, values: list[float]) -> None:
+    """For perfbot's own classes, which may give a built-in metric, or one that only informs."""
+    if name not in _kinds:
+        _check_text(name)
+        if len(_kinds) == MAX_METRICS:
             raise BenchmarkError(
-                f"perfbot.record got {text!r:.80}. A name or unit is 1 to 80 characters of text."
+                f"It records over {MAX_METRICS} metrics. Record those that matter, and give repeated values one name."
             )
-        if secrets.mask(text) != text:
-            raise BenchmarkError("perfbot.record got a secret in a name or unit, which is stored. Rename it.")
+        _kinds[name], _values[name] = replace(kind, recorded=True), array("d")
+    _values[name].extend(values)
+
+
+def _check_text(text: str) -> None:
+    if not (isinstance(text, str) and text.isprintable() and WORDS.fullmatch(text)):
+        raise BenchmarkError(
+            f"perfbot.record got {text!r:.80}. A name or unit is 1 to 80 characters of text."
+        )
+    if secrets.mask(text) != text:
+        raise BenchmarkError("perfbot.record got a secret in a name or unit, which is stored. Rename it.")
+
+
+def _describe(name: str, unit: str, better: str) -> None:
+    _check_text(name)
+    _check_text(unit or "count")
     if better not in ("lower", "higher"):
         raise BenchmarkError(f'`better` of {name!r} is {better!r:.80}. Give "lower" or "higher".')
     if name in BUILT_IN or percentile_of(name):
         raise BenchmarkError(f"perfbot works out {name!r} by itself. Record yours under another name.")
-    if name in _described:
+    if name in _kinds:
         raise BenchmarkError(f"{name!r} is recorded with two units or directions. Use a name for each.")
-    if len(_described) == MAX_METRICS:
-        raise BenchmarkError(f"It records over {MAX_METRICS} metrics. Give repeated values one name.")
-    _kinds[name] = MetricKind(unit or "count", better == "higher", decides=True, leads=True, recorded=True)
-    _described[name], _values[name] = (unit, better), array("d")
+    add(name, MetricKind(unit or "count", better == "higher", decides=True, leads=True), [])
+    _described[name] = unit, better
 
 
 def start() -> None:

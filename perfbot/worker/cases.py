@@ -110,6 +110,8 @@ class Case:
             benchmark=self.name,
             variant=self.variant,
             params=self.params,
+            is_timed=self.kind._is_timed,
+            is_program=self.kind._is_program,
             check_output=bool(self.kind.check_output),
             reference=reference.id if reference else None,
             subsets=[name for name, wanted in self.kind.subsets.items() if self._is_in(name, wanted)],
@@ -189,7 +191,7 @@ def _definitions(module: ModuleType) -> Iterator[tuple[str, Any, type[Benchmark]
 
 def _settable(kind: type[Benchmark]) -> list[str]:
     return [
-        key for key in dir(kind) if key[:2] != "__" and key != "params" and not callable(getattr(kind, key))
+        key for key in dir(kind) if key[0] != "_" and key != "params" and not callable(getattr(kind, key))
     ]
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from perfbot.benchmarks import hub
 from perfbot.benchmarks.base import Benchmark
 from perfbot.benchmarks.model import TorchWorkload
 from perfbot.errors import BenchmarkError
@@ -116,9 +117,9 @@ class Session:
             1 - (self.workload.untimed_seconds + self.fresh.seconds) / loading.elapsed, 1e-9
         )
         name = "load_time" if self.workload.times_loading else "setup_time"
-        return IsSetUp(
-            {name: seconds, "peak_load_memory": self.memory.peak() or 0}, self.workload.device.memory_share()
-        )
+        # A download is no part of loading, and only one side makes it.
+        values = {} if hub.downloaded else {name: seconds, "peak_load_memory": self.memory.peak() or 0}
+        return IsSetUp(values, self.workload.device.memory_share())
 
     def first_call(
         self,

@@ -102,6 +102,9 @@ class Traces:
         with Interpreters(self._start, self.budget, trials, seed=1) as interpreters:
             for trial in trials:
                 case = trial.spec.id
+                if trial.spec.is_program:
+                    self.problems[case] = "it runs a program, whose files cannot be traced"
+                    continue
                 self.problems[case] = "half of the budget was too short to trace it"
                 if self.budget.left <= 0:
                     continue

@@ -22,6 +22,7 @@ from perfbot.errors import PerfbotError
 from perfbot.measure.process import output, placement
 from perfbot.measure.process.scratch import MARKER, Scratch, end_marked, signal_groups
 from perfbot.protocol import (
+    PROGRAM_STREAMS,
     Answer,
     Channel,
     Describe,
@@ -44,6 +45,8 @@ PACKAGES = {name: importlib.import_module(name).__path__[0] for name in ("perfbo
 NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}
 MAX_LOG_BYTES = 8 * 2**20
 POLL_SECONDS = 0.25
+# Of each stream of a program that fails.
+LAST_CHARACTERS = 2000
 
 
 class Fault(Exception):
@@ -167,7 +170,7 @@ class WorkerProcess(Worker):
             raise self._death(reply.status)
         if isinstance(reply, Failed):
             output.check_room(reply.message, self.scratch.path)
-            raise Fault(self.side, reply.kind, reply.message)
+            raise self._fault(reply.kind, reply.message)
         if isinstance(reply, Opened) and reply.pid != self.active:
             self.active = reply.pid
             self.scratch.watch(self.active)
@@ -258,7 +261,14 @@ class WorkerProcess(Worker):
                 raise self._death(status)
             if time.monotonic() >= deadline:
                 message = f"Timed out: {self.request.step} took over {timeout:g} s."
-                raise Fault(self.side, "timeout", f"{message} If it needs longer, raise `timeout`.")
+                raise self._fault("timeout", f"{message} If it needs longer, raise `timeout`.")
+
+    def _fault(self, kind: FaultKind, message: str) -> Fault:
+        """Return the fault, with the last output of the case's program if it has one."""
+        for stream in (Path(self.marker + name) for name in PROGRAM_STREAMS):
+            if stream.exists() and (ending := "\n".join(output.ending(stream, self.checkout))):
+                message += f"\nThe end of its {stream.suffix[1:]}:\n{ending[-LAST_CHARACTERS:]}"
+        return Fault(self.side, kind, message)
 
     def _death(self, status: int) -> Fault:
         failed = death(status, f" during {self.request.step}")

@@ -10,7 +10,17 @@ import numpy as np
 
 from perfbot.measure.sampling.pair import Process
 from perfbot.measure.sampling.trial import Observation, Observed, Trial
-from perfbot.metrics import BUILT_IN, GROWTH, LATENCY, THROUGHPUT, MetricKind, percentile_of
+from perfbot.metrics import (
+    BUILT_IN,
+    COMMAND_TIME,
+    GROWTH,
+    LATENCY,
+    REQUEST_TIMES,
+    THROUGHPUT,
+    MetricKind,
+    leads,
+    percentile_of,
+)
 from perfbot.records import SideName
 from perfbot.stats.turns import Level, levels
 from perfbot.units import direction_keys
@@ -28,6 +38,11 @@ def observe(trial: Trial, processes: Sequence[Process], *, sees_growth: bool) ->
     percentiles = _wanted_percentiles(processes, trial.named)
     # A case may import torch and never use it.
     has_counts = any(any(counted.values.values()) for process in processes for counted in process.counted)
+    # A Command's wall time stands in where a side has no figure of its own that decides.
+    has_figures = all(
+        any(kind.recorded and kind.decides for kind in process.finished.kinds.values())
+        for process in processes
+    )
     observations = {}
     for process, sampled in zip(processes, _sampled_levels(trial, processes), strict=True):
         metrics: dict[str, Observed] = {}
@@ -38,6 +53,8 @@ def observe(trial: Trial, processes: Sequence[Process], *, sees_growth: bool) ->
                 # Triton tunes with a buffer of some 60 MB, which stays in a CUDA graph's pool in that process alone.
                 metrics.pop("peak_device_memory", None)
             metrics |= _recorded(process, sampled)
+            if COMMAND_TIME in metrics and not has_figures:
+                metrics[LATENCY] = replace(metrics.pop(COMMAND_TIME), kind=BUILT_IN[LATENCY])
             metrics |= _percentiles(process, percentiles)
         observations[process.side] = Observation(
             metrics | (_counts(process) if has_counts else {}),
@@ -56,10 +73,15 @@ def observe(trial: Trial, processes: Sequence[Process], *, sees_growth: bool) ->
 
 
 def _directed(trial: Trial, name: str, kind: MetricKind) -> MetricKind:
-    """The setting `directions` wins over what a benchmark says of its own metric."""
+    """The setting `directions` wins over what a benchmark says of its own metric, and makes that decide."""
     for key in direction_keys(trial.spec.id, trial.spec.benchmark, name, kind.unit):
-        if kind.recorded and key in trial.settings.directions:
-            return replace(kind, higher_is_better=trial.settings.directions[key] == "higher")
+        if kind.recorded and name not in BUILT_IN and key in trial.settings.directions:
+            return replace(
+                kind,
+                higher_is_better=trial.settings.directions[key] == "higher",
+                decides=True,
+                leads=leads(name),
+            )
     return kind
 
 
@@ -120,7 +142,7 @@ def _recorded(process: Process, sampled: Mapping[str, Level]) -> dict[str, Obser
         )
         samples = array("d", kept.tolist())
         # Only a time is disturbed by the machine, and so gains from the pairing of turns.
-        if name in sampled and kind.unit in TIME_UNITS and not is_constant:
+        if name in sampled and (kind.unit in TIME_UNITS or kind.derived) and not is_constant:
             metrics[name] = Observed(kind, samples, *sampled[name])
         else:
             metrics[name] = Observed(kind, samples, float(values[0] if is_constant else values.mean()))
@@ -128,13 +150,14 @@ def _recorded(process: Process, sampled: Mapping[str, Level]) -> dict[str, Obser
 
 
 def _wanted_percentiles(processes: Sequence[Process], named: Collection[str]) -> list[str]:
-    """Return those that the settings name, and the usual ones of what either side records several times in a call."""
+    """Return those that the settings name, and the usual ones of a Server's times and of what a call records often."""
     repeated = {
         name
         for process in processes
         for turn in process.turns
         for name, values in turn.samples.items()
-        if process.finished.kinds[name].recorded and len(values) * len(process.turns) > process.timed_calls
+        if process.finished.kinds[name].recorded
+        and (name in REQUEST_TIMES or len(values) * len(process.turns) > process.timed_calls)
     }
     return [*named, *(f"{name}.p{point}" for name in repeated for point in PERCENTILES)]
 

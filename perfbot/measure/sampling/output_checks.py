@@ -35,7 +35,7 @@ def against_base(trial: Trial, repeat: Repeat) -> Trial:
     if not (trial.rival and (trial.rival.variant or trial.spec.variant)):
         check.add_later_moments()
     wrong = check.wrong_fields()
-    if wrong and wrong[0].field[0] == "first" and check.agrees_on_equal_draws():
+    if wrong and wrong[0].field[0] == "first" and not trial.spec.is_program and check.agrees_on_equal_draws():
         wrong = []
     change = _describe(
         f"It differs from {trial.rival.id}" if trial.rival else "Head differs from base", wrong

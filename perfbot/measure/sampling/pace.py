@@ -132,7 +132,8 @@ def warm_up_calls(spec: CaseSpec, profile: CallProfile) -> int:
 
 def draining_calls(spec: CaseSpec, profile: CallProfile) -> int:
     """Return the further untimed calls after which a plain loop waits for its background work as it always will."""
-    if not profile.has_background or spec.iterations is not None:
+    # A server has no queue left once it has answered.
+    if not profile.has_background or spec.iterations is not None or spec.is_program:
         return 0
     return max(2, min(TEN, int(tuning.USUAL_TIMED_SECONDS / profile.seconds)))
 

@@ -174,7 +174,7 @@ class Pair:
             self.check_budget()
             batch = min(most, count - done)
             reply = self.take(process, TakeTurn(batch=batch, keeps_heap=keeps_heap))
-            seconds += batch * (reply.samples[LATENCY][0] - reply.lost)
+            seconds += batch * (statistics.fmean(reply.samples[LATENCY]) - reply.lost)
         return max(seconds / max(count, 1), 1e-8)
 
     def output_path(self, process: Process, moment: str) -> str | None:

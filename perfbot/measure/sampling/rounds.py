@@ -91,8 +91,8 @@ def _plan(pair: Pair, length: Length, overhead: float) -> Pace:
     if trial.is_paired and not trial.rounds and not trial.fixed_rounds and 2 * least > pair.budget.seconds:
         # No verdict comes from one round, so the rest of this one would only cost other cases theirs.
         raise OutOfTime(least)
-    # One call in parts is already as precise as most offsets, so further processes buy more than further calls.
-    seconds = overhead / (4 if profile.steps_in_turn and profile.is_slow else 2)
+    # One call in parts, or a few of a server, are as precise as most offsets, so further processes buy more.
+    seconds = overhead / (4 if (profile.steps_in_turn or spec.is_program) and profile.is_slow else 2)
     if not trial.may_pass or not trial.rounds or not trial.is_paired or trial.alone:
         seconds = min(seconds, tuning.USUAL_TIMED_SECONDS)
     seconds = min(seconds, (length.room - overhead) / sides)

@@ -227,6 +227,8 @@ class Trial:
             or self.needs_whole_machine
             or bool(judgement.turns_mislead)
             or is_import_in_doubt
+            # A program takes its layout from its interpreter's seed, and never from a fork.
+            or self.spec.is_program
         )
 
     def lacks_layouts_for(self, outcome: str) -> bool:

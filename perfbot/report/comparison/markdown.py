@@ -43,7 +43,7 @@ def comment(
     remarks = Listing("Notices", map(escape.sentence, (*notices, *wording.mixed_commits(merged))))
     visible = [missing, remarks]
     for section in sections:
-        visible += [section.failures, section.changed, section.inconclusive, section.notes]
+        visible += [section.failures, section.changed, section.inconclusive, section.notes, section.servers]
     folded: list[Listing] = [listing for section in sections for listing in section.folded]
 
     def fitted(template: Callable[..., str]) -> str:

@@ -105,7 +105,8 @@ class Remarks:
                     "Cause in", text, numbers.percent(cause.share, 0), cause.share, [*details(cause)]
                 )
         worse = [name for name, metric in case.metrics.items() if metric.verdict == "regressed"]
-        if case.outcome == "regressed" and not (case.causes or self.result.versus or {*worse} & {*COUNTS}):
+        has_no_profile = self.result.versus or "command" in case.proof
+        if case.outcome == "regressed" and not (case.causes or has_no_profile or {*worse} & {*COUNTS}):
             why, verb = "A profile covers only the time of warm calls. To try a fix, run", "compare"
             if any(is_call_time(name, case.metrics[name]) for name in worse):
                 why, verb = f"{case.unexplained or 'It was not profiled.'} To look for one, run", "explain"

@@ -49,6 +49,7 @@ class Section:
             Table(title, HEADERS, [_row(case, result, history) for case in groups.get(title, ())], under)
             for title in (*VISIBLE, *FOLDED)
         )
+        self.servers = views.servers(result.cases)
         self.folded = list(filter(None, (*others, *views.comparison_tables(result.cases, is_brief))))
         self.failures = Listing("Failures", failures(cases, reason_length))
         self.notes = Listing("Notes", sentences("notes", result) + notes)

@@ -30,6 +30,7 @@ def comparisons(results: Sequence[Comparison], history: History, *, show_all: bo
             f"{commits} · {method}",
             section.changed,
             section.inconclusive,
+            section.servers,
             *section.folded,
             section.notes,
         ]

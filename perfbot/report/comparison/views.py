@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from perfbot.metrics import BUILT_IN, COUNTS, GROWTH, START_UP, order, prominence
+from perfbot.metrics import BUILT_IN, COUNTS, GROWTH, REQUEST_TIMES, START_UP, THROUGHPUT, order, prominence
 from perfbot.records import FAILURES, CaseComparison, CaseResult, Metric, MetricComparison
 from perfbot.report.comparison import wording
 from perfbot.report.comparison.merge import CHANGED, as_key, grouped, telling
@@ -57,24 +57,39 @@ def comparison_tables(cases: Sequence[CaseComparison], is_brief: bool) -> list[T
     return [variants(cases), batch_sizes(cases), *details, _values("Counts", working, COUNTS)]
 
 
+def servers(cases: Sequence[CaseComparison]) -> Table:
+    """Each Server's figures, changed or not. The columns of percentiles hold base's and head's."""
+    points = ("p50", "p95", "p99")
+    rows = [
+        (Code(case.id), *compared(name, metric), *(_cell(case, f"{name}.{point}") for point in points))
+        for case in cases
+        if "time_to_first_token.p50" in case.metrics
+        for name, metric in case.metrics.items()
+        if name in (*REQUEST_TIMES, THROUGHPUT, "peak_memory", "load_time")
+    ]
+    return Table("Servers", ("Case", "Metric", "Base", "Head", "Change", *points), rows)
+
+
 def _values(title: str, cases: Sequence[AnyCase], names: Sequence[str]) -> Table:
     """One column for each metric."""
-
-    def cell(name: str, metric: Metric | MetricComparison) -> str:
-        values: list[float | None]
-        if isinstance(metric, Metric):
-            is_unsteady, values = name in COUNTS and not metric.exact, [metric.value]
-        else:
-            is_unsteady, values = metric.unsteady, [metric.base, metric.head]
-        quantities = (numbers.quantity(value, metric.unit) for value in dict.fromkeys(values))
-        return "unsteady" if is_unsteady else " → ".join(filter(None, quantities))
-
     rows = [
-        (Code(case.id), *(cell(name, case.metrics[name]) if name in case.metrics else "" for name in names))
+        (Code(case.id), *(_cell(case, name) for name in names))
         for case in cases
         if case.metrics.keys() & names
     ]
     return Table(title, ("Case", *map(heading, names)), rows)
+
+
+def _cell(case: AnyCase, name: str) -> str:
+    if not (metric := case.metrics.get(name)):
+        return ""
+    values: list[float | None]
+    if isinstance(metric, Metric):
+        is_unsteady, values = name in COUNTS and not metric.exact, [metric.value]
+    else:
+        is_unsteady, values = metric.unsteady, [metric.base, metric.head]
+    quantities = (numbers.quantity(value, metric.unit) for value in dict.fromkeys(values))
+    return "unsteady" if is_unsteady else " → ".join(filter(None, quantities))
 
 
 def variants(cases: Sequence[AnyCase]) -> Table:

@@ -8,7 +8,6 @@ import mlx.core as mx
 from mlx import nn
 from mlx.utils import tree_flatten, tree_map
 
-from perfbot.benchmarks import hub
 from perfbot.benchmarks.model import ModelBenchmark
 from perfbot.benchmarks.options import full_dtype_name
 from perfbot.benchmarks.text_embedding import TextEmbedding
@@ -72,7 +71,6 @@ class MlxWorkload(Workload):
         if self.benchmark.threads is not None:
             self.warnings.append("MLX chooses its own threads, so `threads` has no effect on it.")
         self.build()
-        self.times_loading &= not hub.downloaded
 
     def open(self, read: checkpoints.Reader) -> checkpoints.Checkpoint:
         """Loads a task's model, at the dtype that the torch side has on the same device."""
