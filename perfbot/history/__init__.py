@@ -20,8 +20,6 @@ __all__ = ["ChangePoint", "Drift", "Mark", "Point", "Series", "Trend", "recent",
 
 log = logging.getLogger(__name__)
 
-RECENT_POINTS = 20
-
 
 def trend(
     root: str | os.PathLike[str] = ".",
@@ -59,7 +57,7 @@ def trend(
 
 
 def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, str, str], Sequence[float]]:
-    """The default branch's last values, oldest first, by machine, case id and metric. It creates nothing.
+    """Return the default branch's values, oldest first, by machine, case id and metric. It creates nothing.
 
     Only cases that changed are looked up. History that cannot be read costs a warning, never the report.
     """
@@ -74,14 +72,13 @@ def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, 
         return {}
     try:
         query = Query(root)
-        names = {key: (key.machine, entry.id, key.metric) for key, entry in query.stored.items()}
-        query.wanted = {key for key, name in names.items() if (*name, key.unit) in changed}
-        judged = BranchHistory(query, Branch.default(Repository(root))).judged if query.wanted else {}
+        query.wanted = {
+            key
+            for key, entry in query.stored.items()
+            if (key.machine, entry.id, key.metric, key.unit) in changed
+        }
+        courses = BranchHistory(query, Branch.default(Repository(root))).courses
     except PerfbotError as error:
         log.warning("The report has no history. %s", error)
         return {}
-    return {
-        names[key]: [reading.point.value for reading in readings[-RECENT_POINTS:]]
-        for key, readings in judged.items()
-        if readings
-    }
+    return {(key.machine, course.entry.id, key.metric): course.values for key, course in courses.items()}

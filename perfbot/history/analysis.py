@@ -1,24 +1,24 @@
 """Reads the stored runs along one branch, and judges each series."""
 
 import bisect
-import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import date
-from functools import cached_property
 from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from perfbot.history import blame, points, timeline
+from perfbot.history import points, timeline
 from perfbot.history.branch import Branch
 from perfbot.history.catalog import Query
 from perfbot.history.changepoints import find_steps
+from perfbot.history.changepoints.shifts import relative
+from perfbot.history.course import Course
 from perfbot.history.records import FailingCase, Latest, Series, Trend
 from perfbot.history.stored import SeriesKey
-from perfbot.history.timeline import PlacedRun, Window
-from perfbot.history.total import Course
+from perfbot.history.timeline import PlacedRun
+from perfbot.history.total import Span
 from perfbot.store.rows import MeasurementRow
 from perfbot.text.names import same_case
 
@@ -36,7 +36,6 @@ class BranchHistory:
     ) -> None:
         self.query = query
         self.branch = branch
-        self._threshold = threshold
         linked = query.with_other_names()
         keys = {row: key for key, entry in linked.items() for row in entry.rows}
         rows = defaultdict(list)
@@ -58,154 +57,161 @@ class BranchHistory:
         self._shown = {
             key: points.readings(rows.pop(key), self.runs, names, branch) for key in sorted(query.wanted)
         }
-        self.judged = {
-            key: [reading for reading in shown if not reading.point.aside]
+        self.courses = {
+            key: Course(
+                linked[key],
+                [reading for reading in shown if not reading.point.aside],
+                (query.config.threshold_for(key.metric) if threshold is None else threshold) / 100,
+            )
             for key, shown in self._shown.items()
         }
+        # Steps are sought in the whole series, so that a narrow window finds the same ones.
+        courses = self.courses.values()
+        steps = find_steps([(course.values, [*course.conditions, *course.confirmed]) for course in courses])
+        for course, own_steps in zip(courses, steps, strict=True):
+            course.attribute(own_steps, course.threshold * (SHARE_OF_THRESHOLD if threshold is None else 1))
 
         # As the base of a comparison, a commit ran under another commit's benchmarks.
         own = {key: run for key, run in self.runs.items() if not run.aside and not run.head}
-        # By machine, one run of each commit that it measured, oldest first.
-        self._commits = defaultdict(list)
-        for (machine, _), run in sorted({(run.machine, run.rank): run for run in own.values()}.items()):
-            self._commits[machine].append(run)
-        # For each case that has ever failed on a machine, its runs, each with its failure or None.
-        self._outcomes: dict[tuple[str, str], list[tuple[PlacedRun, Any]]] = defaultdict(list)
-        for failure in failures:
-            if failure["run"] in own:
-                run = own[failure["run"]]
-                self._outcomes[run.machine, same_case(failure["case_id"])].append((run, failure))
-        for key, readings in self.judged.items():
-            if outcomes := self._outcomes.get((key.machine, key.case)):
-                outcomes += ((reading.run, None) for reading in readings)
+        # By machine, the ranks of the commits that it measured.
+        self.measured = defaultdict(list)
+        for machine, rank in sorted({(run.machine, run.rank) for run in own.values()}):
+            self.measured[machine].append(rank)
+        self.failures = sorted(
+            ((own[row["run"]], row) for row in failures if row["run"] in own), key=lambda pair: pair[0].order
+        )
 
     def _carry(self, old: list[MeasurementRow], new: list[MeasurementRow]) -> None:
-        """Moves the results from before a rename. Later ones belong to another case that has taken the name."""
+        """Move the results from before a rename. Later ones belong to another case that has taken the name."""
         runs = [self.runs[row.run] for row in new if row.run in self.runs and not self.runs[row.run].aside]
         renamed_at = min((run.rank + bool(run.head) for run in runs), default=math.inf)
         shown = [(self.runs[row.run].rank, row) for row in old if row.run in self.runs]
         new += [row for rank, row in shown if rank < renamed_at]
         old[:] = [row for rank, row in shown if rank >= renamed_at]
 
-    @cached_property
-    def courses(self) -> dict[SeriesKey, Course]:
-        """Steps are sought in the whole series, so that a narrow window finds the same ones."""
-        notes = {key: points.changed_conditions(readings) for key, readings in self.judged.items()}
-        values = {key: [reading.point.value for reading in self.judged[key]] for key in notes}
-        sampled = [key for key in notes if not self.query.stored[key].exact]
-        steps = dict(
-            zip(sampled, find_steps([(values[key], list(notes[key])) for key in sampled]), strict=True)
-        )
-        courses = {}
-        for key, readings in self.judged.items():
-            entry = self.query.stored[key]
-            threshold = smallest = self._threshold
-            if threshold is None or smallest is None:
-                threshold = self.query.config.threshold_for(key.metric)
-                smallest = threshold * SHARE_OF_THRESHOLD
-            own_steps = blame.exact_steps(values[key]) if entry.exact else steps[key]
-            events = blame.attribute(readings, own_steps, notes[key], entry.higher_is_better, smallest / 100)
-            courses[key] = Course(entry, readings, *events, threshold / 100)
-        return courses
-
     def trend(self, since: str | date | None = None, until: str | date | None = None) -> Trend:
-        window = Window(since, until, self.branch, self.runs)
+        window = Window(self, since, until)
+        series = (self._series(key, window) for key in self.courses)
         return Trend(
             branch=self.branch.name,
-            series=tuple(filter(None, (self._series(key, window) for key in self.courses))),
+            series=tuple(filter(None, series)),
             left_out=self._left_out,
-            failing=self.failing(window),
+            failing=window.failing(),
         )
 
-    def _series(self, key: SeriesKey, window: Window) -> Series | None:
-        """The part of a series within a window, if any."""
+    def _series(self, key: SeriesKey, window: "Window") -> Series | None:
+        """Return the part of a series within a window, if any."""
+        entry = self.query.stored[key]
         shown = self._shown[key]
-        course = self.courses[key]
-        entry = course.entry
-        span = window.span([reading.run for reading in shown])
-        if not span:
+        start, stop = (_count_up_to(shown, rank) for rank in (window.first - 1, window.last))
+        if start >= stop:
             return None
-        places = [index for index, reading in enumerate(shown) if not reading.point.aside]
-        first = bisect.bisect_left(places, span.start)
-        last = bisect.bisect_left(places, span.stop) - 1
-        latest = self.latest(key, last, window) if first <= last else None
-        if 0 < first <= last and not window.starts_at(course.readings[first].run):
-            # The start itself was not measured: the level there is that of the point before it.
-            first -= 1
-        changes, marks = course.events(first, last)
+        # Events count the points that are not aside, and a series counts all that it shows.
+        places = [index - start for index, reading in enumerate(shown) if not reading.point.aside]
+        summary = window.summary(key)
+        for events in ("changes", "marks"):
+            summary[events] = tuple(replace(event, index=places[event.index]) for event in summary[events])
+        span = window.spans.get(key)
         return Series(
-            id=entry.id,
+            **summary,
             benchmark=entry.benchmark,
             variant=entry.variant,
-            params=json.loads(entry.params),
-            metric=key.metric,
-            machine=key.machine,
-            unit=key.unit,
-            higher_is_better=entry.higher_is_better,
-            points=tuple(reading.point for reading in shown[span.start : span.stop]),
-            changes=tuple(
-                replace(
-                    change, index=places[change.index] - span.start, undone=course.is_undone(change, last)
-                )
-                for change in changes
-            ),
-            marks=tuple(replace(mark, index=places[mark.index] - span.start) for mark in marks),
-            threshold=round(course.threshold * 100, 9),
-            drift=course.total(first, last),
-            latest=latest,
+            params=entry.params,
+            points=tuple(reading.point for reading in shown[start:stop]),
+            drift=span.total if span else None,
         )
 
-    def latest(self, key: SeriesKey, last: int, window: Window) -> Latest:
-        course = self.courses[key]
-        run = course.readings[last].run
+
+class Window:
+    """A history between two dates or commits, which are both included."""
+
+    def __init__(self, history: BranchHistory, since: str | date | None, until: str | date | None) -> None:
+        self.history = history
+        runs = history.runs.values()
+        # The ranks of the first and last runs within it. Totals start from `baseline`, which may lie before it.
+        self.first, baseline = timeline.ranks_at(since, history.branch, runs) if since else (0, -1)
+        self.last = timeline.ranks_at(until, history.branch, runs, is_end=True)[1] if until else len(runs)
+        reached = (run.position for run in runs if run.rank <= self.last)
+        self._last_position = max(reached, default=-1) if until else len(history.branch.commits) - 1
+
+        self.spans = {}
+        for key, course in history.courses.items():
+            first, last = (_count_up_to(course.readings, rank) - 1 for rank in (baseline, self.last))
+            if last >= 0:
+                self.spans[key] = Span(course, min(first, last), last)
+        self._failures = self._standing_failures()
+
+    def summary(self, key: SeriesKey) -> dict[str, Any]:
+        """Return the fields of a `SeriesSummary`."""
+        course = self.history.courses[key]
+        span = self.spans.get(key)
+        return {
+            "id": course.entry.id,
+            "metric": key.metric,
+            "machine": key.machine,
+            "unit": key.unit,
+            "higher_is_better": course.entry.higher_is_better,
+            "threshold": round(course.threshold * 100, 9),
+            "changes": tuple(replace(step, undone=span.is_undone(step)) for step in span.changes)
+            if span
+            else (),
+            "marks": tuple(span.marks) if span else (),
+            "latest": span and self._latest(key, span),
+        }
+
+    def _latest(self, key: SeriesKey, span: Span) -> Latest:
+        run = span.end.run
+        point = span.end.point
+        noise = span.course.noise
         latest = Latest(
             commit=run.commit,
             date=run.date,
-            value=course.values[last],
-            behind=max(window.last_position - run.position, 0),
-            jumped_from=course.jumped_from(last),
-            noise=course.noise_at(last),
+            value=point.value,
+            behind=max(self._last_position - run.position, 0),
+            state="stopped" if self._has_gone_on(run, STOPPED_AFTER) else "ok",
+            jumped_from=span.jumped_from,
+            # Where too few points show the noise, the spread within the last one stands for it.
+            noise=noise if noise < math.inf else relative(point.value, point.high or point.value) or 0.0,
         )
-        failure: Any = self._failure(key.machine, key.case, window)
+        failure: Any = self._failures.get((key.machine, key.case))
         if failure and failure.outcome != "over_limit":
             return replace(latest, state=failure.outcome, failed_at=failure.commit, reason=failure.reason)
-        return replace(latest, state="stopped") if self._has_gone_on(run, window, STOPPED_AFTER) else latest
+        return latest
 
-    def failing(self, window: Window) -> tuple[FailingCase, ...]:
-        query = self.query
+    def failing(self) -> tuple[FailingCase, ...]:
+        query = self.history.query
         # Without its points, a case that the filters left out would seem never to have been mended.
         unknown = {(key.machine, key.case) for key in query.stored}
         unknown -= {(key.machine, key.case) for key in query.wanted}
-        failures = (self._failure(*case, window) for case in sorted(self._outcomes.keys() - unknown))
         return tuple(
-            case
-            for case in failures
-            if case and case.outcome != "skipped"
-            if query.keyword in case.id and query.machine in (None, case.machine)
+            failure
+            for case, failure in sorted(self._failures.items())
+            if case not in unknown and failure.outcome != "skipped"
+            if query.keyword in failure.id and query.machine in (None, failure.machine)
         )
 
-    def _failure(self, machine: str, case: str, window: Window) -> FailingCase | None:
-        """Return what went wrong in a case's newest run, unless its machine has gone on without the case."""
-        reached = (pair for pair in self._outcomes.get((machine, case), ()) if window.reaches(pair[0]))
-        # Failures come first, so one wins over the value of the same run.
-        newest = max(
-            reached, key=lambda pair: (pair[0].rank, not pair[0].head, pair[0].created_at), default=None
-        )
-        if not newest or not newest[1]:
-            return None
-        run, row = newest
-        # A file that could not be imported never gets a value, so only a later run shows it mended.
-        if self._has_gone_on(run, window, 1 if row["case_id"].endswith(".py") else STOPPED_AFTER):
-            return None
-        return FailingCase(
-            id=row["case_id"],
-            machine=machine,
-            commit=run.commit,
-            outcome=row["outcome"],
-            reason=row["reason"],
-        )
+    def _standing_failures(self) -> dict[tuple[str, str], FailingCase]:
+        """Return what went wrong in each case's newest run, unless its machine has gone on without the case."""
+        newest = {
+            (run.machine, same_case(row["case_id"])): (run, row)
+            for run, row in self.history.failures
+            if run.rank <= self.last
+        }
+        for key, span in self.spans.items():
+            case = key.machine, key.case
+            if case in newest and span.end.run.order > newest[case][0].order:
+                del newest[case]
+        return {
+            case: FailingCase(row["case_id"], run.machine, run.commit, row["outcome"], row["reason"])
+            for case, (run, row) in newest.items()
+            # A file that could not be imported never gets a value, so only a later run shows it mended.
+            if not self._has_gone_on(run, 1 if row["case_id"].endswith(".py") else STOPPED_AFTER)
+        }
 
-    def _has_gone_on(self, run: PlacedRun, window: Window, commits: int) -> bool:
-        measured = self._commits[run.machine]
-        at = bisect.bisect_right(measured, run.rank, key=lambda other: other.rank) + commits - 1
-        return at < len(measured) and window.reaches(measured[at])
+    def _has_gone_on(self, run: PlacedRun, commits: int) -> bool:
+        ranks = self.history.measured[run.machine]
+        return bisect.bisect_right(ranks, self.last) - bisect.bisect_right(ranks, run.rank) >= commits
+
+
+def _count_up_to(readings: Sequence[points.MeasuredPoint], rank: int) -> int:
+    return bisect.bisect_right(readings, rank, key=lambda reading: reading.run.rank)

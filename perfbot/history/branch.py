@@ -1,10 +1,10 @@
 """A branch's first-parent chain, and where commits, tags and dates fall on it."""
 
-import bisect
 import contextlib
+import functools
 import itertools
 import re
-from datetime import datetime, timezone
+from datetime import timezone
 
 from dateutil.parser import isoparse
 
@@ -13,6 +13,8 @@ from perfbot.git import Repository
 from perfbot.records import timestamp
 
 USUAL_DEFAULTS = ("main", "master", "trunk")
+# Each commit's time, as runs store it, and its id.
+LISTING = ("log", "--first-parent", "--no-show-signature", "--format=%cd %H", "--date=format-local:%FT%TZ")
 
 
 class Branch:
@@ -20,12 +22,14 @@ class Branch:
 
     def __init__(self, repository: Repository, name: str | None, tip: str | None) -> None:
         self.repository, self.name, self.tip = repository, name, tip
-        listing = repository.git("rev-list", "--first-parent", "--timestamp", tip, "--") if tip else ""
+        listing = repository.git(*LISTING, tip, "--", env={"TZ": "UTC"}) if tip else ""
         words = listing.split()
         self.commits = words[1::2][::-1]
         self.positions = {commit: position for position, commit in enumerate(self.commits)}
+        # Each question to git starts a process, and a comparison asks about both its ends several times.
+        self._lookup = functools.cache(repository.lookup)
         # Clocks go wrong. A commit is at least as old as its descendants, which keeps the times in order.
-        self._seconds = list(itertools.accumulate(map(int, words[0::2]), min))[::-1]
+        self.dates = list(itertools.accumulate(words[0::2], min))[::-1]
 
     @classmethod
     def named(cls, repository: Repository, name: str | None) -> "Branch":
@@ -52,14 +56,7 @@ class Branch:
         """Return the commit that a name stands for here or on `origin`, which need not be on this branch."""
         if name in self.positions:
             return name
-        return self.repository.lookup(name) or self.repository.lookup(f"refs/remotes/origin/{name}")
-
-    def position_at(self, moment: str) -> int:
-        """The position of the last commit made by then, or -1."""
-        return bisect.bisect_right(self._seconds, moment, key=_as_timestamp) - 1
-
-    def is_older_than(self, moment: str) -> bool:
-        return not self._seconds or _as_timestamp(self._seconds[-1]) < moment
+        return self._lookup(name) or self._lookup(f"refs/remotes/origin/{name}")
 
     def position_of(self, commit: str) -> int:
         """The position of a commit, or of its newest ancestor on the chain, or -1."""
@@ -67,10 +64,6 @@ class Branch:
             return self.positions.get(commit, -1)
         later = self.repository.git("rev-list", "--first-parent", "--count", self.tip, f"^{commit}", "--")
         return len(self.commits) - int(later) - 1
-
-
-def _as_timestamp(seconds: int) -> str:
-    return timestamp(datetime.fromtimestamp(seconds, timezone.utc))
 
 
 def default_tip(repository: Repository) -> tuple[str | None, str | None]:

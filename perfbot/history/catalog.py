@@ -1,9 +1,11 @@
 """Which series the store holds, which of them are one, and their rows."""
 
 import difflib
+import json
 import logging
 import re
 from collections.abc import Mapping, Set
+from dataclasses import replace
 from pathlib import Path
 
 from perfbot import settings
@@ -11,7 +13,7 @@ from perfbot.errors import PerfbotError, suggest
 from perfbot.history import imported
 from perfbot.history.stored import Catalog, SeriesKey, StoredSeries
 from perfbot.store import Store
-from perfbot.text.names import same_case, tidy
+from perfbot.text.names import same_case
 from perfbot.units import direction_keys
 
 log = logging.getLogger(__name__)
@@ -41,12 +43,15 @@ def _load(store: Store, config: settings.Settings) -> Catalog:
     """A series comes before its successor."""
     found: Catalog = {}
     for row in store.series():
-        key = SeriesKey(
-            same_case(row["case_id"]), row["metric"], row["machine"], row["unit"], tidy(row["params"])
-        )
+        key = SeriesKey(same_case(row["case_id"]), row["metric"], row["machine"], row["unit"])
         stored = None if row["higher_is_better"] is None else bool(row["higher_is_better"])
         entry = StoredSeries(
-            row["case_id"], row["benchmark"], row["variant"], row["params"], bool(row["exact"]), stored
+            row["case_id"],
+            row["benchmark"],
+            row["variant"],
+            json.loads(row["params"]),
+            bool(row["exact"]),
+            stored,
         )
         if earlier := found.get(key):
             entry.rows = earlier.rows
@@ -54,15 +59,14 @@ def _load(store: Store, config: settings.Settings) -> Catalog:
             entry.higher_is_better = earlier.higher_is_better if stored is None else stored
         entry.rows.append(row["id"])
         found[key] = entry
-    _link_renames(found, config.renames)
-    imported.link(store, found)
-    _set_directions(found, config.directions)
+    if found:
+        _link_renames(found, config.renames)
+        imported.link(store, found)
+        _set_directions(found, config.directions)
     return dict(sorted(found.items(), key=lambda item: -len(_names(found, item[0]))))
 
 
 def _link_renames(found: Catalog, renames: Mapping[str, str]) -> None:
-    if not renames or not found:
-        return
     if not all(new.strip() for new in renames.values()):
         raise PerfbotError("The setting `renames` has an empty new name. Give the benchmark's name.")
     names = {name for entry in found.values() for name in (same_case(entry.id), entry.benchmark)}
@@ -73,27 +77,16 @@ def _link_renames(found: Catalog, renames: Mapping[str, str]) -> None:
     for new in {new for new in renames.values() if "[" not in new} - names - renames.keys():
         for near in difflib.get_close_matches(new.casefold(), others, n=1, cutoff=0.8):
             log.warning("`renames` leads to %r, which has no results. Did you mean %r?", new, others[near])
-    by_case = {key.case: entry for key, entry in found.items()}
     waiting = list(found)
-    while waiting:
-        key = waiting.pop()
+    for key in waiting:
         entry = found[key]
         benchmark, case_id = _renamed(entry, renames)
-        if same_case(case_id) == key.case:
-            continue
-        like = by_case.get(same_case(case_id), entry)
-        # Cases of one id differ in `params` only where the id leaves the parameters' names out.
-        params = (
-            entry.params
-            if case_id.removeprefix(benchmark) == entry.id.removeprefix(entry.benchmark)
-            else like.params
-        )
-        entry.successor = key._replace(case=same_case(case_id), params=tidy(params))
-        if entry.successor not in found:
-            found[entry.successor] = StoredSeries(
-                case_id, benchmark, like.variant, params, entry.exact, entry.higher_is_better
-            )
-            waiting.append(entry.successor)
+        successor = key._replace(case=same_case(case_id))
+        if successor not in found:
+            found[successor] = replace(entry, id=case_id, benchmark=benchmark, rows=[])
+            waiting.append(successor)
+        if successor != key:
+            entry.successor = successor
 
 
 def _renamed(entry: StoredSeries, renames: Mapping[str, str]) -> tuple[str, str]:
@@ -130,8 +123,6 @@ def _warn_of_typos(setting: str, keys: Set[str], known: Set[str]) -> None:
 
 
 def _set_directions(found: Catalog, directions: Mapping[str, str]) -> None:
-    if not directions or not found:
-        return
     known: set[str] = set()
     for key, entry in found.items():
         narrowest_first = direction_keys(entry.id, entry.benchmark, key.metric, key.unit)

@@ -2,8 +2,6 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
 
 from perfbot.history.stored import Catalog, StoredSeries
 from perfbot.measure.machine import default_name
@@ -15,44 +13,47 @@ ADDED = ("python", "environment", "machine")
 
 
 def link(store: Store, found: Catalog) -> None:
-    """Gives an imported series its successor. Of several environments, only that of the same Python has one."""
-    if not any(f'"{name}"' in key.params for key in found for name in ADDED[:2]):
+    """Give an imported series its successor. Of several environments, only that of the same Python has one."""
+    candidates = {key: entry for key, entry in found.items() if entry.params.keys() & ADDED[:2]}
+    if not candidates:
         return
     latest = {(run.machine, run.source == "import"): run for run in store.runs()}
     measured = store.measured_series()
-    own, imported = defaultdict(list), []
+    own = defaultdict(list)
     for key, entry in found.items():
-        params = json.loads(entry.params)
-        if measured.intersection(entry.rows):
-            for name in (key.case, _by_params(entry.benchmark, params)):
-                own[name, key.unit].append(key)
-        elif not entry.successor and params.keys() & ADDED[:2]:
-            imported.append((key, entry, params))
+        for name in (key.case, _by_params(entry)) if measured.intersection(entry.rows) else ():
+            own[name, key.unit].append(key)
     sources = defaultdict(list)
-    for key, entry, params in imported:
+    for key, entry in candidates.items():
+        if entry.successor or measured.intersection(entry.rows):
+            continue
         hardware = json.loads(latest[key.machine, True].hardware)
-        usual = default_name(hardware.get("cpu") or "", hardware.get("cores") or 0)
-        for later in {later for name in _names(entry, params) for later in own.get((name, key.unit), ())}:
+        usual = default_name(hardware["cpu"] or "", hardware["cores"] or 0)
+        for later in {later for name in _names(entry) for later in own[name, key.unit]}:
             # A GPU's name comes first in a machine's, and the other tools do not record it.
             is_same_machine = later.machine == key.machine or f"-{later.machine}".endswith(f"-{usual}")
             if is_same_machine and later.metric in (key.metric, "value"):
-                sources[later].append((key, str(params.get("python") or params.get("environment"))))
+                sources[later].append(key)
     for later, keys in sources.items():
-        keys = [one for one in keys if one[0].machine == later.machine] or keys
+        keys = [key for key in keys if key.machine == later.machine] or keys
         libraries = json.loads(latest[later.machine, False].libraries)
         python = ".".join(libraries.get("python", "").split(".")[:2])
-        keys = [one for one in keys if python in one[1]] or keys
-        if len(keys) == 1 and (not found[keys[0][0]].successor or keys[0][0].machine == later.machine):
-            found[keys[0][0]].successor = later
+        first, *others = [key for key in keys if python in _environment(found[key])] or keys
+        if not others and (not found[first].successor or first.machine == later.machine):
+            found[first].successor = later
 
 
-def _names(entry: StoredSeries, params: Mapping[str, Any]) -> Iterator[str]:
-    if "environment" not in params:
-        yield same_case(entry.benchmark)
-        return
-    yield same_case(entry.id.replace(f",{params['environment']}]", "]"))
-    yield _by_params(entry.benchmark, {name: one for name, one in params.items() if name not in ADDED})
+def _environment(entry: StoredSeries) -> str:
+    return str(entry.params.get("python") or entry.params.get("environment"))
 
 
-def _by_params(benchmark: str, params: Mapping[str, Any]) -> str:
-    return f"{benchmark} {sorted((name, str(value)) for name, value in params.items())}"
+def _names(entry: StoredSeries) -> list[str]:
+    """Return what perfbot's own runs may call an imported case."""
+    if "environment" not in entry.params:
+        return [same_case(entry.benchmark)]
+    return [same_case(entry.id.replace(f",{entry.params['environment']}]", "]")), _by_params(entry, ADDED)]
+
+
+def _by_params(entry: StoredSeries, without: tuple[str, ...] = ()) -> str:
+    pairs = sorted(f"{name}={value}" for name, value in entry.params.items() if name not in without)
+    return f"{entry.benchmark} {pairs}"

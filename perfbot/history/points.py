@@ -1,8 +1,8 @@
 """Turns one series' measurements into one reading for each commit, and finds where conditions changed."""
 
 import bisect
-import itertools
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any
@@ -15,7 +15,7 @@ from perfbot.history.timeline import PlacedRun
 from perfbot.records import Change
 from perfbot.store.rows import MeasurementRow
 
-Notes = list[tuple[MarkKind, str]]
+Note = tuple[MarkKind, str]
 
 
 class MeasuredPoint(Struct, gc=False):
@@ -27,7 +27,7 @@ class MeasuredPoint(Struct, gc=False):
     name: tuple[str, str]
     definition: str | None
     # Paired comparisons of this commit, by base.
-    pairs: Mapping[str, Change]
+    pairs: Mapping[str | None, Change]
 
 
 def readings(
@@ -37,8 +37,11 @@ def readings(
     branch: Branch,
 ) -> list[MeasuredPoint]:
     """Oldest first. `names` gives the benchmark and id of each stored series."""
-    shown = sorted((one for one in measurements if one.run in runs), key=lambda one: runs[one.run].rank)
-    groups = [list(group) for _, group in itertools.groupby(shown, lambda one: runs[one.run].rank)]
+    by_rank = defaultdict(list)
+    for row in measurements:
+        if row.run in runs:
+            by_rank[runs[row.run].rank].append(row)
+    groups = [by_rank[rank] for rank in sorted(by_rank)]
     old_bases = _old_bases([runs[group[0].run] for group in groups])
     result = []
     for group in groups:
@@ -48,13 +51,18 @@ def readings(
         if len(chosen) == 1 and first.stdev is None:
             value, low, high = first.value, None, None
         else:
-            value = median(one.value for one in chosen)
-            low = min(one.value - (one.stdev or 0) for one in chosen)
-            high = max(one.value + (one.stdev or 0) for one in chosen)
-            low = max(low, 0.0) if min(one.value for one in chosen) >= 0 else low
+            value = median(row.value for row in chosen)
+            low = min(row.value - (row.stdev or 0) for row in chosen)
+            high = max(row.value + (row.stdev or 0) for row in chosen)
+            low = max(low, 0.0) if min(row.value for row in chosen) >= 0 else low
         new_self = branch.commits[run.position] if run.rewrite else None
         point = Point(run.commit, value, run.date, low, high, len(chosen), new_self, aside)
-        result.append(MeasuredPoint(point, run, names[first.series], first.definition, _pairs(group, runs)))
+        paired = [row for row in group if row.verdict]
+        result.append(
+            MeasuredPoint(
+                point, run, names[first.series], first.definition, _pairs(paired, runs) if paired else {}
+            )
+        )
     return result
 
 
@@ -68,21 +76,20 @@ def _alike(group: list[MeasurementRow], runs: Mapping[int, PlacedRun]) -> list[M
         run = runs[one.run]
         return one.definition, run.hardware, run.libraries, run.threads
 
-    ordered = sorted(
-        group, key=lambda one: (not runs[one.run].head, runs[one.run].created_at, runs[one.run].name)
-    )
+    ordered = sorted(group, key=lambda one: (runs[one.run].order, runs[one.run].name))
     return [one for one in reversed(ordered) if conditions(one) == conditions(ordered[-1])]
 
 
-def _pairs(group: list[MeasurementRow], runs: Mapping[int, PlacedRun]) -> dict[str, Change]:
+def _pairs(rows: list[MeasurementRow], runs: Mapping[int, PlacedRun]) -> dict[str | None, Change]:
     """For each base, the newest comparison that reached a verdict, or else the newest."""
-    pairs = {}
-    for one in sorted(group, key=lambda one: (one.verdict != "inconclusive", runs[one.run].created_at)):
-        if (base := runs[one.run].base) and one.verdict:
-            low, high = one.change_low, one.change_high
-            interval = None if low is None or high is None else (low, high)
-            pairs[base] = Change(change=one.change, interval=interval, verdict=one.verdict)
-    return pairs
+    return {
+        runs[row.run].base: Change(
+            change=row.change,
+            interval=None if row.change_low is None else (row.change_low, row.change_high or 0),
+            verdict=row.verdict,
+        )
+        for row in sorted(rows, key=lambda row: (row.verdict != "inconclusive", runs[row.run].created_at))
+    }
 
 
 def _old_bases(runs: list[PlacedRun]) -> set[str]:
@@ -107,40 +114,35 @@ def _old_bases(runs: list[PlacedRun]) -> set[str]:
     }
 
 
-def changed_conditions(readings: Sequence[MeasuredPoint]) -> dict[int, Notes]:
+def changed_conditions(readings: Sequence[MeasuredPoint]) -> dict[int, list[Note]]:
     """By index of the first reading under new conditions. What a run did not record counts as unchanged."""
-    found = {}
-    hardware: dict[str, Any] = {}
-    libraries: dict[str, str] = {}
+    notes = {}
+    known: dict[str, dict[Any, Any]] = defaultdict(dict)
     installed: frozenset[str] = frozenset()
-    definition, threads, last = None, None, None
+    last = None
     for index, reading in enumerate(readings):
         run = reading.run
         now = reading.name, reading.definition, run.hardware, run.libraries, run.threads, run.installed
         if now == last:
             continue
-        notes: Notes = []
-        if moves := _update(hardware, json.loads(run.hardware)):
-            notes.append(("hardware", ", ".join(moves)))
-        if moves := _library_moves(libraries, installed, run):
-            notes.append(("library", ", ".join(moves)))
-        if threads and run.threads and run.threads != threads:
-            notes.append(("threads", f"{threads} to {run.threads}"))
-        if last and reading.name != last[0]:
-            part = 0 if last[0][0] != reading.name[0] else 1
-            notes.append(("rename", f"{last[0][part]} to {reading.name[part]}"))
-        elif _is_edited(definition, reading.definition):
-            notes.append(("definition", "the benchmark, a helper or its data was edited"))
-        definition, threads, last = reading.definition or definition, run.threads or threads, now
+        last = now
+        # Of the benchmark's name and the case's id, the first that differs tells enough.
+        renamed = _update(known["rename"], dict(enumerate(reading.name)))[:1]
+        # A definition is a digest of the source, then one of its inputs, which imports and older runs lack.
+        is_edited = _update(known["definition"], dict(enumerate((reading.definition or "").split())))
+        moves: dict[MarkKind, list[str]] = {
+            "hardware": _update(known["hardware"], json.loads(run.hardware)),
+            "library": _library_moves(known["library"], installed, run),
+            "threads": _update(known["threads"], {0: run.threads}),
+            "rename": renamed,
+            "definition": ["the benchmark, a helper or its data was edited"]
+            if is_edited and not renamed
+            else [],
+        }
         installed = run.installed or installed
-        if notes:
-            found[index] = notes
-    return found
-
-
-def _is_edited(old: str | None, new: str | None) -> bool:
-    """A definition is a digest of the source, then one of its inputs, which imports and older runs lack."""
-    return any(a != b for a, b in zip((old or "").split(), (new or "").split(), strict=False))
+        if any(moves.values()):
+            notes[index] = [(kind, ", ".join(own)) for kind, own in moves.items() if own]
+    return notes
 
 
 def _library_moves(known: dict[str, str], installed: frozenset[str], run: PlacedRun) -> list[str]:
@@ -155,11 +157,11 @@ def _library_moves(known: dict[str, str], installed: frozenset[str], run: Placed
     return moves
 
 
-def _update(known: dict[str, Any], recorded: dict[str, Any]) -> list[str]:
-    """Takes in new values, and says which known ones they replaced."""
+def _update(known: dict[Any, Any], recorded: dict[Any, Any]) -> list[str]:
+    """Take in new values, and say which known ones they replaced. A number as a key is not shown."""
     values = {name: value for name, value in recorded.items() if value is not None}
     moves = [
-        f"{name} {_words(known[name])} to {_words(value)}"
+        f"{f'{name} ' if isinstance(name, str) else ''}{_words(known[name])} to {_words(value)}"
         for name, value in values.items()
         if known.get(name, value) != value
     ]

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from perfbot.records import FORMAT, Verdict
+from perfbot.records import FAILURES, FORMAT, Verdict
 
 MarkKind = Literal["hardware", "library", "threads", "definition", "rename", "machine"]
 # "changed" is for a metric whose direction is not known.
@@ -51,7 +51,7 @@ class ChangePoint(Struct, frozen=True, kw_only=True):
     undone: bool = False
 
 
-class Mark(Struct, frozen=True, kw_only=True):
+class Mark(Struct, frozen=True):
     """Something other than the code changed just before this point, so no commit is blamed for a step here."""
 
     commit: str
@@ -101,10 +101,16 @@ class SeriesSummary(Struct, frozen=True, kw_only=True):
     machine: str
     unit: str
     higher_is_better: bool | None
+    # In percent: the least total change that gets a verdict.
+    threshold: float = 2.0
     changes: tuple[ChangePoint, ...] = ()
     marks: tuple[Mark, ...] = ()
     # None if it has no point that takes part in finding changes.
     latest: Latest | None = None
+
+    @property
+    def has_jumped(self) -> bool:
+        return bool(self.latest and self.latest.state == "ok" and self.latest.jumped_from is not None)
 
 
 class Series(SeriesSummary, frozen=True, kw_only=True):
@@ -114,12 +120,16 @@ class Series(SeriesSummary, frozen=True, kw_only=True):
     variant: str | None
     params: dict[str, Any]
     points: tuple[Point, ...]
-    # In percent: the least total change that gets a verdict.
-    threshold: float = 2.0
     drift: Drift | None = None
 
+    @property
+    def verdict(self) -> str:
+        if self.latest and self.latest.state in FAILURES:
+            return self.latest.state
+        return self.drift.verdict if self.drift else "inconclusive"
 
-class FailingCase(Struct, frozen=True, kw_only=True):
+
+class FailingCase(Struct, frozen=True):
     """A case whose newest run on a machine failed or broke a limit, whether or not it has ever had a value."""
 
     id: str

@@ -33,7 +33,12 @@ def find(branch: Branch, commits: Collection[str]) -> dict[str, Rewrite]:
     if not commits or not branch.tip:
         return {}
     strays = {commit.id: commit for commit in _log(branch, [*commits, f"^{branch.tip}"])}
-    forks = _forks(branch, strays)
+    # For each, the position of the last commit on the branch that it was built on.
+    forks = {"": -1}
+    for commit in reversed(strays.values()):
+        forks[commit.id] = (
+            forks[commit.parent] if commit.parent in forks else branch.position_of(commit.parent)
+        )
     old = [commit for commit in strays.values() if commit.id in commits]
     if not old:
         return {}
@@ -71,26 +76,19 @@ def find(branch: Branch, commits: Collection[str]) -> dict[str, Rewrite]:
 
 
 def _log(branch: Branch, revisions: Iterable[str]) -> list[_LoggedCommit]:
-    """Newest first."""
+    """Return the newest first, and each commit before its parent."""
     text = branch.repository.git(
-        *("rev-list", "--first-parent", "--format=%H%x00%T%x00%P%x00%at %ae%x00%ct%x00%s", "--stdin"),
+        *(
+            "rev-list",
+            "--first-parent",
+            "--date-order",
+            "--format=%H%x00%T%x00%P%x00%at %ae%x00%ct%x00%s",
+            "--stdin",
+        ),
         stdin="\n".join(revisions).encode() + b"\n",
     )
     rows = [line.split("\0", 5) for line in text.split("\n") if "\0" in line]
     return [_LoggedCommit(one, tree, parents.partition(" ")[0], *rest) for one, tree, parents, *rest in rows]
-
-
-def _forks(branch: Branch, strays: dict[str, _LoggedCommit]) -> dict[str, int]:
-    forks: dict[str, int] = {}
-    for commit in strays:
-        path = []
-        while commit in strays and commit not in forks:
-            path.append(commit)
-            commit = strays[commit].parent
-        if commit not in forks:
-            forks[commit] = branch.position_of(commit) if commit else -1
-        forks.update(dict.fromkeys(path, forks[commit]))
-    return forks
 
 
 def _patch_ids(branch: Branch, commits: list[_LoggedCommit]) -> dict[str, str]:

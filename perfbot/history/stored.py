@@ -1,7 +1,7 @@
 """A series as the store holds it."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class SeriesKey(NamedTuple):
@@ -10,7 +10,6 @@ class SeriesKey(NamedTuple):
     metric: str
     machine: str
     unit: str
-    params: str
 
 
 @dataclass
@@ -18,7 +17,7 @@ class StoredSeries:
     id: str
     benchmark: str
     variant: str | None
-    params: str
+    params: dict[str, Any]
     exact: bool
     higher_is_better: bool | None
     # Its rows in the table `series`: one for each spelling and direction that was stored.

@@ -1,7 +1,8 @@
-"""Puts runs in a branch's order, leaves out those that are not its history, and cuts it to a window."""
+"""Puts runs in a branch's order, leaves out those that are not its history, and finds dates and commits in it."""
 
+import bisect
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 from typing import Literal
 
@@ -16,9 +17,6 @@ OPTIONAL = ("dirty", "overridden", *OPTIONAL_SOURCES, "other_branch")
 # Shorter ids of commits that git lacks could be numbers of builds, which only look like prefixes.
 SHORTEST_PREFIX = 7
 
-# Negative for a run before a limit, zero at it, and positive after it.
-Side = Callable[["PlacedRun"], int]
-
 
 class PlacedRun(StoredRun):
     """A run with its place on a branch."""
@@ -30,6 +28,11 @@ class PlacedRun(StoredRun):
     aside: Literal["dirty", "other_branch"] | None = None
     # Runs that make one point share a rank, and ranks rise along the branch.
     rank: int = 0
+
+    @property
+    def order(self) -> tuple[int, bool, str]:
+        """Sorts a commit's newest own run last. As the base of a comparison, it ran other benchmark files."""
+        return self.rank, not self.head, self.created_at
 
 
 def place(
@@ -91,7 +94,7 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
     # Every run of a commit takes one date, so that they stay together.
     for run in sorted(runs, key=lambda run: run.date):
         run.date = dates.setdefault(run.commit, run.date)
-        run.position = branch.position_at(run.date)
+        run.position = bisect.bisect_right(branch.dates, run.date) - 1
         run.rewrite = rewritten.get(run.commit)
         if run.rewrite:
             run.position = run.rewrite.position
@@ -108,7 +111,7 @@ def _may_be_unfetched(run: PlacedRun, branch: Branch, own_names: Collection[str 
     if run.source == "import" or run.position < 0:
         return True
     # Otherwise it lies past the newest commit here, or it was force-pushed away or never pushed.
-    return run.source != "local" and branch.is_older_than(run.date)
+    return run.source != "local" and branch.dates[-1] < run.date
 
 
 def _rank(runs: list[PlacedRun]) -> None:
@@ -123,54 +126,28 @@ def _rank(runs: list[PlacedRun]) -> None:
         run.rank = ranks.setdefault((run.commit, run.key if run.dirty else run.aside), len(ranks))
 
 
-class Window:
-    """Both ends are included."""
-
-    def __init__(
-        self,
-        since: str | date | None,
-        until: str | date | None,
-        branch: Branch,
-        runs: Mapping[int, PlacedRun],
-    ) -> None:
-        self._since = _limit(since, branch, runs, end_of_day=False)
-        self._until = _limit(until, branch, runs, end_of_day=True)
-        # The position of the newest commit within it.
-        reached = (run.position for run in runs.values() if self.reaches(run))
-        self.last_position = max(reached, default=-1) if until else len(branch.commits) - 1
-
-    def span(self, runs: Sequence[PlacedRun]) -> range:
-        stop = len(runs)
-        start = next((index for index, run in enumerate(runs) if self._since(run) >= 0), stop)
-        while stop > start and not self.reaches(runs[stop - 1]):
-            stop -= 1
-        return range(start, stop)
-
-    def reaches(self, run: PlacedRun) -> bool:
-        return self._until(run) <= 0
-
-    def starts_at(self, run: PlacedRun) -> bool:
-        return self._since(run) == 0
-
-
-def _limit(
-    when: str | date | None, branch: Branch, runs: Mapping[int, PlacedRun], *, end_of_day: bool
-) -> Side:
-    if not when:
-        return lambda _: 0
+def ranks_at(
+    when: str | date, branch: Branch, runs: Collection[PlacedRun], *, is_end: bool = False
+) -> tuple[int, int]:
+    """Return the rank of the first run at or after a date or a commit, and that of the last at or before it."""
     text = str(when)
-    if moment := parse_moment(text, end_of_day=end_of_day):
-        return lambda run: (run.date > moment) - (run.date < moment)
-    commit = branch.lookup(text)
+    moment = parse_moment(text, end_of_day=is_end)
+    commit = None if moment else branch.lookup(text)
     prefix = commit or text.lower()
-    named = {run.commit: run.rank for run in runs.values() if run.commit.startswith(prefix) and not run.dirty}
-    if len(named) == 1 and len(prefix) >= 4 and commit not in branch.positions:
+    named = {run.commit: run.rank for run in runs if run.commit.startswith(prefix) and not run.dirty}
+    # Each run's side is negative before the limit, zero at it, and positive after it.
+    if moment:
+        sides = [((run.date > moment) - (run.date < moment), run.rank) for run in runs]
+    elif len(named) == 1 and len(prefix) >= 4 and commit not in branch.positions:
         (rank,) = named.values()
-        return lambda run: run.rank - rank
-    if commit:
+        return rank, rank
+    elif commit:
         position = branch.position_of(commit)
-        return lambda run: (run.position - position) or int(not run.on_chain and not run.rewrite)
-    raise PerfbotError(
-        f"{text!r} is neither a date nor a commit that is known here. "
-        "Give a tag, a commit, or a date such as 2026-01-31."
-    )
+        sides = [(run.position - position or not (run.on_chain or run.rewrite), run.rank) for run in runs]
+    else:
+        raise PerfbotError(
+            f"{text!r} is neither a date nor a commit that is known here. "
+            "Give a tag, a commit, or a date such as 2026-01-31."
+        )
+    first = min((rank for side, rank in sides if side >= 0), default=len(runs))
+    return first, max((rank for side, rank in sides if side <= 0), default=-1)

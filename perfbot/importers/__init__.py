@@ -8,17 +8,11 @@ from msgspec import Struct
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
 from perfbot.importers import commits, merge, sources
-from perfbot.importers.model import ImportedFile, Options
+from perfbot.importers.model import ImportedFile, LeftOut, Options
 from perfbot.records import FORMAT
 from perfbot.store import Store
 
 __all__ = ["Options", "Summary", "import_paths"]
-
-
-class LeftOut(Struct):
-    reason: str
-    count: int
-    example: str
 
 
 class FileSummary(Struct, frozen=True, kw_only=True):
@@ -44,16 +38,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     warnings: list[str]
 
 
-def _left_out(readings: list[ImportedFile]) -> list[LeftOut]:
-    entries: dict[str, LeftOut] = {}
-    for reading in readings:
-        for reason, count in reading.left_out.items():
-            example = " in ".join(filter(None, (reading.examples[reason][:200], reading.name)))
-            entries.setdefault(reason, LeftOut(reason, 0, example)).count += count
-    return list(entries.values())
-
-
-def _summarise(readings: list[ImportedFile], lacking: set[str]) -> Summary:
+def _summarise(readings: list[ImportedFile], lacking: set[str], left_out: list[LeftOut]) -> Summary:
     files = [
         FileSummary(
             path=reading.name,
@@ -75,7 +60,7 @@ def _summarise(readings: list[ImportedFile], lacking: set[str]) -> Summary:
         benchmarks=len({point.series.benchmark for batch in batches for point in batch.points}),
         machines=sorted({batch.machine.name for batch in batches}),
         files=files,
-        left_out=_left_out(readings),
+        left_out=left_out,
         warnings=_warnings(readings),
     )
 
@@ -83,9 +68,7 @@ def _summarise(readings: list[ImportedFile], lacking: set[str]) -> Summary:
 def _warnings(readings: list[ImportedFile]) -> list[str]:
     paths: dict[str, list[str]] = {}
     for reading in readings:
-        dirty = any(batch.dirty for batch in reading.batches)
-        notes = ["it was measured with uncommitted changes, so trends leave it out unless asked"] * dirty
-        for warning in dict.fromkeys(reading.warnings + notes):
+        for warning in dict.fromkeys(reading.warnings):
             paths.setdefault(warning, []).append(reading.name)
     return [
         f"{first}{f' (and {len(others):,} more)' if others else ''}: {warning}."
@@ -96,11 +79,12 @@ def _warnings(readings: list[ImportedFile]) -> list[str]:
 def import_paths(repository: Repository, paths: Iterable[Path], options: Options) -> Summary:
     """Stores the results that the store lacks. If any file is broken, it stores nothing."""
     default = commits.given(repository, options.commit) if options.commit is not None else None
-    readings = [reading for path in paths for reading in sources.read_path(path, options)]
+    left_out: dict[str, LeftOut] = {}
+    readings = [reading for path in paths for reading in sources.read_path(path, options, left_out)]
     lacking = commits.settle(repository, readings, default)
     if not any(reading.batches for reading in readings):
-        causes = "".join(f" Left out {one.reason}: {one.count:,}." for one in _left_out(readings)[:5])
+        causes = "".join(f" Left out {one.reason}: {one.count:,}." for one in list(left_out.values())[:5])
         raise PerfbotError(f"Found no result to import.{causes} Check that these are the right files.")
     store = Store(repository.project)
     store.add(merge.new_runs(store.files, readings))
-    return _summarise(readings, lacking)
+    return _summarise(readings, lacking, list(left_out.values()))

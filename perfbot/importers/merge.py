@@ -43,12 +43,11 @@ _same_case = lru_cache(maxsize=2**17)(same_case)
 def new_runs(files: RunFiles, readings: list[ImportedFile]) -> Iterator[Run]:
     """Lazy, so that it reads the store while `Store.add` holds the lock. Counts `added` in the readings."""
     taken = files.ids()
-    stored: dict[str, list[str]] = defaultdict(list)
-    for run_id in taken:
-        if match := RUN_ID.fullmatch(run_id):
-            stored[match[1]].append(run_id)
-    full = sorted(commit for commit in stored if len(commit) in (40, 64))
-    lengths = {len(commit) for commit in stored}
+    # An earlier import may have known only a prefix of a commit, so its runs are found by the shortest one.
+    stored = defaultdict(list)
+    for match in filter(None, map(RUN_ID.fullmatch, taken)):
+        stored[match[1][:4]].append(match)
+    full = sorted({match[1] for matches in stored.values() for match in matches if len(match[1]) in (40, 64)})
 
     by_commit: dict[str, list[tuple[int, Batch]]] = defaultdict(list)
     for number, reading in enumerate(readings):
@@ -58,10 +57,7 @@ def new_runs(files: RunFiles, readings: list[ImportedFile]) -> Iterator[Run]:
     now = int(time.time())
     commits_by_date: Counter[int | None] = Counter()
     for commit, numbered in by_commit.items():
-        # An earlier import may have known only a prefix of this commit.
-        held = _held(
-            files, [one for size in lengths if size <= len(commit) for one in stored.get(commit[:size], ())]
-        )
+        held = _held(files, [match[0] for match in stored[commit[:4]] if commit.startswith(match[1])])
         # Commits that share a date, or have none, keep the file's order through their runs' ids.
         rank = commits_by_date[numbered[0][1].committed_at]
         commits_by_date[numbered[0][1].committed_at] += 1
@@ -166,18 +162,15 @@ def _runs(
             higher_is_better=unit.higher_is_better,
             **point.statistics or {},
         )
-        if case := layers[layer].get(series.id):
-            case.metrics[unit.metric] = metric
-        else:
-            layers[layer][series.id] = CaseResult(
-                id=series.id,
-                benchmark=series.benchmark,
-                variant=series.variant,
-                params=series.params,
-                outcome="ok",
-                definition=point.definition,
-                metrics={unit.metric: metric},
-            )
+        case = CaseResult(
+            id=series.id,
+            benchmark=series.benchmark,
+            variant=series.variant,
+            params=series.params,
+            outcome="ok",
+            definition=point.definition,
+        )
+        layers[layer].setdefault(series.id, case).metrics[unit.metric] = metric
     created_at = _text(created)
     stem = f"{created_at.replace('-', '').replace(':', '')}-import-{rank:07}-{commit}"
     for layer, by_id in layers.items():
@@ -196,10 +189,10 @@ def _runs(
                 committed_at=None if batch.committed_at is None else _text(batch.committed_at),
                 created_at=created_at,
                 source="import",
-                branch=batch.branch,
+                branch=batch.branch or None,
                 dirty=batch.dirty,
                 machine=batch.machine,
-                libraries=batch.libraries,
+                libraries={name: str(version) for name, version in batch.libraries.items() if version},
                 cases=cases,
             )
 

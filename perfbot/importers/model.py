@@ -13,7 +13,7 @@ from perfbot.errors import PerfbotError
 from perfbot.records import Machine
 from perfbot.text import escape
 from perfbot.text.names import tidy
-from perfbot.units import Unit
+from perfbot.units import Unit, parse_unit
 
 MAX_NAME = 2000
 MAX_RESULTS = 5_000_000
@@ -77,23 +77,29 @@ class Batch(Struct, kw_only=True, gc=False):
     machine: Machine = UNNAMED_MACHINE
     # Whether people chose the machine's name, rather than the importer from its hardware.
     machine_is_named: bool = False
-    libraries: dict[str, str] = {}
+    # Versions that are empty are not stored.
+    libraries: dict[str, Any] = {}
     branch: str | None = None
     dirty: bool = False
     line: int | None = None
     points: list[ImportedValue] = []
 
 
+class LeftOut(Struct):
+    reason: str
+    count: int
+    example: str
+
+
 @dataclass
 class ImportedFile:
-    """One file's results, and what was left out of it."""
+    """One file's results. `left_out` goes by reason, and all the files of an import share it."""
 
     path: Path
     options: Options
+    left_out: dict[str, LeftOut]
     format: str | None = None
     batches: list[Batch] = field(default_factory=list)
-    left_out: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     added: int = 0
 
@@ -102,20 +108,25 @@ class ImportedFile:
         """The path, fit for a message."""
         return escape.plain(str(self.path))
 
-    def leave_out(self, reason: str, example: str, count: int = 1) -> None:
+    def leave_out(self, reason: str, example: str = "", count: int = 1) -> None:
         """`reason` is a plural phrase, such as "rows without a value"."""
-        self.left_out[reason] += count
-        self.examples.setdefault(reason, example)
+        if reason not in self.left_out:
+            self.left_out[reason] = LeftOut(
+                reason, 0, f"{example[:200]} in {self.name}" if example else self.name
+            )
+        self.left_out[reason].count += count
 
-    def tell_apart(self, name: str, occurrence: int) -> dict[str, Any]:
-        """Return the parameter that a name needs where it has come before in its run."""
-        if occurrence == 1:
+    def tell_apart(self, name: str, seen: Counter[Any], *kind: str) -> dict[str, Any]:
+        """Count a name in `seen`, and return the parameter that it needs if it has come before in its run."""
+        key = tidy(name), kind
+        seen[key] += 1
+        if seen[key] == 1:
             return {}
         self.warnings.append(
             f"{quote(name)} comes more than once in a run, so the later ones are series of their own, "
             "with `occurrence`"
         )
-        return {"occurrence": occurrence}
+        return {"occurrence": seen[key]}
 
     def add(
         self,
@@ -163,23 +174,20 @@ def _convert(statistics: dict[str, Any], unit: Unit) -> dict[str, Any]:
 
 def series_of(
     benchmark: str,
-    unit: Unit,
-    params: dict[str, Any] | None = None,
+    unit: str | Unit,
+    params: dict[str, Any],
     *,
     variant: str | None = None,
     metric: str | None = None,
-    higher_is_better: bool | None = None,
     labels: list[str] | None = None,
 ) -> ImportedSeries:
     """`labels` stands for the params in the case's id."""
     benchmark, variant = tidy(benchmark), variant and tidy(variant)
-    params = {tidy(key): tidy(one) if isinstance(one, str) else one for key, one in (params or {}).items()}
+    params = {tidy(key): tidy(one) if isinstance(one, str) else one for key, one in params.items()}
     if not benchmark:
         raise Unreadable("a benchmark has no name. Give it one.")
-    if metric:
-        unit = unit._replace(metric=metric)
-    if higher_is_better is not None:
-        unit = unit._replace(higher_is_better=higher_is_better)
+    unit = parse_unit(unit) if isinstance(unit, str) else unit
+    unit = unit._replace(metric=metric or unit.metric)
     if labels is None:
         labels = [f"{key}={_label(value)}" for key, value in params.items()]
     inside = ",".join([variant, *labels] if variant else labels)

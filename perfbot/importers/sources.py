@@ -13,6 +13,7 @@ from perfbot.importers.formats import asv
 from perfbot.importers.model import (
     MAX_NAME,
     ImportedFile,
+    LeftOut,
     Options,
     Unreadable,
     quote,
@@ -25,18 +26,18 @@ PASSED_OVER = {".git", ".perfbot", ".venv", "node_modules", "__pycache__", "__MA
 UNKNOWN = "files in no known format"
 
 
-def read_path(path: Path, options: Options) -> Iterator[ImportedFile]:
+def read_path(path: Path, options: Options, left_out: dict[str, LeftOut]) -> Iterator[ImportedFile]:
     """A file must be in a known format. A folder may hold other files too."""
-    if not path.is_dir():
-        yield _read(path, options, named=True)
-        return
-    for file in _files_under(path):
-        if file.suffix.lower() in SUFFIXES and file.is_file():
-            yield _read(file, options, named=False)
-        else:
-            reading = ImportedFile(file, options)
-            reading.leave_out(f"files whose names end in none of {', '.join(SUFFIXES)}", "")
-            yield reading
+    for file in _files_under(path) if path.is_dir() else [path]:
+        reading = ImportedFile(file, options, left_out)
+        try:
+            if file == path or (file.suffix.lower() in SUFFIXES and file.is_file()):
+                _read(reading, is_named=file == path)
+            else:
+                reading.leave_out(f"files whose names end in none of {', '.join(SUFFIXES)}")
+        except Unreadable as error:
+            raise refusal(reading, str(error)) from None
+        yield reading
 
 
 def _files_under(top: Path) -> list[Path]:
@@ -54,34 +55,26 @@ def _files_under(top: Path) -> list[Path]:
     return found
 
 
-def _read(path: Path, options: Options, *, named: bool) -> ImportedFile:
-    reading = ImportedFile(path, options)
-    try:
-        document = SourceFile.load(path)
-        reader = next((one for one in formats.readers() if one.recognises(document)), None)
-        if reader:
-            reading.format = reader.NAME
-            reader.read(document, reading)
-            _name_machines(reading)
-            _warn_of_directions(reading)
-        elif not named and (reason := _excuse(document)):
-            reading.leave_out(reason, "")
-        elif document.json_fault:
-            raise Unreadable(
-                f"it is not valid JSON: {document.json_fault}. Write it again with its tool, or leave it out."
-            )
-        elif not document.text.strip():
-            raise Unreadable("it is empty. Write it again with its tool, or leave it out.")
-        else:
-            known = ", ".join(one.NAME for one in formats.readers())
-            raise Unreadable(
-                f"it is in none of the formats that perfbot reads: {known}. "
-                f"It starts with {quote(document.text.strip()[:200].splitlines()[0])}. "
-                "Convert it to CSV with the header commit,date,benchmark,value,unit."
-            )
-    except Unreadable as error:
-        raise refusal(reading, str(error)) from None
-    return reading
+def _read(reading: ImportedFile, *, is_named: bool) -> None:
+    document = SourceFile.load(reading.path)
+    reader = next((one for one in formats.readers() if one.recognises(document)), None)
+    if reader:
+        reading.format = reader.NAME
+        reader.read(document, reading)
+        _name_machines(reading)
+        _warn_of_directions(reading)
+    elif not is_named and (reason := _excuse(document)):
+        reading.leave_out(reason)
+    elif document.json_fault or not document.text.strip():
+        fault = f"not valid JSON: {document.json_fault}" if document.json_fault else "empty"
+        raise Unreadable(f"it is {fault}. Write it again with its tool, or leave it out.")
+    else:
+        known = ", ".join(one.NAME for one in formats.readers())
+        raise Unreadable(
+            f"it is in none of the formats that perfbot reads: {known}. "
+            f"It starts with {quote(document.text.strip()[:200].splitlines()[0])}. "
+            "Convert it to CSV with the header commit,date,benchmark,value,unit."
+        )
 
 
 def refusal(reading: ImportedFile, problem: str) -> PerfbotError:

@@ -9,9 +9,10 @@ from functools import partial
 
 from perfbot.history.backfill import Backfill, PastCommit
 from perfbot.records import to_json
-from perfbot.report import tables, trend
+from perfbot.report import trend
 from perfbot.report.comparison import wording
 from perfbot.report.comparison.merge import CHANGED, worst_first
+from perfbot.report.document import Table, write
 from perfbot.text import escape, numbers
 
 log = logging.getLogger(__name__)
@@ -46,15 +47,17 @@ def render(result: Backfill, output_format: str, *, show_all: bool = False) -> s
     last = [f"{numbers.count(total, 'commit')}: {counts}."] if total else []
     if len(shown) < total:
         last.append(f"{total - len(shown):,} with nothing new to show are left out: --all lists them.")
-    if needed := [one.comparison.least_budget or 0 for one in result.commits if one.comparison]:
-        budget = wording.budget_option(max(needed))
-        last += [f"Some verdicts need more time: run it again with --budget {budget}."] if any(needed) else []
+    if needed := max(
+        (past.comparison.least_budget or 0 for past in result.commits if past.comparison), default=0
+    ):
+        last.append(
+            f"Some verdicts need more time: run it again with --budget {wording.budget_option(needed)}."
+        )
     if result.interrupted:
         last.append("It was interrupted. Run the same command again to resume.")
     elif tally["failed"] < total:
         last.append("`perfbot trend` shows the history.")
-    table = tables.render(("Commit", "Subject", "Result"), rows, output_format) if rows else ""
-    return f"{table}\n\n{' '.join(last)}".lstrip("\n")
+    return write([Table("", ("Commit", "Subject", "Result"), rows), " ".join(last)], output_format)
 
 
 def _is_notable(past: PastCommit) -> bool:
@@ -74,7 +77,7 @@ def _result(one: PastCommit) -> str:
     # The counts alone would not say which case to look at, or why.
     if unsure := worst_first(cases, "failed", "over_limit", "inconclusive"):
         why = f" ({escape.plain(unsure[0].reason, 120)})" if unsure[0].reason else ""
-        parts.append(f"check {wording.some([case.id for case in unsure], quote)}{why}")
+        parts.append(f"check {numbers.some([case.id for case in unsure], quote)}{why}")
     if changed := [case.id for case in cases if case.output_change]:
-        parts.append(f"output changed: {wording.some(changed, quote)}")
+        parts.append(f"output changed: {numbers.some(changed, quote)}")
     return "; ".join(parts)

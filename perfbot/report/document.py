@@ -4,7 +4,7 @@ A block is a paragraph of escaped Markdown, a `Listing` of such lines, or a `Tab
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 
 import click
@@ -43,18 +43,18 @@ class Listing:
 
 
 class Table(Listing):
-    """Leaves out empty columns. `remarks` are lines of Markdown under a row, by its first cell."""
+    """Leaves out empty columns. `remarks` has, for each row, the lines of Markdown to put under it."""
 
     def __init__(
         self,
         title: str,
         headers: Sequence[str],
         rows: Sequence[Sequence[str]],
-        remarks: Mapping[str, list[str]] = {},
+        remarks: Sequence[Sequence[str]] = (),
     ) -> None:
         used = [any(column) for column in zip(*rows, strict=True)]
         self.headers, *self.rows = (list(compress(row, used)) for row in (headers, *rows))
-        self.remarks = [remarks.get(row[0], []) for row in rows]
+        self.remarks = remarks or [()] * len(rows)
         head, rule, *lines = tables.markdown_lines(self.headers, self.rows)
         self.header = f"{head}\n{rule}"
         super().__init__(title, map(_with_remarks, lines, self.remarks))
@@ -74,11 +74,15 @@ class Table(Listing):
         return "\n".join(block)
 
 
-def _with_remarks(row: str, remarks: list[str]) -> str:
+def _with_remarks(row: str, remarks: Sequence[str]) -> str:
     return row.replace(" |", escape.in_table("<br>↳ ".join(["", *remarks])) + " |", 1)
 
 
 Block = str | Listing
+
+
+def title(markdown: str, output_format: str) -> str:
+    return f"### {markdown}" if output_format == "markdown" else markdown
 
 
 def write(blocks: Iterable[Block], output_format: str, *, color: bool = False) -> str:

@@ -1,9 +1,8 @@
 """What `perfbot import` did."""
 
-from collections import defaultdict
-
 from perfbot.importers import Summary
 from perfbot.records import to_json
+from perfbot.report.comparison.merge import grouped
 from perfbot.report.document import Block, Table, write
 from perfbot.report.tables import Code
 from perfbot.text import escape
@@ -21,9 +20,9 @@ def render(summary: Summary, output_format: str) -> str:
         scope += f" ({summary.commits_not_in_repository:,} not in this repository, so ordered by date)"
     machines = f"Machine{'s' * (len(summary.machines) > 1)}: {some(summary.machines, escape.code)}"
     # Many files become one row for each format.
-    groups = defaultdict(list)
-    for file in summary.files:
-        groups[file.format, file.path if len(summary.files) <= MOST_FILES else ""].append(file)
+    groups = grouped(
+        summary.files, lambda file: (file.format, len(summary.files) <= MOST_FILES and file.path)
+    )
     rows = [
         (
             Code(path or count(len(files), "file")),

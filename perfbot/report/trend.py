@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median
 from typing import TypeVar
 
@@ -19,8 +19,9 @@ from perfbot.history.records import (
 )
 from perfbot.metrics import prominence
 from perfbot.records import FAILURES, MetricComparison, to_json
-from perfbot.report import tables
-from perfbot.report.tables import sparkline
+from perfbot.report.comparison.merge import grouped
+from perfbot.report.document import Block, Listing, Table, title, write
+from perfbot.report.tables import Code, as_csv, sparkline
 from perfbot.text import escape, numbers
 
 BARS = 20
@@ -54,95 +55,60 @@ def render(trend: Trend, output_format: str, *, show_all: bool = False) -> str:
     if output_format == "json":
         return to_json(trend)
     if output_format == "csv":
-        return tables.as_csv(CSV_HEADERS, (row for series in trend.series for row in _csv_rows(series)))
-    is_markdown = output_format == "markdown"
+        return as_csv(CSV_HEADERS, (row for series in trend.series for row in _csv_rows(series)))
     shown = list(trend.series)
     if not show_all and len(shown) > FEW_ROWS:
         shown = [series for series in telling(shown) if has_news(series) or concern(series)]
-    blocks = []
-    for machine in sorted({series.machine for series in shown}):
-        group = [series for series in shown if series.machine == machine]
-        blocks.append(_title("History of {} on {}", is_markdown, trend.branch or "HEAD", machine))
-        blocks += (_markdown if is_markdown else _text)(group)
-    summary = ("  \n" if is_markdown else "\n").join(_summary(trend, len(trend.series) - len(shown)))
-    return "\n\n".join([*blocks, *_failing(trend.failing, output_format), summary])
+    blocks: list[Block] = []
+    for machine, group in sorted(grouped(shown, lambda series: series.machine).items()):
+        events = [list(map(escape.prose, _events(series))) for series in group]
+        blocks += [
+            title(
+                f"History of {escape.code(trend.branch or 'HEAD')} on {escape.code(machine)}", output_format
+            ),
+            Table("", HEADERS, list(map(_row, group)), events),
+        ]
+    summary = Listing("", _summary(trend, len(trend.series) - len(shown)))
+    return write([*blocks, _failing(trend.failing), summary], output_format)
 
 
 def has_news(series: Series | SeriesDifference) -> bool:
     """Whether a metric moved, for whatever reason, or its newest value awaits confirmation."""
-    if isinstance(series, Series):
-        has_moved = series.changes or verdict(series) in CHANGED
-    else:
-        has_moved = series.verdict in CHANGED
-    return bool(has_moved) or has_jumped(series) or any(mark.change for mark in series.marks)
-
-
-def has_jumped(series: SeriesSummary) -> bool:
-    return bool(series.latest and series.latest.state == "ok" and series.latest.jumped_from is not None)
+    has_stepped = any(mark.change for mark in series.marks) or (isinstance(series, Series) and series.changes)
+    return series.verdict in CHANGED or series.has_jumped or bool(has_stepped)
 
 
 def has_crept(series: Series) -> bool:
     """Whether the total is a regression that no lasting step accounts for."""
     lasting = (step for step in series.changes if step.verdict == "regressed" and not step.undone)
-    return verdict(series) == "regressed" and not any(lasting)
+    return series.verdict == "regressed" and not any(lasting)
 
 
-def telling(rows: Iterable[Row]) -> list[Row]:
-    """Return, for each case on each machine, every metric that has news, or else the one that leads."""
-    cases: dict[tuple[str, str], list[Row]] = {}
-    for row in rows:
-        cases.setdefault((row.id, row.machine), []).append(row)
+def telling(rows: Iterable[Row], tells: Callable[[Row], bool] = has_news) -> list[Row]:
+    """Return, for each case on each machine, every metric that has something to tell, or else the one that leads."""
+    cases = grouped(rows, lambda row: (row.id, row.machine))
     ordered = (sorted(own, key=lambda row: prominence(row.metric)) for own in cases.values())
-    return [row for own in ordered for row in list(filter(has_news, own)) or own[:1]]
+    return [row for own in ordered for row in list(filter(tells, own)) or own[:1]]
 
 
-def _title(pattern: str, is_markdown: bool, *names: str) -> str:
-    return ("### " if is_markdown else "") + pattern.format(
-        *map(escape.code if is_markdown else escape.plain, names)
-    )
-
-
-def _text(group: list[Series]) -> list[str]:
-    head, *rows = tables.text_lines(HEADERS, map(_row, group))
-    lines = [head]
-    for series, row in zip(group, rows, strict=True):
-        lines += [row, *(f"    {escape.plain(event)}" for event in _events(series))]
-    return ["\n".join(lines)]
-
-
-def _markdown(group: list[Series]) -> list[str]:
-    events = [
-        f"- {escape.code(series.id)}, {escape.prose(f'{numbers.label(series.metric)}: {event}')}"
-        for series in group
-        for event in _events(series)
-    ]
-    return ["\n".join(lines) for lines in (tables.markdown_lines(HEADERS, map(_row, group)), events) if lines]
-
-
-def _row(series: Series) -> tuple[object, ...]:
+def _row(series: Series) -> tuple[str, ...]:
     values = [point.value for point in series.points]
     bars = min(len(values), BARS)
     edges = [len(values) * bar // bars for bar in range(bars + 1)]
     return (
-        tables.Code(series.id),
+        Code(series.id),
         numbers.label(series.metric),
-        tables.Code(sparkline(median(values[start:stop]) for start, stop in itertools.pairwise(edges))),
+        Code(sparkline(median(values[start:stop]) for start, stop in itertools.pairwise(edges))),
         f"{len(values):,}",
-        numbers.quantity(series.latest.value if series.latest else values[-1], series.unit),
+        levels(series, series.latest.value if series.latest else values[-1]),
         total(series),
         age(series.latest) if series.latest else "",
     )
 
 
-def verdict(series: Series) -> str:
-    if series.latest and series.latest.state in FAILURES:
-        return series.latest.state
-    return series.drift.verdict if series.drift else "inconclusive"
-
-
 def total(series: Series, *, since: bool = True) -> str:
     drift = series.drift
-    if verdict(series) in FAILURES:
+    if series.verdict in FAILURES:
         return "now fails"
     if not drift:
         return "too few results"
@@ -151,7 +117,7 @@ def total(series: Series, *, since: bool = True) -> str:
     words = size(series, drift.change)
     if drift.verdict != "inconclusive":
         return f"{words} since {drift.since[:SHORT_ID]}" if since else words
-    if has_jumped(series):
+    if series.has_jumped:
         return "awaits confirmation"
     return f"{'too few results' if drift.too_few else 'inconclusive'} ({words})"
 
@@ -176,51 +142,48 @@ def concern(series: SeriesSummary) -> str:
     return ""
 
 
-def _gist(reason: str) -> str:
-    """A traceback ends with its error."""
-    return escape.clip(reason.strip().rpartition("\n")[2].strip(), 200)
-
-
-def _failing(cases: Sequence[FailingCase], output_format: str) -> list[str]:
+def _failing(cases: Sequence[FailingCase]) -> Table:
+    """Cases that fail in the same way share a row."""
+    # A traceback ends with its error.
+    alike = grouped(
+        cases,
+        lambda case: (case.machine, case.commit, (case.reason or case.outcome).strip().rpartition("\n")[2]),
+    )
     rows = [
         (
-            tables.Code(case.id),
-            tables.Code(case.machine),
-            case.commit[:SHORT_ID],
-            _gist(case.reason or case.outcome),
+            Code(numbers.some([case.id for case in group], str)),
+            Code(machine),
+            commit[:SHORT_ID],
+            escape.clip(error, 200),
         )
-        for case in cases
+        for (machine, commit, error), group in alike.items()
     ]
-    return (
-        [tables.render(("Failing now", "Machine", "Commit", "Reason"), rows, output_format)] if rows else []
-    )
+    return Table("", ("Failing now", "Machine", "Commit", "Reason"), rows)
 
 
 def _events(series: Series) -> Iterator[str]:
-    events: list[ChangePoint | Mark] = [*series.changes, *series.marks]
-    # Where there is not room for all, steps go before marks that moved nothing.
-    kept = sorted(
-        events, key=lambda event: (isinstance(event, ChangePoint) or bool(event.change), event.index)
-    )
+    events: list[ChangePoint | Mark] = [*series.marks, *series.changes]
+    # Where there is not room for all, those that moved nothing are left out first.
+    events.sort(key=lambda event: bool(event.change))
     if len(events) > MOST_EVENTS:
         yield f"{len(events) - MOST_EVENTS:,} more are left out. Narrow with --since, or use --format json."
-    for event in sorted(kept[-MOST_EVENTS:], key=lambda event: event.index):
+    for event in sorted(events[-MOST_EVENTS:], key=lambda event: event.index):
         words = _change(series, event) if isinstance(event, ChangePoint) else mark_in_words(series, event)
-        yield f"{event.commit[:SHORT_ID]}  {event.date[:10]}  {words}"
-    if series.latest and concern(series):
-        yield concern(series) + (f": {_gist(series.latest.reason)}" if series.latest.reason else "")
+        yield f"{event.commit[:SHORT_ID]} {event.date[:10]} {words}"
+    if words := concern(series):
+        yield words
 
 
 def _change(series: Series, change: ChangePoint) -> str:
     new_self = series.points[change.index].rewritten_as
     parts = (
         f"{change.verdict}: {size(series, change.change)}, {levels(series, change.before, change.after)}",
-        change.evidence == "paired" and "confirmed by a paired comparison",
-        change.undone and "since undone",
+        "confirmed by a paired comparison" if change.evidence == "paired" else "",
+        "since undone" if change.undone else "",
         suspects(change),
         new_self and f"now {new_self[:SHORT_ID]}",
     )
-    return "; ".join(str(part) for part in parts if part)
+    return "; ".join(filter(None, parts))
 
 
 def suspects(change: ChangePoint) -> str:
@@ -241,7 +204,7 @@ def size(series: SeriesSummary, change: float | None) -> str:
     if change is None:
         return "moved from zero"
     kind = MetricComparison(unit=series.unit, higher_is_better=bool(series.higher_is_better))
-    return f"{numbers.percent(change)} {numbers.direction(kind, change, series.metric)}" if change else "0%"
+    return f"{numbers.extent(change)} {numbers.direction(kind, change, series.metric)}" if change else "0%"
 
 
 def levels(series: SeriesSummary, *values: float) -> str:
@@ -249,37 +212,35 @@ def levels(series: SeriesSummary, *values: float) -> str:
 
 
 def _summary(trend: Trend, hidden: int) -> Iterator[str]:
-    verdicts = Counter(change.verdict for series in trend.series for change in series.changes)
-    latest = [series.latest for series in trend.series if series.latest]
-    too_few = sum(not series.drift or series.drift.too_few for series in trend.series)
-    if not trend.series:
+    every = trend.series
+    verdicts = Counter(change.verdict for series in every for change in series.changes)
+    too_few = sum(not series.drift or series.drift.too_few for series in every)
+    if not every:
         yield NOTHING
     elif verdicts:
         worse = numbers.count(verdicts["regressed"], "regression")
         better = numbers.count(verdicts["improved"], "improvement")
-        yield f"{worse} and {better} in {len(trend.series):,} series."
-    elif too_few < len(trend.series):
-        yield f"No confirmed change points in {len(trend.series) - too_few:,} series."
-    if verdicts["changed"]:
-        yield f"{numbers.count(verdicts['changed'], 'change')} of unknown direction: set it in `[directions]`."
-    doubts = {
+        yield f"{worse} and {better} in {len(every):,} series."
+    elif too_few < len(every):
+        yield f"No confirmed change points in {len(every) - too_few:,} series."
+    counted = {
+        "Changes of unknown direction, which the setting `directions` can give": verdicts["changed"],
         # Creep has no change point, so without this line it would read as an all-clear.
-        "The total got worse with no commit to blame": sum(map(has_crept, trend.series)),
-        "Too few results to tell": too_few,
-        "Noise leaves the total inconclusive": hidden
-        and sum(verdict(one) == "inconclusive" for one in trend.series) - too_few,
-        "A jump awaits confirmation": sum(map(has_jumped, trend.series)),
-        "Results have stopped": sum(one.state in ("stopped", "skipped") for one in latest),
+        "Series whose total got worse with no commit to blame": sum(map(has_crept, every)),
+        "Series with too few results to tell": too_few,
+        "Series whose total is inconclusive": sum(one.verdict == "inconclusive" for one in every) - too_few,
+        "Series with a jump that awaits confirmation": sum(one.has_jumped for one in every),
+        "Series whose results have stopped": sum(
+            one.latest.state in ("stopped", "skipped") for one in every if one.latest
+        ),
+        "Series with no change to show, which `--all` lists": hidden,
+        "Cases that fail now": len(trend.failing),
+        **{
+            f"Runs left out, which `--include {word}` adds": runs
+            for word, runs in sorted(trend.left_out.items())
+        },
     }
-    for words, count in doubts.items():
-        if count:
-            yield f"{words} in {count:,} series."
-    if hidden:
-        yield f"{hidden:,} series with no change to show are left out: `--all` lists them."
-    if trend.failing:
-        yield f"{numbers.count(len(trend.failing), 'case')} now failing."
-    for word, runs in sorted(trend.left_out.items()):
-        yield f"Left out {numbers.count(runs, 'run')} that `--include {word}` adds."
+    yield from (f"{words}: {count:,}" for words, count in counted.items() if count > 0)
 
 
 def _csv_rows(series: Series) -> Iterator[tuple[object, ...]]:
@@ -310,19 +271,22 @@ def render_difference(difference: Difference, output_format: str, *, show_all: b
         rows = notable
         summary += " `--all` lists those with no change to show."
     cells = [
-        (tables.Code(row.id), tables.Code(row.machine), numbers.label(row.metric), *compared_cells(row))
-        for row in rows
+        (Code(row.id), Code(row.machine), numbers.label(row.metric), *compared_cells(row)) for row in rows
     ]
-    headers = ("Case", "Machine", "Metric", "Before", "After", "Change", "Notes")
-    title = _title("From {} to {}", output_format == "markdown", difference.old, difference.new)
-    table = [tables.render(headers, cells, output_format)] if cells else []
-    return "\n\n".join([title, *table, *_failing(difference.failing, output_format), summary])
+    heading = title(f"From {escape.code(difference.old)} to {escape.code(difference.new)}", output_format)
+    table = Table("", ("Case", "Machine", "Metric", "Before", "After", "Change", "Notes"), cells)
+    return write([heading, table, _failing(difference.failing), summary], output_format)
 
 
 def compared(difference: Difference) -> list[SeriesDifference]:
-    """Return the rows of a difference, worst first."""
+    """Return the rows of a difference, worst first. No case passes for unchanged while a metric looks worse."""
+
+    def tells(row: SeriesDifference) -> bool:
+        worse_by = (row.change or 0) * (-100 if row.higher_is_better else 100)
+        return has_news(row) or worse_by >= row.threshold
+
     return sorted(
-        telling(difference.series),
+        telling(difference.series, tells),
         key=lambda row: (WORST_FIRST.index(row.verdict), -abs(row.change or 0), row.id),
     )
 
@@ -340,7 +304,8 @@ def compared_cells(row: SeriesDifference) -> tuple[str, ...]:
         + (suspects(step) or f"at {step.commit[:SHORT_ID]}")
         for step in row.changes
     ]
-    places[3:] = [f"and {len(places) - 3:,} more"] if places[3:] else []
-    notes = dict.fromkeys([", ".join(places), *(MARKS[mark.kind] for mark in row.marks), concern(row)])
+    notes = dict.fromkeys(
+        [numbers.some(places, str), *(MARKS[mark.kind] for mark in row.marks), concern(row)]
+    )
     values = (numbers.quantity(value, row.unit, like=numbers.smallest(ends)) for value in ends)
     return *values, words, "; ".join(filter(None, notes))

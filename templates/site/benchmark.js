@@ -2,7 +2,7 @@
 "use strict";
 
 // Spreads each line over all the chart's commits, with null where it has no point.
-function aligned(chart, labels) {
+function aligned(chart, labels, placeOf) {
   const places = [...new Set(chart.lines.flatMap((line) => line.at))].sort((a, b) => a - b);
   const indexOf = new Map(places.map((place, index) => [place, index]));
   const lines = chart.lines.map((line, position) => {
@@ -11,14 +11,17 @@ function aligned(chart, labels) {
       values.forEach((value, point) => (all[indexOf.get(line.at[point])] = value));
       return all;
     };
-    const number = labels.includes(line.label) ? labels.indexOf(line.label) : position;
+    const isAmbiguous = chart.lines.some((other) => other !== line && other.label === line.label);
+    const label = isAmbiguous ? `${line.id} · ${line.machine}` : line.label;
+    const placed = (event) => ({ ...event, label, at: placeOf.get(event.commit), index: indexOf.get(placeOf.get(event.commit)) });
     return {
       ...line,
+      label,
       values: spread(line.values),
       low: line.low && spread(line.low),
       high: line.high && spread(line.high),
-      events: line.events.map((event) => ({ ...event, index: indexOf.get(event.at), label: line.label })),
-      ...lineStyle(number),
+      events: line.events.map(placed),
+      ...lineStyle(isAmbiguous ? position : labels.indexOf(label)),
     };
   });
   return { places, lines, indexOf };
@@ -53,7 +56,7 @@ function chartCard(group, chart, timeline, labels, wantsLog) {
   const instead = logarithmic ? `so it leaves out ${plural(undrawable, "value")}` : "and this chart has nothing else, so it stays linear";
   const scaleNotice = undrawable > 0 && notice(`A log scale cannot show zero or less, ${instead}.`);
   const pinNotice = el("div");
-  const { places, lines, indexOf } = aligned(chart, labels);
+  const { places, lines, indexOf } = aligned(chart, labels, timeline.placeOf);
   const sizeOf = (value) => Math.abs(value ?? 0);
   const format = quantities(chart.unit, Math.max(...chart.lines.map((line) => sizeOf(line.values.at(-1)))));
   const host = el("div", { className: "plot", tabIndex: 0, role: "img", name });

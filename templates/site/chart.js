@@ -103,7 +103,7 @@ function drawChart(host, { places, lines, commits, format, logarithmic, onHover,
     ctx.save();
     const pin = pinned === null ? -1 : valToPos(pinned, "x", true);
     if (inView(pin)) rule(pin, "muted", []);
-    for (const event of lines.flatMap((line) => (line.hidden ? [] : line.events))) {
+    for (const [line, event] of lines.flatMap((line) => (line.hidden ? [] : line.events.map((event) => [line, event])))) {
       const x = valToPos(event.index, "x", true);
       if (!inView(x)) continue;
       if (event.kind === "mark") {
@@ -111,7 +111,7 @@ function drawChart(host, { places, lines, commits, format, logarithmic, onHover,
         continue;
       }
       // Shapes as well as colours tell a regression from an improvement.
-      const [y, r] = [valToPos(event.value / format.factor, "y", true), 6.5 * pixel];
+      const [y, r] = [valToPos(line.values[event.index] / format.factor, "y", true), 6.5 * pixel];
       ctx.setLineDash([]);
       ctx.beginPath();
       if (event.kind === "regressed") {

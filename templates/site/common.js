@@ -100,6 +100,7 @@ async function loadTimeline() {
     commits: data.commits.map(([id, date, subject]) => ({ id, date, subject })),
     placeOf: new Map(data.commits.map(([id], place) => [id, place])),
     tags: new Map(data.tags),
+    tip: data.tip,
     comparisons: new Map(Object.entries(data.comparisons)),
     // The place of a tag, a commit or the start of its id. One without results stands for the last that has some.
     find(name) {

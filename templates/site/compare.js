@@ -13,7 +13,7 @@ const SECTIONS = {
   new: "New",
   not_measured: "Not measured in between",
   unchanged: "Unchanged",
-  steps: "Changes found between the two",
+  steps: "Single steps between the two, which are not the total",
 };
 
 function comparedRow({ id, machine, metric, kind, commit, values, words, notes }) {
@@ -27,13 +27,16 @@ function judgedRow([id, machine, metric, kind, jumped, before, after, words, not
 }
 
 // For a pair that was not worked out ahead: each change between the two, as history found it, with no total.
-async function stepRows(from, to) {
+async function stepRows(timeline, from, to) {
   const loaded = await Promise.all(site.groups.map((group) => load(group.file)));
+  const isBetween = (place) => place > Math.min(from, to) && place <= Math.max(from, to);
   const ofLine = ({ id, machine, events }, metric) =>
     events
-      .filter(({ at, kind }) => kind !== "mark" && at > Math.min(from, to) && at <= Math.max(from, to))
+      .filter(({ commit, kind }) => kind !== "mark" && isBetween(timeline.placeOf.get(commit)))
       .map(({ kind, commit, levels, text, suspects }) => {
-        return { id, machine, metric, kind, commit, section: "steps", values: levels, words: text, notes: suspects || `at ${short(commit)}` };
+        // A step is not the total, so none is shown in the colour of good news.
+        const colour = kind === "improved" ? "" : kind;
+        return { id, machine, metric, kind: colour, commit, section: "steps", values: levels, words: text, notes: suspects || `at ${short(commit)}` };
       });
   return loaded.flatMap(({ charts }) => charts.flatMap(({ lines, metric }) => lines.flatMap((line) => ofLine(line, metric))));
 }
@@ -54,18 +57,20 @@ async function compared(timeline, older, newer) {
   const unknown = names.find((name) => !timeline.tags.has(name) && timeline.find(name) === undefined);
   if (unknown) return { note: notice(`The link names ${unknown}, which is not a commit or a tag in this history.`) };
   const [from, to] = names.map((name) => timeline.find(name));
-  const oldKey = timeline.tags.has(older) ? older : timeline.commits[from].id;
-  const newKey = timeline.tags.has(newer) ? newer : to === timeline.commits.length - 1 ? "" : timeline.commits[to].id;
-  // An older tag on the branch stands for the last commit that has results.
-  const file = timeline.comparisons.get(`${oldKey}..${newKey}`) ?? timeline.comparisons.get(`${timeline.commits[from]?.id}..${newKey}`);
+  // A case may have failed at a commit that has no results, so the newer end never stands for another commit.
+  const isNewest = ["", "HEAD", site.branch].includes(newer) || (newer.length >= 4 && (timeline.tip ?? timeline.commits.at(-1).id).startsWith(newer));
+  const newKey = timeline.tags.has(newer) || !isNewest ? newer : "";
+  // Against the newest commit, the older end stands for the last commit that has results.
+  const file = timeline.comparisons.get(`${older}..${newKey}`) ?? timeline.comparisons.get(`${timeline.commits[from]?.id}..${newKey}`);
   if (file) {
     const { rows, failing } = await load(file);
     return { rows: rows.map(judgedRow), failing };
   }
   const command = el("code", {}, ["perfbot diff", older, newer].join(" ").trim());
   const isOnBranch = from !== undefined && to !== undefined;
-  const shown = isOnBranch ? " The single changes between them are below, each from the older commit to the newer, without creep or failures." : "";
-  return { note: notice("This site has no verdicts for these two. ", command, ` gives them.${shown}`), rows: isOnBranch ? await stepRows(from, to) : [] };
+  const shown = isOnBranch ? " Single steps are listed below, each from the older commit to the newer. They leave out creep, jumps and failures." : "";
+  const note = notice(el("strong", {}, "No verdict: this site was written without this comparison."), " Run ", command, ` to get it.${shown}`);
+  return { note, rows: isOnBranch ? await stepRows(timeline, from, to) : undefined, ifEmpty: "No single step was found. That does not mean that nothing changed." };
 }
 
 // The last page is kept, so that Back finds it as it was left, with all the rows that were shown.
@@ -101,7 +106,7 @@ function buildComparison(question) {
     if (document.activeElement !== search) search.value = query;
     const matches = matcher(query);
     const rows = (result.rows ?? []).filter((row) => matches(row.id, row.machine, row.notes));
-    const nothing = result.rows && !rows.length ? el("p", { className: "card empty" }, query ? "No case matches." : "There is nothing to list.") : "";
+    const nothing = result.rows && !rows.length ? el("p", { className: "card empty" }, query ? "No case matches." : (result.ifEmpty ?? "Neither commit has results.")) : "";
     list.replaceChildren(...attentionList(matches, result.failing ?? [], []), ...comparedSections(rows), nothing);
   }
 

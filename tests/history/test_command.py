@@ -46,7 +46,7 @@ def test_text_names_the_commit_and_its_range(project, ids):
     )
     assert "regressed: 20% slower, 100 ms to 120 ms; here or in 2 unmeasured commits before it" in text
     assert f"({ids[9][:8]}..{ids[12][:8]})" in text
-    assert text.endswith("in 2 series.\nLeft out 1 run that `--include dirty` adds.\n")
+    assert text.endswith("in 2 series.\nRuns left out, which --include dirty adds: 1\n")
 
 
 def test_csv_has_a_row_for_each_point(project, ids):
@@ -64,8 +64,8 @@ def test_names_stay_text(project):
     fill(project, ids[:8], [1] * 4 + [2] * 4, libraries={name: "1"}, **fields)
     fill(project, ids[8:], [2], libraries={name: name}, **fields)
     trend = history.trend(project.root)
-    html = cmarkgfm.github_flavored_markdown_to_html(render(trend, "markdown"))
-    assert (html.count("<td"), html.count("<li>")) == (7, 2)
+    html = cmarkgfm.github_flavored_markdown_to_html(render(trend, "markdown").replace("<br>↳", " ↳"))
+    assert (html.count("<td"), html.count("↳")) == (7, 2)
     assert not re.search("@someone|<img|raw HTML|<h1", re.sub("<code>.*?</code>", "", html))
     assert "\x1b" not in render(trend, "text")
     assert not any(

@@ -192,7 +192,7 @@ def test_recent_follows_the_default_branch_from_any_other(project):
     project.git("switch", "-qc", "feature")
     fill(project, [*ids, project.commit()], [*values, 9])
     found = history.recent(project.root, [comparison("regressed")])
-    assert found == {("mac", "decode[size=1]", "latency"): values[-20:]}
+    assert found == {("mac", "decode[size=1]", "latency"): values}
     assert history.recent(project.root, [comparison("unchanged")]) == {}
 
 

@@ -101,6 +101,27 @@ def test_a_jump_in_a_later_metric_has_its_row(project):
     assert "inconclusive (100% more)" in text and "awaits confirmation" in text
 
 
+def test_an_earlier_gain_does_not_hide_a_jump(project):
+    ids = commits(project, 21)
+    fill(project, ids, noisy((1, 10), (0.9, 10), (1.8, 1), noise=0.001))
+    assert verdicts(project, ids[0])["decode"] == ("inconclusive", pytest.approx(0.8, abs=0.02))
+
+
+def test_a_case_is_not_unchanged_while_a_later_metric_looks_worse(project):
+    ids = commits(project, 20)
+    fill(project, ids, noisy((1, 20), noise=0.001))
+    fill(project, [ids[0], ids[-1]], [2**30, 1.3 * 2**30], metric="peak_memory", unit="bytes")
+    text = project.perfbot("diff", ids[0]).out
+    assert "inconclusive (30% more)" in text and "1 case: 1 inconclusive" in text
+
+
+def test_a_difference_knows_what_was_undone(project):
+    ids = commits(project, 30)
+    fill(project, ids, noisy((1, 10), (2, 10), (1, 10), noise=0.001))
+    (series,) = between(Repository(project.root), ids[0]).series
+    assert (series.verdict, [change.undone for change in series.changes]) == ("unchanged", [True, False])
+
+
 def test_no_variant_is_best_inside_the_noise(project):
     values = noisy((1, 20), noise=0.05)
     runs = [

@@ -301,7 +301,7 @@ def test_a_link_compares_two_commits(visit, team):
     page.get_by_label("To", exact=True).fill("v1.2")
     page.keyboard.press("Enter")
     expect(page.locator(".notice")).to_contain_text(f"perfbot diff {ids[15][:7]} v1.2")
-    expect(page.locator("h2").first).to_have_text("Changes found between the two (100)")
+    expect(page.locator("h2").first).to_have_text(re.compile(r"Single steps.* \(100\)"))
     expect(page.get_by_label("To", exact=True)).to_be_focused()
     expect(visit(f"{address}#compare=v9").locator(".notice")).to_contain_text("v9")
 
@@ -319,6 +319,8 @@ def awkward(tmp_path_factory):
     ids = commits(project, 40)
     project.git("tag", "v1", ids[2])
     project.git("tag", "unmeasured", ids[10])
+    for number in range(20, 38):
+        project.git("tag", f"newer{number}", ids[number])
     project.git("switch", "-qc", "release", ids[15])
     patches = [project.commit({"a": str(number)}) for number in range(3)]
     project.git("tag", "patch")
@@ -343,13 +345,14 @@ def awkward(tmp_path_factory):
     return project, site.write(Repository(project.root), project.root / "site").as_uri()
 
 
-@pytest.mark.parametrize("question", ["v1", "unmeasured", "patch", "v1..patch", "patch..v1"])
+@pytest.mark.parametrize("question", ["v1", "unmeasured", "patch", "newer37..patch", "patch..newer37"])
 def test_the_page_gives_the_verdicts_and_figures_of_diff(visit, awkward, question):
     project, address = awkward
     answer = project.perfbot("diff", question, "--format", "json").json["series"]
     expected = {(one["id"], one["metric"].replace("_", " ")): one for one in answer}
     page = visit(f"{address}#compare={question}")
     expect(page.locator(".compared").first).to_be_visible()
+    expect(page.locator(".notice")).to_have_count(0)
     rows = page.locator(".compared .row").evaluate_all(
         """(rows) => rows.map((row) => [...[".id", ".name .muted", ".verdict"].map((part) =>
             row.querySelector(part).textContent), row.querySelector(".verdict span").className])"""
@@ -362,6 +365,13 @@ def test_the_page_gives_the_verdicts_and_figures_of_diff(visit, awkward, questio
             assert float(figure[1]) == pytest.approx(abs(expected[key]["change"]) * 100, abs=0.5)
     assert {case for case, _ in shown} == {case for case, _ in expected}
     assert shown >= {key for key, one in expected.items() if one["verdict"] in ("regressed", "failed")}
+
+
+@pytest.mark.parametrize("question", ["v1..unmeasured", "v1..newer25", "HEAD..v1"])
+def test_a_pair_that_was_not_worked_out_gets_no_all_clear(visit, awkward, question):
+    page = visit(f"{awkward[1]}#compare={question}")
+    expect(page.locator(".notice")).to_contain_text(f"perfbot diff {question.replace('..', ' ')}")
+    expect(page.locator("#unchanged, .improved")).to_have_count(0)
 
 
 def test_the_first_page_tells_of_every_metric(visit, awkward):

@@ -5,7 +5,7 @@ pass learns the noise (noise.py) and how often the series jumps from the pass be
 """
 
 import itertools
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ from perfbot.history.changepoints.noise import Array, median
 STRETCH = 320
 OVERLAP = 24
 # Stretches fitted at once: more would no longer fit the processor's cache.
-BATCH_POINTS = 24_000
+BATCH = 75
 # Candidate levels for a stretch, and the least distance between them in standard deviations.
 LEVELS = 40
 SPACING = 0.35
@@ -39,6 +39,8 @@ REACHES = ((0, CERTAIN), (1, CERTAIN), (NEAR, LIKELY), (FAR, CERTAIN))
 SIDE_POINTS = 30
 # Creep is looked for among this many steps on each side.
 CREEP_STEPS = 4
+# A series needs more points than this to show its noise.
+FEW_POINTS = 5
 
 
 @dataclass(frozen=True)
@@ -55,31 +57,34 @@ class Step:
 def find_steps(series: Sequence[tuple[ArrayLike, Sequence[int]]]) -> list[list[Step]]:
     """The steps of each series, which is its finite values and its breaks.
 
-    A break is the index of a point measured under new conditions, where a step is no surprise. Many series
-    in one call take much less time than one call for each.
+    A break is the index of a point where a step is no surprise, as its conditions changed or a paired comparison
+    found one. Many series in one call take much less time than one call for each.
     """
     values = [np.asarray(one, dtype=float) for one, _ in series]
     scaled = [_relative(one) for one in values]
     breaks = [np.isin(np.arange(len(one)), at) for one, (_, at) in zip(values, series, strict=True)]
     chances = [np.zeros(len(one)) for one in values]
-    by_length = defaultdict(list)
-    for number, one in enumerate(scaled):
-        if len(one) > 1 and np.ptp(one) > 0:
-            for seen, kept in _stretches(len(one)):
-                by_length[(seen.stop - seen.start).bit_length()].append((number, seen, kept))
-    for bits, stretches in by_length.items():
-        size = BATCH_POINTS // min(2**bits, STRETCH)
-        for start in range(0, len(stretches), size):
-            batch = stretches[start : start + size]
-            jumps = _fit([scaled[n][seen] for n, seen, _ in batch], [breaks[n][seen] for n, seen, _ in batch])
-            for (number, seen, kept), row in zip(batch, jumps, strict=True):
-                chances[number][kept] = row[kept.start - seen.start : kept.stop - seen.start]
+    stretches = [
+        (number, seen, kept)
+        for number, one in enumerate(scaled)
+        if len(one) > 1 and np.ptp(one) > 0
+        for seen, kept in _stretches(len(one))
+    ]
+    # A batch is padded to its longest stretch.
+    stretches.sort(key=lambda stretch: stretch[1].stop - stretch[1].start)
+    for start in range(0, len(stretches), BATCH):
+        batch = stretches[start : start + BATCH]
+        jumps = _fit([scaled[n][seen] for n, seen, _ in batch], [breaks[n][seen] for n, seen, _ in batch])
+        for (number, seen, kept), row in zip(batch, jumps, strict=True):
+            chances[number][kept] = row[kept.start - seen.start : kept.stop - seen.start]
     return [_steps(*one) for one in zip(values, scaled, breaks, chances, strict=True)]
 
 
-def relative_noise(values: Array) -> float:
-    """The standard deviation between neighbouring points, as a fraction of their level."""
-    return float(noise.scale_of_differences(np.diff(_relative(values))[None])[0])
+def relative_noise(values: Sequence[float]) -> float:
+    """Return the standard deviation between neighbouring points as a fraction of their level, or infinity."""
+    if len(values) <= FEW_POINTS:
+        return math.inf
+    return float(noise.scale_of_differences(np.diff(_relative(np.array(values)))[None])[0])
 
 
 def _relative(values: Array) -> Array:

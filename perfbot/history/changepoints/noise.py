@@ -68,7 +68,10 @@ def learned(residuals: Array, scale: Array) -> Noise:
     flat = row * len(GRID) + cells[row, column].astype(int)
     counts = np.bincount(flat, minlength=len(scale) * len(GRID)).reshape(len(scale), len(GRID))
     kernel = np.exp(-0.5 * ((GRID[:, None] - GRID) / BANDWIDTH) ** 2) / (BANDWIDTH * np.sqrt(2 * np.pi))
-    density = (counts @ kernel + ASSUMED_POINTS * _student()) / (count[:, None] + ASSUMED_POINTS)
+    # A product by `@` would start BLAS's threads, which spin for longer than this takes.
+    density = (np.einsum("ij,jk", counts.astype(float), kernel) + ASSUMED_POINTS * _student()) / (
+        count[:, None] + ASSUMED_POINTS
+    )
 
     clipped = np.clip(standard, -2.5, 2.5)
     clipped = np.nan_to_num(clipped - np.nansum(clipped, 1, keepdims=True) / count[:, None])

@@ -16,7 +16,6 @@ from perfbot.importers.model import Batch, ImportedFile, Unreadable, describe, q
 from perfbot.importers.spreadsheet import whole_or_text
 from perfbot.records import Machine
 from perfbot.suites import asv_kind
-from perfbot.units import parse_unit
 
 NAME = "asv"
 UNITS = {"time": "s", "timeraw": "s", "peakmem": "bytes", "mem": "bytes"}
@@ -74,7 +73,7 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
     folder_machine = _neighbour(folder / "machine.json").get("machine")
     name = str(data.params.get("machine") or folder_machine or folder.name)
     if folder_machine and name != folder_machine:
-        return reading.leave_out("asv files whose machine is not the one in machine.json", "")
+        return reading.leave_out("asv files whose machine is not the one in machine.json")
     rows = {benchmark: _row(data, benchmark) for benchmark in data.results}
     started = [from_milliseconds(row.started_at or data.started_at.get(key)) for key, row in rows.items()]
     cpu, system = (str(data.params[key]) if data.params.get(key) else None for key in ("cpu", "os"))
@@ -89,9 +88,7 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
             name=name, cpu=cpu, cores=int(cores) if re.fullmatch("[0-9]{1,6}", cores) else None, os=system
         ),
         machine_is_named=True,
-        libraries={
-            key: str(value) for key, value in {"python": data.python, **data.requirements}.items() if value
-        },
+        libraries={"python": data.python, **data.requirements},
     )
     described = _neighbour(folder.parent / "benchmarks.json")
     for benchmark, row in rows.items():
@@ -104,7 +101,7 @@ def _add(
 ) -> None:
     # benchmarks.json lacks the benchmarks that have since been removed.
     kind = asv_kind(name.rpartition(".")[2]) or "track"
-    unit = parse_unit(description.unit or UNITS.get(kind, "unit"))
+    unit = description.unit or UNITS.get(kind, "unit")
     # mem_ measures an object's size, not a peak.
     metric = "memory" if description.type == "memory" or (kind == "mem" and not description.type) else None
     axes = [_labels(axis) for axis in row.params or []]

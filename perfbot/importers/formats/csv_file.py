@@ -188,7 +188,7 @@ class _Rows:
                 leeway=DAY - 1,
                 machine=Machine(name=tidy(machine)) if machine else model.UNNAMED_MACHINE,
                 machine_is_named=bool(machine),
-                branch=branch or None,
+                branch=branch,
                 line=line,
             )
         elif when and batch.measured_at and when < batch.measured_at:
@@ -220,14 +220,10 @@ class _Rows:
         direction = TRUTH[higher.lower()]
         if direction is None and metric in BUILT_IN:
             direction = BUILT_IN[metric].higher_is_better
-        return series_of(
-            name,
-            parse_unit(unit or self.unit),
-            values,
-            variant=variant or None,
-            metric=metric,
-            higher_is_better=direction,
-        )
+        parsed = parse_unit(unit or self.unit)
+        if direction is not None:
+            parsed = parsed._replace(higher_is_better=direction)
+        return series_of(name, parsed, values, variant=variant or None, metric=metric)
 
     def _check_columns(self) -> None:
         table = self.table

@@ -7,7 +7,6 @@ from msgspec import Struct
 from perfbot.importers.dates import from_milliseconds, parse_moment
 from perfbot.importers.document import SourceFile, shaped
 from perfbot.importers.model import Batch, ImportedFile, series_of
-from perfbot.text.names import tidy
 from perfbot.units import parse_unit
 
 NAME = "github-action-benchmark"
@@ -50,14 +49,11 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
                 committed_at=parse_moment(entry.commit.timestamp),
                 measured_at=from_milliseconds(entry.date),
             )
-            seen: Counter[tuple[str, str, str]] = Counter()
+            seen: Counter[object] = Counter()
             for bench in entry.benches:
                 # Go's further metrics follow the unit, after a tab.
                 unit = parse_unit(bench.unit.strip().partition("\t")[0])
-                direction = DECLARED_DIRECTION.get(entry.tool) if unit.higher_is_better is None else None
-                key = tidy(bench.name), unit.metric, unit.name
-                seen[key] += 1
-                params = {"suite": suite} | reading.tell_apart(bench.name, seen[key])
-                reading.add(
-                    batch, series_of(bench.name, unit, params, higher_is_better=direction), bench.value
-                )
+                if unit.higher_is_better is None:
+                    unit = unit._replace(higher_is_better=DECLARED_DIRECTION.get(entry.tool))
+                params = {"suite": suite} | reading.tell_apart(bench.name, seen, unit.metric, unit.name)
+                reading.add(batch, series_of(bench.name, unit, params), bench.value)

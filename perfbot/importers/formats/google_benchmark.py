@@ -83,14 +83,12 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
             raise Unreadable(f"{quote(row.name)} has the time unit {quote(row.time_unit)}. Correct it.")
         else:
             groups[name, row.family_index].append((aggregate, row))
-    seen: Counter[str] = Counter()
+    seen: Counter[object] = Counter()
     for (name, _), rows in groups.items():
-        seen[name] += 1
-        params = ({"executable": program} if program else {}) | reading.tell_apart(name, seen[name])
+        params = ({"executable": program} if program else {}) | reading.tell_apart(name, seen)
         value, statistics = _combine(reading, rows)
         if value is not None:
-            series = series_of(name, parse_unit("s"), params)
-            reading.add(batch, series, value, statistics)
+            reading.add(batch, series_of(name, "s", params), value, statistics)
             if rows[0][1].cpu_time is not None:
                 reading.leave_out("CPU times, with any counters (the result is real_time)", name)
 

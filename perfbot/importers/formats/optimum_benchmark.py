@@ -1,5 +1,6 @@
 """optimum-benchmark's benchmark.json, and its bare benchmark_report.json."""
 
+from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
@@ -8,7 +9,6 @@ from msgspec import Struct, field, structs
 from perfbot.importers.document import SourceFile, neighbour, shaped
 from perfbot.importers.model import UNNAMED_MACHINE, Batch, ImportedFile, series_of
 from perfbot.records import Machine
-from perfbot.units import parse_unit
 
 NAME = "optimum-benchmark"
 MEMORY = {
@@ -102,14 +102,14 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
     batch = Batch(
         machine=_machine(config.environment),
         libraries={
-            key.removesuffix("_version"): str(value)
+            key.removesuffix("_version"): value
             for key, value in config.environment.items()
-            if key.endswith("_version") and value
+            if key.endswith("_version")
         },
     )
     for name, target in shaped(data.get("report", data), dict[str, OptimumStage | None]).items():
         for metric, unit, value, statistics in _figures(target or OptimumStage()):
-            reading.add(batch, series_of(name, parse_unit(unit), params, metric=metric), value, statistics)
+            reading.add(batch, series_of(name, unit, params, metric=metric), value, statistics)
 
 
 def _config_beside(document: SourceFile) -> dict[str, Any]:
@@ -120,40 +120,36 @@ def _config_beside(document: SourceFile) -> dict[str, Any]:
     return neighbour(document.path.with_name("benchmark_config.json"))
 
 
-def _figures(target: OptimumStage) -> list[Figure]:
-    figures: list[Figure] = []
-    if latency := target.latency:
+def _figures(stage: OptimumStage) -> Iterator[Figure]:
+    if latency := stage.latency:
         statistics = structs.asdict(latency)
         unit, values = statistics.pop("unit"), statistics.pop("values")
         middle = latency.p50 if latency.p50 is not None else median(values) if values else latency.mean
         extremes = {"min": min(values), "max": max(values)} if values else {}
-        figures.append(("latency", unit, middle, statistics | extremes))
-    for metric, rate in (("throughput", target.throughput), ("efficiency", target.efficiency)):
+        yield "latency", unit, middle, statistics | extremes
+    for metric, rate in (("throughput", stage.throughput), ("efficiency", stage.efficiency)):
         if rate:
-            figures.append((metric, rate.unit, rate.value, None))
+            yield metric, rate.unit, rate.value, None
     for key, metric in MEMORY.items():
-        if target.memory and target.memory.get(key) is not None:
-            unit = shaped(target.memory.get("unit", "MB"), str)
-            figures.append((metric, unit, shaped(target.memory[key], float), None))
-    if target.energy:
-        figures.append(("energy", target.energy.unit, target.energy.total, None))
-    return figures
+        if stage.memory and stage.memory.get(key) is not None:
+            yield metric, shaped(stage.memory.get("unit", "MB"), str), shaped(stage.memory[key], float), None
+    if stage.energy:
+        yield "energy", stage.energy.unit, stage.energy.total, None
 
 
 def _params(config: OptimumConfig) -> dict[str, Any]:
     scenario = config.scenario
+    target = config.backend.get("torch_compile_target")
     params = {
         "name": config.name,
         "backend": config.backend.get("name"),
         **{key: config.backend.get(key) for key in BACKEND},
         **(scenario.input_shapes or {}),
         "new_tokens": scenario.new_tokens or (scenario.generate_kwargs or {}).get("max_new_tokens"),
+        "torch_compile_target": target != "forward" and target,
+        **{name: getattr(scenario, name) for name in ("generate_kwargs", "forward_kwargs", "call_kwargs")},
+        "model_kwargs": config.backend.get("model_kwargs"),
     }
-    if config.backend.get("torch_compile_target", "forward") != "forward":
-        params["torch_compile_target"] = config.backend["torch_compile_target"]
-    for name in ("generate_kwargs", "forward_kwargs", "call_kwargs"):
-        params[name] = getattr(scenario, name)
-    params["model_kwargs"] = config.backend.get("model_kwargs")
     for name, value in params.items():
         if isinstance(value, dict):
             params[name] = {key: one for key, one in value.items() if key not in NOT_PARAMETERS}

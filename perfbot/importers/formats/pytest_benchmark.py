@@ -2,26 +2,27 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from perfbot.importers.dates import parse_moment
 from perfbot.importers.document import SourceFile, shaped
 from perfbot.importers.model import UNNAMED_MACHINE, Batch, ImportedFile, series_of
 from perfbot.records import Machine
-from perfbot.units import parse_unit
 
 NAME = "pytest-benchmark"
 NO_COMMIT = ("unversioned", "unknown")
 
 
 class Stats(Struct):
-    median: float | None
+    """With the names that perfbot gives them."""
+
+    p50: float | None = field(name="median")
     mean: float | None = None
     min: float | None = None
     max: float | None = None
-    stddev: float | None = None
+    stdev: float | None = field(name="stddev", default=None)
     total: float | None = None
-    rounds: int | None = None
+    count: int | None = field(name="rounds", default=None)
 
 
 class PytestEntry(Struct):
@@ -63,21 +64,22 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
         committed_at=parse_moment(commit.time),
         measured_at=parse_moment(data.datetime),
         machine=_machine(info),
-        libraries={"python": info.python_version} if info.python_version else {},
+        libraries={"python": info.python_version},
         # "(detached head)" and "(unknown)" are not branches.
         branch=commit.branch if commit.branch and not commit.branch.startswith("(") else None,
         dirty=bool(commit.dirty),
     )
+    if commit.dirty:
+        reading.warnings.append(
+            "it was measured with uncommitted changes, so trends leave it out unless asked"
+        )
     # A test matrix measures one commit under several Pythons. pytest's own parameters are in `fullname`.
     python = ".".join((info.python_version or "").split(".")[:2])
     if info.python_implementation not in (None, "CPython"):
         python = f"{info.python_implementation} {python}"
     for benchmark in data.benchmarks:
-        stats = benchmark.stats
-        series = series_of(benchmark.fullname, parse_unit("s"), {"python": python} if python else {})
-        spread = {"min": stats.min, "max": stats.max, "stdev": stats.stddev, "p50": stats.median}
-        sums = {"count": stats.rounds, "total": stats.total, "mean": stats.mean}
-        reading.add(batch, series, stats.median, spread | sums)
+        series = series_of(benchmark.fullname, "s", {"python": python} if python else {})
+        reading.add(batch, series, benchmark.stats.p50, structs.asdict(benchmark.stats))
 
 
 def _machine(info: MachineInfo) -> Machine:

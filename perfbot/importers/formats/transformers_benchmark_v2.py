@@ -11,7 +11,6 @@ from perfbot.importers.dates import parse_moment
 from perfbot.importers.document import SourceFile, shaped
 from perfbot.importers.model import UNNAMED_MACHINE, Batch, ImportedFile, describe, series_of
 from perfbot.records import Machine
-from perfbot.units import parse_unit
 
 NAME = "transformers-benchmark-v2"
 METRICS = {
@@ -108,7 +107,7 @@ def _add(reading: ImportedFile, benchmark: str, scenario: Scenario) -> None:
                 reading.leave_out("fields that are not timings, such as outputs and GPU monitoring", key)
             continue
         found = shaped(raw if isinstance(raw, dict) else {"measurements": raw or []}, ScenarioSamples)
-        unit = parse_unit(found.unit or ("tokens/s" if name == "tokens_per_second" else "s"))
+        unit = found.unit or ("tokens/s" if name == "tokens_per_second" else "s")
         statistics = describe(found.measurements) or {"mean": found.mean, "stdev": found.std}
         value = found.median if found.median is not None else statistics.get("value", found.mean)
         series = series_of(benchmark, unit, params, variant=variant, metric=METRICS.get(name, name))
@@ -119,13 +118,14 @@ def _batch(metadata: Metadata) -> Batch:
     hardware = metadata.hardware_info or Hardware()
     gpu = hardware.gpu_name if hardware.gpu_name not in ("unknown", "") else None
     cores = f"{hardware.cpu_count} cores" if hardware.cpu_count else UNNAMED_MACHINE.name
-    versions = {"python": hardware.python_version, "torch": hardware.torch_version}
     return Batch(
         commit=(metadata.commit_id or "").removeprefix("unknown"),
         measured_at=parse_moment(metadata.timestamp),
         machine=Machine(name=gpu or cores, accelerators=(gpu,) if gpu else ()),
         libraries={
-            key: value for key, value in (versions | {"cuda": hardware.cuda_version}).items() if value
+            "python": hardware.python_version,
+            "torch": hardware.torch_version,
+            "cuda": hardware.cuda_version,
         },
-        branch=metadata.branch_name or None,
+        branch=metadata.branch_name,
     )

@@ -45,10 +45,13 @@ class Section:
             groups["Failed"] = []
         visible = {case.id for case in cases if _title(case, result) in VISIBLE}
         under, notes = remarks.arrange(cases, remarks.Remarks(result, repository_url, visible).on, visible)
-        self.changed, self.inconclusive, *others = (
-            Table(title, HEADERS, [_row(case, result, history) for case in groups.get(title, ())], under)
-            for title in (*VISIBLE, *FOLDED)
-        )
+
+        def table(title: str) -> Table:
+            own = groups.get(title, ())
+            rows = [_row(case, result, history) for case in own]
+            return Table(title, HEADERS, rows, [under[case.id] for case in own])
+
+        self.changed, self.inconclusive, *others = map(table, (*VISIBLE, *FOLDED))
         self.folded = list(filter(None, (*others, *views.comparison_tables(result.cases, is_brief))))
         self.failures = Listing("Failures", failures(cases, reason_length))
         self.notes = Listing("Notes", sentences("notes", result) + notes)

@@ -57,8 +57,6 @@ PHRASES = {
 # Among more libraries than this, most came along with a framework.
 FEW_LIBRARIES = 6
 
-some = numbers.some
-
 
 def headline(comparisons: Sequence[Comparison], *, problems: Sequence[str] = ()) -> str:
     """The verdict in plain words, short enough for a commit status."""

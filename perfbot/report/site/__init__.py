@@ -17,30 +17,21 @@ from perfbot.history.branch import Branch
 from perfbot.history.catalog import Query
 from perfbot.history.difference import Comparer
 from perfbot.metrics import prominence
+from perfbot.report import variants
+from perfbot.report.comparison.merge import grouped
 from perfbot.report.site import data
 from perfbot.text import numbers
 
 log = logging.getLogger(__name__)
 
-STYLES = ("vendor/uPlot.min.css", "style.css")
-SCRIPTS = (
-    "vendor/uPlot.iife.min.js",
-    "common.js",
-    "chart.js",
-    "overview.js",
-    "benchmark.js",
-    "variants.js",
-    "compare.js",
-    "app.js",
-)
-LICENCE = "vendor/uPlot.LICENSE.txt"
 # Every file starts with this. One that does not is somebody else's.
 MARK = "Written by `perfbot site`, which replaces this file."
 ASSETS = "perfbot-site"
 # Comparisons are worked out ahead, as the page judges nothing. These bound the time that takes.
+# Each is a number of rows, then the fewest and the most comparisons.
+SINCE_TAGS = 200_000, 8, 200
+OTHER_PAIRS = 5_000, 4, 100
 NEWEST_TAGS = 8
-FEWEST_COMPARISONS, MOST_COMPARISONS = 4, 100
-COMPARED_SERIES = 20_000
 
 
 def write(
@@ -75,7 +66,7 @@ def write(
     commits_file = site.add_data(
         {"commits": known, "comparisons": comparisons, **data.other_names(history.branch, places)}
     )
-    groups = data.groups(trend.series)
+    groups = variants.by_parameters(trend.series)
     # Points refer to commits by place, so a cached file must never meet another list of commits.
     summaries = [
         data.summary(group) | {"file": site.add_data(data.details(group, places), salt=commits_file)}
@@ -83,8 +74,10 @@ def write(
     ]
     regressions = data.regressions(itertools.chain(*groups), places, subjects)
     metrics = sorted({series.metric for series in trend.series}, key=prominence)
-    by_benchmark = itertools.groupby(groups, lambda group: group[0].benchmark)
-    sweeps = [(name, site.add_data(plots)) for name, own in by_benchmark if (plots := data.sweeps(list(own)))]
+    by_benchmark = grouped(itertools.chain(*groups), lambda series: series.benchmark)
+    sweeps = [
+        (name, site.add_data(plots)) for name, own in by_benchmark.items() if (plots := data.sweeps(own))
+    ]
     overview = {
         "title": "/".join(url.split("/")[3:]) if url else repository.project.name,
         "url": url,
@@ -102,9 +95,7 @@ def write(
     }
     page = jinja2.Template(_source("index.html.j2").decode(), autoescape=True, trim_blocks=True).render(
         mark=MARK,
-        styles=map(site.add_asset, STYLES),
-        scripts=map(site.add_asset, SCRIPTS),
-        licence=site.add_asset(LICENCE),
+        asset=site.add_asset,
         folder=ASSETS,
         # Inside a script element, only "<" can end the data early.
         overview=msgspec.json.encode(overview).decode().replace("<", "\\u003c"),
@@ -114,13 +105,12 @@ def write(
 
 def _likely_questions(tags: list[str], commits: list[str], series: int) -> list[tuple[str, str]]:
     """Return the pairs to compare, likeliest first. An empty name stands for the newest commit."""
-    newest = tags[:NEWEST_TAGS]
-    pairs = [(tag, "") for tag in newest]
-    pairs += itertools.permutations(newest, 2)
-    pairs += [(commit, "") for commit in commits[-2::-1]]
-    return (
-        pairs[: min(max(COMPARED_SERIES // series, FEWEST_COMPARISONS), MOST_COMPARISONS)] if series else []
-    )
+
+    def affordable(rows: int, fewest: int, most: int) -> int:
+        return min(max(rows // series, fewest), most) if series else 0
+
+    others = [*itertools.permutations(tags[:NEWEST_TAGS], 2), *((commit, "") for commit in commits[-2::-1])]
+    return [(tag, "") for tag in tags[: affordable(*SINCE_TAGS)]] + others[: affordable(*OTHER_PAIRS)]
 
 
 def _source(name: str) -> bytes:
@@ -135,9 +125,9 @@ class SiteFolder:
         self._assets = folder / ASSETS
         self._written: set[str] = set()
         for path in (folder, self._assets):
-            if self._assets.is_symlink() or (os.path.lexists(path) and not path.is_dir()):
-                raise _in_the_way(self._assets if folder.is_dir() else folder)
-        _require_ours(self._page)
+            _require(path, path.is_dir())
+        _require(self._assets, not self._assets.is_symlink())
+        _require(self._page, _is_ours(self._page))
 
     def add_asset(self, name: str) -> str:
         """Returns the file's address from the page."""
@@ -152,7 +142,7 @@ class SiteFolder:
 
     def add_data(self, value: object, salt: str = "") -> str:
         """Returns the name under which the page can load the value. It changes when the value does."""
-        encoded = msgspec.json.encode(value)
+        encoded = msgspec.json.encode(value, enc_hook=str)
         name = f"data-{hashlib.sha256(salt.encode() + encoded).hexdigest()[:16]}"
         self._add(f"{name}.js", b'receive("%s",%s);\n' % (name.encode(), encoded))
         return name
@@ -172,19 +162,15 @@ def _is_ours(path: Path) -> bool:
         return MARK.encode() in file.read(100)
 
 
-def _require_ours(path: Path) -> None:
-    if os.path.lexists(path) and not _is_ours(path):
-        raise _in_the_way(path)
-
-
-def _in_the_way(path: Path) -> PerfbotError:
-    return PerfbotError(
-        f"{path} is in the way, and perfbot did not write it. Move it, or name another folder."
-    )
+def _require(path: Path, is_fit: bool) -> None:
+    if os.path.lexists(path) and not is_fit:
+        raise PerfbotError(
+            f"{path} is in the way, and perfbot did not write it. Move it, or name another folder."
+        )
 
 
 def _replace(path: Path, content: bytes) -> None:
-    _require_ours(path)
+    _require(path, _is_ours(path))
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from perfbot.errors import PerfbotError
@@ -13,6 +12,7 @@ from perfbot.history.branch import Branch
 from perfbot.history.records import Difference
 from perfbot.report import trend, variants
 from perfbot.report.comparison import wording
+from perfbot.report.comparison.merge import grouped
 from perfbot.text import escape
 
 # The series of one benchmark with one set of parameters: every variant, machine and metric.
@@ -29,29 +29,21 @@ _REMOTE = re.compile(
 SUBJECT_LENGTH = 300
 
 
-def groups(series: Iterable[Series]) -> list[Group]:
-    found: dict[tuple[str, str], Group] = {}
-    for one in sorted(series, key=variants.reading_order):
-        found.setdefault((one.benchmark, wording.pairs(one.params)), []).append(one)
-    return list(found.values())
-
-
 def details(group: Group, places: Mapping[str, int]) -> dict[str, Any]:
     """What a benchmark's page loads for one set of parameters."""
     tables = []
     for metric in dict.fromkeys(series.metric for series in group):
         for table in variants.compare(group, metric):
             cells = variants.laid_out(table)
-            rows = [list(map(str, row)) for row in cells.rows]
             best = [row.best for row in table.rows]
-            tables.append({"metric": metric, "headers": cells.headers, "rows": rows, "best": best})
+            tables.append({"metric": metric, "headers": cells.headers, "rows": cells.rows, "best": best})
     return {"charts": _charts(group, places), "variants": tables}
 
 
-def sweeps(members: Sequence[Group]) -> list[dict[str, Any]]:
+def sweeps(members: Iterable[Series]) -> list[dict[str, Any]]:
     """For one benchmark: the latest values against each numeric parameter that varies while the others stay."""
     found: dict[tuple[str, str, str, str], dict[str, dict[float, float]]] = {}
-    for series in (one for group in members for one in group):
+    for series in members:
         if not series.latest or series.latest.state != "ok":
             continue
         for name, value in series.params.items():
@@ -68,19 +60,16 @@ def sweeps(members: Sequence[Group]) -> list[dict[str, Any]]:
 
 def _charts(group: Group, places: Mapping[str, int]) -> list[dict[str, Any]]:
     """One chart for each metric and unit, with a line for each variant and machine."""
-    found: dict[tuple[str, str, bool | None], Group] = {}
-    for one in group:
-        found.setdefault((one.metric, one.unit, one.higher_is_better), []).append(one)
-    result = []
-    for (metric, unit, higher_is_better), members in found.items():
-        alike = Counter(map(_label, members))
-        lines = [
-            {"label": _label(one) if alike[_label(one)] == 1 else f"{one.id} · {one.machine}"}
-            | _line(one, places)
-            for one in members
-        ]
-        result.append({"metric": metric, "unit": unit, "higher_is_better": higher_is_better, "lines": lines})
-    return result
+    charts = grouped(group, lambda series: (series.metric, series.unit, series.higher_is_better))
+    return [
+        {
+            "metric": metric,
+            "unit": unit,
+            "higher_is_better": higher,
+            "lines": [_line(one, places) for one in lines],
+        }
+        for (metric, unit, higher), lines in charts.items()
+    ]
 
 
 def _label(series: Series) -> str:
@@ -90,19 +79,18 @@ def _label(series: Series) -> str:
 def _line(series: Series, places: Mapping[str, int]) -> dict[str, Any]:
     points = series.points
     spread = any(point.low != point.high for point in points)
-    events: list[dict[str, Any]] = [
-        _change(series, step) | {"value": points[step.index].value} for step in series.changes
-    ]
+    events = [_change(series, step) for step in series.changes]
     events += [
         {"commit": mark.commit, "kind": "mark", "text": trend.mark_in_words(series, mark)}
         for mark in series.marks
     ]
     return {
+        "label": _label(series),
         "at": [places[point.commit] for point in points],
         "values": [_short(point.value) for point in points],
         "low": [_short(p.value if p.low is None else p.low) for p in points] if spread else None,
         "high": [_short(p.value if p.high is None else p.high) for p in points] if spread else None,
-        "events": [event | {"at": places[event["commit"]]} for event in events],
+        "events": events,
         "id": series.id,
         "machine": series.machine,
         "concern": trend.concern(series),
@@ -135,10 +123,10 @@ def summary(group: Group) -> dict[str, Any]:
             "latest": trend.levels(series, series.points[-1].value),
             "age": series.latest and trend.age(series.latest),
             "concern": trend.concern(series),
-            "jumped": trend.has_jumped(series) and series.points[-1].commit,
+            "jumped": series.has_jumped and series.points[-1].commit,
             "crept": trend.has_crept(series),
             "recent": [_short(point.value) for point in series.points[-RECENT_POINTS:]],
-            "kind": trend.verdict(series),
+            "kind": series.verdict,
             "drift": trend.total(series, since=False),
         }
         for series in trend.telling(group)
@@ -177,9 +165,9 @@ def regressions(
 
 
 def comparison(difference: Difference) -> dict[str, Any]:
-    """The rows of `perfbot diff --all`, in its words."""
+    """Return the rows of `perfbot diff --all`, in its words."""
     rows = [
-        (row.id, row.machine, row.metric, row.verdict, trend.has_jumped(row), *trend.compared_cells(row))
+        (row.id, row.machine, row.metric, row.verdict, row.has_jumped, *trend.compared_cells(row))
         for row in trend.compared(difference)
     ]
     return {"rows": rows, "failing": difference.failing}
@@ -213,4 +201,4 @@ def other_names(branch: Branch, places: Mapping[str, int]) -> dict[str, Any]:
     # A tag on another branch has no place on the charts, but can be compared.
     tags = [(tag, reached.get(commit)) for tag, commit in branch.repository.tags().items()]
     unmeasured = [(commit[:12], at) for commit, at in reached.items() if commit not in places and at >= 0]
-    return {"tags": tags, "unmeasured": unmeasured}
+    return {"tags": tags, "unmeasured": unmeasured, "tip": branch.tip}
