@@ -88,12 +88,20 @@ def sets(folder: Path | None, seed: int) -> dict[str, Labelled]:
             lambda rng, draw=noise: 0.02 * draw(rng), seed, (2, 5), 8, 6
         )
     rng = np.random.default_rng(seed)
+    places = np.arange(LENGTH)
     found["creep of 2 to 20, no steps"] = [
         (np.exp(0.02 * (rng.normal(size=LENGTH) + np.linspace(0, rng.uniform(2, 20), LENGTH))), [])
         for _ in range(SERIES)
     ]
     found["4 to 20 points, no steps"] = [
         (np.exp(0.02 * rng.standard_t(4, rng.integers(4, 21))), []) for _ in range(SERIES)
+    ]
+    found["creep, and a step of 10"] = [
+        (
+            np.exp(0.01 * (rng.normal(size=LENGTH) + rng.uniform(0.05, 0.5) * places - 10 * (places >= at))),
+            [at],
+        )
+        for at in rng.integers(LENGTH // 4, 3 * LENGTH // 4, SERIES).tolist()
     ]
     return found
 
@@ -102,7 +110,7 @@ def perfbot_changes(series: list[np.ndarray]) -> list[list[int]]:
     smallest = Settings().threshold / 100 * SHARE_OF_THRESHOLD
     return [
         [step.index for step in steps if abs(step.after / step.before - 1) >= smallest]
-        for steps in find_steps([(values, ()) for values in series])
+        for steps in find_steps([(values.tolist(), ()) for values in series])
     ]
 
 

@@ -13,10 +13,8 @@ from perfbot.history import timeline
 from perfbot.history.analysis import BranchHistory
 from perfbot.history.branch import Branch
 from perfbot.history.catalog import Query
-from perfbot.history.records import ChangePoint, Drift, Mark, Point, Series, Trend
+from perfbot.history.records import Trend
 from perfbot.records import Comparison
-
-__all__ = ["ChangePoint", "Drift", "Mark", "Point", "Series", "Trend", "recent", "trend"]
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +63,7 @@ def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, 
         (comparison.machine.name, case.id, name, metric.unit)
         for comparison in comparisons
         for case in comparison.cases
-        if any(metric.verdict in ("regressed", "improved") for metric in case.metrics.values())
+        if case.outcome in ("regressed", "improved")
         for name, metric in case.metrics.items()
     }
     if not changed:

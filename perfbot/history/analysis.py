@@ -37,25 +37,28 @@ class BranchHistory:
         self.query = query
         self.branch = branch
         linked = query.with_other_names()
-        keys = {row: key for key, entry in linked.items() for row in entry.rows}
-        rows = defaultdict(list)
-        for row in query.store.measurements(list(keys)):
-            rows[keys[row.series]].append(row)
         # A skip matters only to a series that it interrupts.
         failures = query.store.failures(with_skips_of=[entry.id for entry in linked.values()])
         # Every run of these machines is needed, since those without a case show that it has stopped.
         machines = {key.machine for key in linked} | {row["machine"] for row in failures}
         runs = [PlacedRun(*astuple(run)) for run in query.store.runs() if run.machine in machines]
         self.runs, left_out = timeline.place(runs, branch, include)
-        matching = {row.run for key in query.wanted for row in rows[key]}
-        self._left_out = dict(Counter(word for run, word in left_out.items() if run in matching))
+        keys = {row: key for key, entry in linked.items() for row in entry.rows}
+        rows = defaultdict(list)
+        missed = {}
+        for row in query.store.measurements(list(keys)):
+            if row.run in self.runs:
+                rows[keys[row.series]].append(row)
+            elif row.run in left_out and keys[row.series] in query.wanted:
+                missed[row.run] = left_out[row.run]
+        self._left_out = dict(Counter(missed.values()))
 
         for key, entry in linked.items():
             if entry.successor:
                 self._carry(rows[key], rows[entry.successor])
         names = {row: (linked[key].benchmark, linked[key].id) for row, key in keys.items()}
         self._shown = {
-            key: points.readings(rows.pop(key), self.runs, names, branch) for key in sorted(query.wanted)
+            key: points.readings(rows.pop(key, []), self.runs, names, branch) for key in sorted(query.wanted)
         }
         self.courses = {
             key: Course(
@@ -83,25 +86,23 @@ class BranchHistory:
 
     def _carry(self, old: list[MeasurementRow], new: list[MeasurementRow]) -> None:
         """Move the results from before a rename. Later ones belong to another case that has taken the name."""
-        runs = [self.runs[row.run] for row in new if row.run in self.runs and not self.runs[row.run].aside]
-        renamed_at = min((run.rank + bool(run.head) for run in runs), default=math.inf)
-        shown = [(self.runs[row.run].rank, row) for row in old if row.run in self.runs]
-        new += [row for rank, row in shown if rank < renamed_at]
-        old[:] = [row for rank, row in shown if rank >= renamed_at]
+        runs = (self.runs[row.run] for row in new)
+        renamed_at = min((run.rank + bool(run.head) for run in runs if not run.aside), default=math.inf)
+        new += [row for row in old if self.runs[row.run].rank < renamed_at]
+        old[:] = [row for row in old if self.runs[row.run].rank >= renamed_at]
 
     def trend(self, since: str | date | None = None, until: str | date | None = None) -> Trend:
         window = Window(self, since, until)
-        series = (self._series(key, window) for key in self.courses)
         return Trend(
             branch=self.branch.name,
-            series=tuple(filter(None, series)),
+            series=tuple(filter(None, (self._series(key, window) for key in self.courses))),
             left_out=self._left_out,
             failing=window.failing(),
         )
 
     def _series(self, key: SeriesKey, window: "Window") -> Series | None:
         """Return the part of a series within a window, if any."""
-        entry = self.query.stored[key]
+        entry = self.courses[key].entry
         shown = self._shown[key]
         start, stop = (_count_up_to(shown, rank) for rank in (window.first - 1, window.last))
         if start >= stop:
@@ -152,10 +153,8 @@ class Window:
             "unit": key.unit,
             "higher_is_better": course.entry.higher_is_better,
             "threshold": round(course.threshold * 100, 9),
-            "changes": tuple(replace(step, undone=span.is_undone(step)) for step in span.changes)
-            if span
-            else (),
-            "marks": tuple(span.marks) if span else (),
+            "changes": span.changes if span else (),
+            "marks": span.marks if span else (),
             "latest": span and self._latest(key, span),
         }
 

@@ -56,7 +56,8 @@ def _load(store: Store, config: settings.Settings) -> Catalog:
         if earlier := found.get(key):
             entry.rows = earlier.rows
             entry.exact &= earlier.exact
-            entry.higher_is_better = earlier.higher_is_better if stored is None else stored
+            if stored is None:
+                entry.higher_is_better = earlier.higher_is_better
         entry.rows.append(row["id"])
         found[key] = entry
     if found:
@@ -67,7 +68,7 @@ def _load(store: Store, config: settings.Settings) -> Catalog:
 
 
 def _link_renames(found: Catalog, renames: Mapping[str, str]) -> None:
-    if not all(new.strip() for new in renames.values()):
+    if not all(map(str.strip, renames.values())):
         raise PerfbotError("The setting `renames` has an empty new name. Give the benchmark's name.")
     names = {name for entry in found.values() for name in (same_case(entry.id), entry.benchmark)}
     renames = {same_case(old): new for old, new in renames.items()}

@@ -70,8 +70,8 @@ def _compare(key: SeriesKey, older: Window, newer: Window) -> SeriesDifference:
     old, new = older.spans.get(key), newer.spans.get(key)
     summary = newer.summary(key)
     if old:
-        summary["changes"] = (*old.changes, *summary["changes"])
-        summary["marks"] = (*old.marks, *summary["marks"])
+        summary["changes"] = old.changes + summary["changes"]
+        summary["marks"] = old.marks + summary["marks"]
     state = new and summary["latest"].state
     result = SeriesDifference(
         **summary,

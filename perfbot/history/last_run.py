@@ -23,7 +23,7 @@ def mark_ran_before(repository: Repository, comparison: Comparison) -> Compariso
         stored
         for stored in store.runs(machine=comparison.machine.name)
         if stored.source in OWN_SOURCES and not stored.dirty and not stored.overridden
-        if stored.commit in positions and positions[stored.commit] <= newest
+        if positions.get(stored.commit, newest + 1) <= newest
     ]
     earlier.sort(key=lambda stored: positions[stored.commit])
     ran: dict[str, bool] = {}

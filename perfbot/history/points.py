@@ -39,8 +39,7 @@ def readings(
     """Oldest first. `names` gives the benchmark and id of each stored series."""
     by_rank = defaultdict(list)
     for row in measurements:
-        if row.run in runs:
-            by_rank[runs[row.run].rank].append(row)
+        by_rank[runs[row.run].rank].append(row)
     groups = [by_rank[rank] for rank in sorted(by_rank)]
     old_bases = _old_bases([runs[group[0].run] for group in groups])
     result = []
@@ -99,16 +98,15 @@ def _old_bases(runs: list[PlacedRun]) -> set[str]:
     """
     moved = [(run.commit, run.rewrite) for run in runs if run.rewrite]
     replaced = {rewrite.position for _, rewrite in moved}
-    measured = [run.position for run in runs if run.on_chain and not run.aside]
-    again = set(measured) & replaced
-    others = [position for position in measured if position not in replaced]
+    measured = {run.position for run in runs if run.on_chain and not run.aside}
+    others = sorted(measured - replaced)
     return {
         commit
         for commit, rewrite in moved
         if not rewrite.same_code
         and (
             not rewrite.same_patch
-            or rewrite.position in again
+            or rewrite.position in measured
             or bisect.bisect_right(others, rewrite.fork) < bisect.bisect_left(others, rewrite.position)
         )
     }

@@ -47,7 +47,7 @@ def find(branch: Branch, commits: Collection[str]) -> dict[str, Rewrite]:
     authors, subjects = {commit.authored for commit in old}, {commit.subject for commit in old}
     alike = [commit for commit in new if commit.authored in authors or commit.subject in subjects]
     # The newest are the likeliest to have been rewritten.
-    patches = _patch_ids(branch, [*alike[:MAX_CANDIDATES], *old[:MAX_CANDIDATES]]) if alike else {}
+    patches = _patch_ids(branch, [*alike[:MAX_CANDIDATES], *old[:MAX_CANDIDATES]])
     trees = {commit.id: commit.tree for commit in (*new, *strays.values())}
 
     def signs(commit: _LoggedCommit) -> list[tuple[str | None, ...]]:

@@ -38,7 +38,7 @@ class PlacedRun(StoredRun):
 def place(
     runs: Sequence[PlacedRun], branch: Branch, include: Collection[str]
 ) -> tuple[dict[int, PlacedRun], dict[int, str]]:
-    """By key: the runs to show, and the word of `include` that would add each of the others."""
+    """Return, by key: the runs to show in order, and the word of `include` that would add each of the others."""
     left_out: dict[int, str] = {}
     for run in runs:
         flags = {"dirty": run.dirty, "overridden": run.overridden, run.source: run.source in OPTIONAL_SOURCES}
@@ -46,7 +46,7 @@ def place(
             if applies and word not in include:
                 left_out.setdefault(run.key, word)
     wanted = [run for run in runs if run.key not in left_out]
-    _place_strays([run for run in wanted if not _place_on_chain(run, branch)], branch)
+    _place_strays(_off_chain(wanted, branch), branch)
     kept = []
     for run in wanted:
         if run.edited_benchmarks and run.head not in branch.positions:
@@ -62,10 +62,12 @@ def place(
     return {run.key: run for run in kept}, left_out
 
 
-def _place_on_chain(run: PlacedRun, branch: Branch) -> bool:
-    run.position = branch.positions.get(run.commit, -1)
-    run.on_chain = run.position >= 0
-    return run.on_chain
+def _off_chain(runs: list[PlacedRun], branch: Branch) -> list[PlacedRun]:
+    """Place the runs of the branch's own commits, and return the others."""
+    for run in runs:
+        run.position = branch.positions.get(run.commit, -1)
+        run.on_chain = run.position >= 0
+    return [run for run in runs if not run.on_chain]
 
 
 def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
@@ -81,7 +83,7 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
         run.commit = expand(run.commit, ordered)
         if len(run.commit) >= SHORTEST_PREFIX:
             run.commit = expand(run.commit, stored)
-    runs = [run for run in runs if not _place_on_chain(run, branch)]
+    runs = _off_chain(runs, branch)
 
     local = {run.commit for run in runs} & known
     default_name, default = default_tip(branch.repository)
@@ -121,7 +123,8 @@ def _rank(runs: list[PlacedRun]) -> None:
         return run.position, step, run.dirty, "" if run.on_chain else run.date, run.created_at, run.name
 
     ranks: dict[tuple[str, object], int] = {}
-    for run in sorted(runs, key=order):
+    runs.sort(key=order)
+    for run in runs:
         # Two dirty trees of one commit hold different code.
         run.rank = ranks.setdefault((run.commit, run.key if run.dirty else run.aside), len(ranks))
 

@@ -3,10 +3,11 @@
 import bisect
 import itertools
 import math
-from collections.abc import Sequence
 from functools import cached_property
 from statistics import median
 from typing import Any
+
+from msgspec.structs import replace
 
 from perfbot.history.changepoints import shifts
 from perfbot.history.changepoints.shifts import Shift
@@ -23,8 +24,7 @@ class Span:
         self.first = first = max(first, 0)
         self.last = last
         self.end = course.readings[last]
-        self.changes = [change for change in course.changes if first < change.index <= last]
-        self.marks = [mark for mark in course.marks if first < mark.index <= last]
+        self.marks = tuple(mark for mark in course.marks if first < mark.index <= last)
         self.jumped_from = course.jumped_from(last)
         # The values that give the level at each end share no point.
         width = max(min(LEVEL_POINTS, (last - first + 1) // 3), 1)
@@ -34,6 +34,13 @@ class Span:
         if self.jumped_from is not None:
             # Nothing may hide a jump that awaits confirmation.
             self.after = self.end.point.value
+        self.changes: tuple[ChangePoint, ...] = ()
+        # The log ratio of those changes together, which are gathered from the newest back.
+        self._stepped = 0.0
+        for change in reversed(course.changes):
+            if first < change.index <= last:
+                self._stepped += Shift(change.change or 0).size
+                self.changes = replace(change, undone=self._is_undone(change)), *self.changes
 
     @cached_property
     def total(self) -> Drift | None:
@@ -43,7 +50,7 @@ class Span:
         shift, reach = self._shift()
         change: float | None = shift.change
         # Changes that were found on evidence of their own settle the direction, if they make up most of the total.
-        is_clear = shift.is_sure or (shift.size and _size(self.changes) / shift.size > 0.5)
+        is_clear = shift.is_sure or (shift.size and self._stepped / shift.size > 0.5)
         verdict: Any = "unchanged" if max(reach, abs(shift.change)) < course.threshold else "inconclusive"
         if is_clear and abs(shift.change) >= course.threshold:
             verdict = course.direction(shift.change)
@@ -59,15 +66,15 @@ class Span:
             since=course.readings[self.first].point.commit, change=change, verdict=verdict, too_few=too_few
         )
 
-    def is_undone(self, change: ChangePoint) -> bool:
-        later = [step for step in self.changes if step.index >= change.index]
-        if len(later) < 2 or self.jumped_from is not None:
+    def _is_undone(self, change: ChangePoint) -> bool:
+        """Whether the later changes, which are those gathered so far, bring the level back."""
+        if not self.changes or self.jumped_from is not None:
             return False
         if not change.change or change.before <= 0:
             return (self.after - change.before) * (change.after - change.before) <= 0
         course = self.course
         room = min(course.threshold + min(course.noise, course.threshold), abs(change.change) / 2)
-        return math.expm1(_size(later)) * math.copysign(1, change.change) <= room
+        return math.expm1(self._stepped) * math.copysign(1, change.change) <= room
 
     def _by_levels(self) -> Shift:
         """Return the shift between the levels at the ends, less the steps at marks."""
@@ -104,7 +111,3 @@ class Span:
         by_levels = Shift(math.expm1(levels.size - total.size), levels.margin)
         reach = min(shifts.summed([total, by_pairs]).reach, levels.reach)
         return shifts.summed([total, shifts.creep(by_pairs, by_levels)]), reach
-
-
-def _size(changes: Sequence[ChangePoint]) -> float:
-    return sum(Shift(change.change or 0).size for change in changes)

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -44,8 +45,12 @@ class SourceFile:
 
 def neighbour(path: Path) -> dict[str, Any]:
     """The JSON object in a file that describes others, or an empty one if there is no such file."""
-    if not path.is_file():
-        return {}
+    return _neighbour(path, path.stat().st_mtime_ns) if path.is_file() else {}
+
+
+@lru_cache(maxsize=8)
+def _neighbour(path: Path, modified: int) -> dict[str, Any]:
+    """Every result file of a folder needs the same descriptions."""
     document = SourceFile.load(path)
     if not document.json:
         fault = document.json_fault or "it holds no JSON object"

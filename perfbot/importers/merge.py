@@ -120,7 +120,7 @@ def _known(held: dict[Key, list[Held]], batches: list[Batch]) -> set[int]:
 
 
 def _same_value(point: ImportedValue, stored: float) -> bool:
-    if point.value == stored or point.rounded_to is None:
+    if point.rounded_to is None:
         return point.value == stored
     return _is_rounding(point.value, stored, point.rounded_to) or _is_rounding(
         stored, point.value, SPREADSHEET_DIGITS
@@ -131,7 +131,7 @@ def _is_rounding(short: float, long: float, fewest_digits: int) -> bool:
     # Twelve digits drop the error that converting the unit left.
     digits, exponent = f"{abs(short):.11e}".split("e")
     kept = max(len(digits.rstrip("0")) - 1, fewest_digits)
-    return bool(short) and abs(short - long) <= 0.501 * 10.0 ** (int(exponent) - kept + 1)
+    return abs(short - long) <= (short and 0.501 * 10.0 ** (int(exponent) - kept + 1))
 
 
 def _runs(

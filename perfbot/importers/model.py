@@ -201,9 +201,9 @@ def series_of(
 
 
 def _label(value: Any) -> str:
-    return json.dumps(value, sort_keys=True) if isinstance(value, (dict, list)) else str(value)
+    return json.dumps(value, sort_keys=True) if isinstance(value, dict | list) else str(value)
 
 
 def quote(text: str) -> str:
     """A file's text, short and without control characters, for a message."""
-    return repr(text if len(text) <= 80 else text[:77] + "...")
+    return repr(escape.clip(text, 80))

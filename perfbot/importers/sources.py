@@ -23,7 +23,6 @@ from perfbot.importers.model import (
 MAX_FILES = 200_000
 SUFFIXES = (".json", ".jsonl", ".js", ".csv", ".tsv")
 PASSED_OVER = {".git", ".perfbot", ".venv", "node_modules", "__pycache__", "__MACOSX"}
-UNKNOWN = "files in no known format"
 
 
 def read_path(path: Path, options: Options, left_out: dict[str, LeftOut]) -> Iterator[ImportedFile]:
@@ -58,13 +57,15 @@ def _files_under(top: Path) -> list[Path]:
 def _read(reading: ImportedFile, *, is_named: bool) -> None:
     document = SourceFile.load(reading.path)
     reader = next((one for one in formats.readers() if one.recognises(document)), None)
+    excuse = not reader and asv.passes_over(document)
     if reader:
         reading.format = reader.NAME
         reader.read(document, reading)
         _name_machines(reading)
         _warn_of_directions(reading)
-    elif not is_named and (reason := _excuse(document)):
-        reading.leave_out(reason)
+    elif not is_named and (excuse or not document.json_fault):
+        # Broken JSON that nothing excuses may be a result that was cut short.
+        reading.leave_out(excuse or "files in no known format")
     elif document.json_fault or not document.text.strip():
         fault = f"not valid JSON: {document.json_fault}" if document.json_fault else "empty"
         raise Unreadable(f"it is {fault}. Write it again with its tool, or leave it out.")
@@ -79,11 +80,6 @@ def _read(reading: ImportedFile, *, is_named: bool) -> None:
 
 def refusal(reading: ImportedFile, problem: str) -> PerfbotError:
     return PerfbotError(f"{reading.name}: {problem} Nothing was imported.")
-
-
-def _excuse(document: SourceFile) -> str | None:
-    """Why a file in a folder is left out, unless it may be a result that was cut short."""
-    return asv.passes_over(document) or (None if document.json_fault else UNKNOWN)
 
 
 def _warn_of_directions(reading: ImportedFile) -> None:

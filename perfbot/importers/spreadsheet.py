@@ -103,11 +103,13 @@ def plain(name: str) -> str:
 
 def _columns(row: list[str]) -> dict[str, int]:
     names = {plain(cell): position for position, cell in enumerate(row)}
-    found = {
-        column: next((names[name] for name in known.split() if name in names), None)
+    # A later entry replaces an earlier one, so the preferred name comes last.
+    return {
+        column: names[name]
         for column, known in COLUMNS.items()
+        for name in known.split()[::-1]
+        if name in names
     }
-    return {column: position for column, position in found.items() if position is not None}
 
 
 def _pattern(decimal: str, group: str) -> re.Pattern[str]:

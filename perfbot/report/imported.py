@@ -8,8 +8,6 @@ from perfbot.report.tables import Code
 from perfbot.text import escape
 from perfbot.text.numbers import count, some
 
-MOST_FILES = 20
-
 
 def render(summary: Summary, output_format: str) -> str:
     if output_format == "json":
@@ -19,18 +17,14 @@ def render(summary: Summary, output_format: str) -> str:
     if summary.commits_not_in_repository:
         scope += f" ({summary.commits_not_in_repository:,} not in this repository, so ordered by date)"
     machines = f"Machine{'s' * (len(summary.machines) > 1)}: {some(summary.machines, escape.code)}"
-    # Many files become one row for each format.
-    groups = grouped(
-        summary.files, lambda file: (file.format, len(summary.files) <= MOST_FILES and file.path)
-    )
     rows = [
         (
-            Code(path or count(len(files), "file")),
+            Code(some([file.path for file in files], str)),
             name,
             f"{sum(file.results for file in files):,}",
             f"{sum(file.added for file in files):,}",
         )
-        for (name, path), files in groups.items()
+        for name, files in grouped(summary.files, lambda file: file.format).items()
     ]
     left_out = [
         f"- {escape.sentence(part.reason)}: {part.count:,} (first: {escape.code(part.example, 300)})"
@@ -38,7 +32,7 @@ def render(summary: Summary, output_format: str) -> str:
     ]
     blocks: list[Block] = [
         f"**Added {count(summary.added, 'result')}{stored}.**\n{scope}.\n{machines}.",
-        Table("", ("File", "Format", "Results", "Added"), rows),
+        Table("", ("Files", "Format", "Results", "Added"), rows),
         "\n".join(["Left out:", *left_out]) if left_out else "",
     ]
     return write(blocks, output_format)

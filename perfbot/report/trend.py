@@ -1,10 +1,11 @@
 """The reports of `perfbot trend` and `perfbot diff`, and the words for history that the dashboard shares."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median
 from typing import TypeVar
+
+import numpy as np
 
 from perfbot.history.records import (
     ChangePoint,
@@ -43,6 +44,7 @@ MARKS = {
     "rename": "renamed",
     "machine": "the machine's speed changed",
 }
+FAULTS = {"failed": "failed", "wrong_output": "gave wrong output", "skipped": "was skipped"}
 NOTHING = "No history to show. Add some with `perfbot run`, `perfbot sync` or `perfbot import`."
 CHANGED = ("regressed", "changed", "improved")
 WORST_FIRST = ("failed", "wrong_output", *CHANGED, "inconclusive", "new", "not_measured", "unchanged")
@@ -93,12 +95,10 @@ def telling(rows: Iterable[Row], tells: Callable[[Row], bool] = has_news) -> lis
 
 def _row(series: Series) -> tuple[str, ...]:
     values = [point.value for point in series.points]
-    bars = min(len(values), BARS)
-    edges = [len(values) * bar // bars for bar in range(bars + 1)]
     return (
         Code(series.id),
         numbers.label(series.metric),
-        Code(sparkline(median(values[start:stop]) for start, stop in itertools.pairwise(edges))),
+        Code(sparkline(map(median, np.array_split(values, min(len(values), BARS))))),
         f"{len(values):,}",
         levels(series, series.latest.value if series.latest else values[-1]),
         total(series),
@@ -132,8 +132,7 @@ def concern(series: SeriesSummary) -> str:
     if not latest:
         return ""
     if latest.failed_at:
-        what = {"wrong_output": "gave wrong output", "skipped": "was skipped"}.get(latest.state, "failed")
-        return f"{what} at {latest.failed_at[:SHORT_ID]}"
+        return f"{FAULTS[latest.state]} at {latest.failed_at[:SHORT_ID]}"
     if latest.state == "stopped":
         return f"stopped: its machine has gone on without it since {latest.commit[:SHORT_ID]}"
     if latest.jumped_from is not None:

@@ -48,10 +48,8 @@ def by_parameters(series: Iterable[Series]) -> list[list[Series]]:
             (key, 0, value) if isinstance(value, int | float) else (key, 1, str(value))
             for key, value in series.params.items()
         ]
-        name = series.benchmark
         return (
-            name.casefold(),
-            name,
+            series.benchmark.casefold(),
             params,
             prominence(series.metric),
             series.machine,

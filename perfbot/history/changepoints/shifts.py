@@ -62,7 +62,7 @@ def scattered(shifts: Sequence[Shift], threshold: float) -> Shift:
     if len(shifts) < ENOUGH_PAIRS:
         return total
     scatter = ERRORS * np.std([shift.size for shift in shifts], ddof=1) * math.sqrt(len(shifts))
-    return Shift(total.change, math.hypot(scatter, *(s.margin for s in shifts if s.reach > threshold)))
+    return Shift(total.change, math.hypot(scatter, *(one.margin for one in shifts if one.reach > threshold)))
 
 
 def creep(by_pairs: Shift, by_levels: Shift) -> Shift:

@@ -4,8 +4,6 @@ import itertools
 import math
 import re
 from collections import Counter
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -70,7 +68,7 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
     if data.version not in (1, 2):
         raise Unreadable(f"it has asv's format {data.version}, and perfbot reads 1 and 2. Upgrade perfbot.")
     folder = document.path.absolute().parent
-    folder_machine = _neighbour(folder / "machine.json").get("machine")
+    folder_machine = neighbour(folder / "machine.json").get("machine")
     name = str(data.params.get("machine") or folder_machine or folder.name)
     if folder_machine and name != folder_machine:
         return reading.leave_out("asv files whose machine is not the one in machine.json")
@@ -90,7 +88,7 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
         machine_is_named=True,
         libraries={"python": data.python, **data.requirements},
     )
-    described = _neighbour(folder.parent / "benchmarks.json")
+    described = neighbour(folder.parent / "benchmarks.json")
     for benchmark, row in rows.items():
         description = shaped(described.get(benchmark, {}), Description)
         _add(reading, batch, data, benchmark, row, description)
@@ -161,15 +159,5 @@ def _literal(text: str) -> Any:
 
 
 def _statistics(samples: Any) -> dict[str, float] | None:
-    usable = isinstance(samples, list) and all(isinstance(one, (int, float)) for one in samples)
+    usable = isinstance(samples, list) and all(isinstance(one, int | float) for one in samples)
     return describe(samples) if usable else None
-
-
-def _neighbour(path: Path) -> dict[str, Any]:
-    return _cached(path, path.stat().st_mtime_ns) if path.is_file() else {}
-
-
-@lru_cache(maxsize=8)
-def _cached(path: Path, modified: int) -> dict[str, Any]:
-    """Every result file of a folder needs the same two descriptions."""
-    return neighbour(path)

@@ -40,16 +40,15 @@ class Section:
         self.comparison = result = merged.comparison
         cases = sorted(result.cases, key=rank)
         groups = grouped(cases, lambda case: _title(case, result))
-        if len(groups.get("Failed", ())) <= FAILURES_NAMED:
+        if len(groups["Failed"]) <= FAILURES_NAMED:
             # `failures` names them all.
             groups["Failed"] = []
-        visible = {case.id for case in cases if _title(case, result) in VISIBLE}
+        visible = {case.id for title in VISIBLE for case in groups[title]}
         under, notes = remarks.arrange(cases, remarks.Remarks(result, repository_url, visible).on, visible)
 
         def table(title: str) -> Table:
-            own = groups.get(title, ())
-            rows = [_row(case, result, history) for case in own]
-            return Table(title, HEADERS, rows, [under[case.id] for case in own])
+            rows = [_row(case, result, history) for case in groups[title]]
+            return Table(title, HEADERS, rows, [under[case.id] for case in groups[title]])
 
         self.changed, self.inconclusive, *others = map(table, (*VISIBLE, *FOLDED))
         self.folded = list(filter(None, (*others, *views.comparison_tables(result.cases, is_brief))))

@@ -32,8 +32,6 @@ def comparisons(results: Sequence[Comparison], history: History, *, show_all: bo
             section.inconclusive,
             *section.folded,
             section.notes,
-        ]
-        blocks += [
             section.failures,
             "\n".join(filter(None, lines)),
             section.reproduce and f"To reproduce:\n{section.reproduce}",

@@ -28,9 +28,8 @@ log = logging.getLogger(__name__)
 MARK = "Written by `perfbot site`, which replaces this file."
 ASSETS = "perfbot-site"
 # Comparisons are worked out ahead, as the page judges nothing. These bound the time that takes.
-# Each is a number of rows, then the fewest and the most comparisons.
-SINCE_TAGS = 200_000, 8, 200
-OTHER_PAIRS = 5_000, 4, 100
+TAG_ROWS, OTHER_ROWS = 200_000, 5_000
+FEWEST_COMPARISONS, MOST_COMPARISONS = 8, 100
 NEWEST_TAGS = 8
 
 
@@ -50,12 +49,8 @@ def write(
     if not trend.series:
         log.warning("There is no history to show yet. Use `perfbot sync`, `perfbot run` or `perfbot import`.")
     shown = {point.commit for series in trend.series for point in series.points}
-    order = {
-        run.commit: run.date
-        for run in sorted(history.runs.values(), key=lambda run: run.rank)
-        if run.commit in shown
-    }
-    subjects = data.subjects(repository, order)
+    order = {run.commit: run.date for run in history.runs.values() if run.commit in shown}
+    subjects = data.subjects(repository)
     places = {commit: place for place, commit in enumerate(order)}
     known = [(commit, date, subjects.get(commit, "")) for commit, date in order.items()]
     comparer = Comparer(history)
@@ -67,10 +62,8 @@ def write(
         {"commits": known, "comparisons": comparisons, **data.other_names(history.branch, places)}
     )
     groups = variants.by_parameters(trend.series)
-    # Points refer to commits by place, so a cached file must never meet another list of commits.
     summaries = [
-        data.summary(group) | {"file": site.add_data(data.details(group, places), salt=commits_file)}
-        for group in groups
+        data.summary(group) | {"file": site.add_data(data.details(group, places))} for group in groups
     ]
     regressions = data.regressions(itertools.chain(*groups), places, subjects)
     metrics = sorted({series.metric for series in trend.series}, key=prominence)
@@ -106,11 +99,11 @@ def write(
 def _likely_questions(tags: list[str], commits: list[str], series: int) -> list[tuple[str, str]]:
     """Return the pairs to compare, likeliest first. An empty name stands for the newest commit."""
 
-    def affordable(rows: int, fewest: int, most: int) -> int:
-        return min(max(rows // series, fewest), most) if series else 0
+    def affordable(rows: int) -> int:
+        return min(max(rows // series, FEWEST_COMPARISONS), MOST_COMPARISONS) if series else 0
 
     others = [*itertools.permutations(tags[:NEWEST_TAGS], 2), *((commit, "") for commit in commits[-2::-1])]
-    return [(tag, "") for tag in tags[: affordable(*SINCE_TAGS)]] + others[: affordable(*OTHER_PAIRS)]
+    return [(tag, "") for tag in tags[: affordable(TAG_ROWS)]] + others[: affordable(OTHER_ROWS)]
 
 
 def _source(name: str) -> bytes:
@@ -140,10 +133,10 @@ class SiteFolder:
         _replace(self._assets / name, f"/* {MARK} */\n".encode() + content)
         self._written.add(name)
 
-    def add_data(self, value: object, salt: str = "") -> str:
+    def add_data(self, value: object) -> str:
         """Returns the name under which the page can load the value. It changes when the value does."""
         encoded = msgspec.json.encode(value, enc_hook=str)
-        name = f"data-{hashlib.sha256(salt.encode() + encoded).hexdigest()[:16]}"
+        name = f"data-{hashlib.sha256(encoded).hexdigest()[:16]}"
         self._add(f"{name}.js", b'receive("%s",%s);\n' % (name.encode(), encoded))
         return name
 

@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository
-from perfbot.history import ChangePoint, Series
 from perfbot.history.branch import Branch
-from perfbot.history.records import Difference
+from perfbot.history.records import ChangePoint, Difference, Series
 from perfbot.report import trend, variants
 from perfbot.report.comparison import wording
 from perfbot.report.comparison.merge import grouped
@@ -88,8 +87,8 @@ def _line(series: Series, places: Mapping[str, int]) -> dict[str, Any]:
         "label": _label(series),
         "at": [places[point.commit] for point in points],
         "values": [_short(point.value) for point in points],
-        "low": [_short(p.value if p.low is None else p.low) for p in points] if spread else None,
-        "high": [_short(p.value if p.high is None else p.high) for p in points] if spread else None,
+        "low": spread and [_short(point.value if point.low is None else point.low) for point in points],
+        "high": spread and [_short(point.value if point.high is None else point.high) for point in points],
         "events": events,
         "id": series.id,
         "machine": series.machine,
@@ -184,13 +183,11 @@ def web_address(repository: Repository, given: str | None) -> str | None:
     return f"{match['scheme'] or 'https'}://{match['host']}/{match['path']}" if match else None
 
 
-def subjects(repository: Repository, commits: Container[str]) -> dict[str, str]:
-    """For the commits that this clone has."""
+def subjects(repository: Repository) -> dict[str, str]:
+    """Return the subject of each commit that this clone has."""
     listed = repository.call("rev-list", "--all", "--pretty=oneline").stdout.decode(errors="replace")
     entries = (line.partition(" ") for line in listed.split("\n"))
-    return {
-        commit: escape.clip(subject, SUBJECT_LENGTH) for commit, _, subject in entries if commit in commits
-    }
+    return {commit: escape.clip(subject, SUBJECT_LENGTH) for commit, _, subject in entries}
 
 
 def other_names(branch: Branch, places: Mapping[str, int]) -> dict[str, Any]:
