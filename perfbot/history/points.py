@@ -56,12 +56,7 @@ def readings(
             low = max(low, 0.0) if min(row.value for row in chosen) >= 0 else low
         new_self = branch.commits[run.position] if run.rewrite else None
         point = Point(run.commit, value, run.date, low, high, len(chosen), new_self, aside)
-        paired = [row for row in group if row.verdict]
-        result.append(
-            MeasuredPoint(
-                point, run, names[first.series], first.definition, _pairs(paired, runs) if paired else {}
-            )
-        )
+        result.append(MeasuredPoint(point, run, names[first.series], first.definition, _pairs(group, runs)))
     return result
 
 
@@ -88,6 +83,7 @@ def _pairs(rows: list[MeasurementRow], runs: Mapping[int, PlacedRun]) -> dict[st
             verdict=row.verdict,
         )
         for row in sorted(rows, key=lambda row: (row.verdict != "inconclusive", runs[row.run].created_at))
+        if row.verdict
     }
 
 

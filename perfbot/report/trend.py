@@ -1,5 +1,6 @@
 """The reports of `perfbot trend` and `perfbot diff`, and the words for history that the dashboard shares."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median
@@ -81,9 +82,10 @@ def has_news(series: Series | SeriesDifference) -> bool:
 
 
 def has_crept(series: Series) -> bool:
-    """Whether the total is a regression that no lasting step accounts for."""
+    """Whether the total is a regression, and lasting steps account for less than half of it."""
     lasting = (step for step in series.changes if step.verdict == "regressed" and not step.undone)
-    return series.verdict == "regressed" and not any(lasting)
+    stepped = sum(abs(step.change or math.inf) for step in lasting)
+    return series.verdict == "regressed" and 2 * stepped < abs((series.drift and series.drift.change) or 0)
 
 
 def telling(rows: Iterable[Row], tells: Callable[[Row], bool] = has_news) -> list[Row]:

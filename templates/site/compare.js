@@ -60,8 +60,10 @@ async function compared(timeline, older, newer) {
   // A case may have failed at a commit that has no results, so the newer end never stands for another commit.
   const isNewest = ["", "HEAD", site.branch].includes(newer) || (newer.length >= 4 && (timeline.tip ?? timeline.commits.at(-1).id).startsWith(newer));
   const newKey = timeline.tags.has(newer) || !isNewest ? newer : "";
-  // Against the newest commit, the older end stands for the last commit that has results.
-  const file = timeline.comparisons.get(`${older}..${newKey}`) ?? timeline.comparisons.get(`${timeline.commits[from]?.id}..${newKey}`);
+  // As the older end, all names that lead to the same results ask the same question.
+  const aliases = [...timeline.tags.keys()].filter((tag) => timeline.tags.get(tag) === from);
+  const oldKeys = newKey === "" && from >= 0 ? [older, timeline.commits[from].id, ...aliases] : [older];
+  const file = oldKeys.map((key) => timeline.comparisons.get(`${key}..${newKey}`)).find(Boolean);
   if (file) {
     const { rows, failing } = await load(file);
     return { rows: rows.map(judgedRow), failing };

@@ -58,6 +58,12 @@ def test_creep_is_not_cut_into_steps_and_does_not_hide_one():
     assert places(creep * np.repeat([1, 1.2], 60)) == [60]
 
 
+def test_creep_is_not_put_down_to_new_conditions():
+    creep = np.array(noisy((1, 60), noise=0.002)) * 1.004 ** np.arange(60)
+    assert places(creep, [50]) == []
+    assert places(creep * np.repeat([1, 1.2], [50, 10]), [50]) == [50]
+
+
 def test_steps_are_found_once_wherever_stretches_meet():
     edges = range(37, 30 * STRETCH, 37)
     values = noisy(*[(1 + 0.1 * (number % 2), 37) for number in range(len(edges) + 1)])

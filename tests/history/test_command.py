@@ -126,6 +126,13 @@ def test_the_manuals_python_runs(project, ids):
     assert done.stdout == f"decode[size=1] {ids[12]} regressed\n", done.stderr
 
 
+def test_one_small_step_does_not_account_for_large_creep(project):
+    values = [value * 1.004**index for index, value in enumerate(noisy((1, 40), (1.05, 40), noise=0.001))]
+    fill(project, commits(project, 80), values)
+    text = render(history.trend(project.root), "text")
+    assert "1 regression" in text and "with no commit to blame: 1" in text
+
+
 def test_a_large_suite_shows_what_changed_and_counts_the_rest(project):
     ids = commits(project, 12)
     values = {f"op{number}": noisy((1, 12), noise=0.02) for number in range(30)}

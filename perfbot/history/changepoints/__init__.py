@@ -154,8 +154,10 @@ def _steps(values: Sequence[float], whole: Stretch) -> list[Step]:
         start, stop = edges[number - 1], edges[number + 1]
         before = median(values[start:index][-SIDE_POINTS:])
         after = median(values[index:stop][:SIDE_POINTS])
-        around = edges[max(number - CREEP_STEPS, 0) : number + CREEP_STEPS + 1]
-        if before != after and (whole.breaks[index] or not is_creep(whole.scaled, index, around)):
+        # Breaks may follow each other closely, as on runners of mixed hardware, and then look like noise.
+        reach = 1 if whole.breaks[index] else CREEP_STEPS
+        around = edges[max(number - reach, 0) : number + reach + 1]
+        if before != after and not is_creep(whole.scaled, index, around):
             earliest, latest = places[index]
             steps.append(Step(index, before, after, max(earliest, start + 1), min(latest, stop - 1)))
     return steps

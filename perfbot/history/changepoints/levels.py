@@ -27,12 +27,9 @@ def densities_of(rows: Array, levels: Array, shape: Array, weight: Array) -> Arr
     """
     residuals = np.nan_to_num(rows.T)[:, :, None] - levels
     table = shape ** weight[:, None]
-    table[:, [0, -1]] = 0
     cells = np.clip((residuals + EDGE) / GRID_STEP, 0, len(GRID) - 1).astype(int)
     usual = table[np.arange(len(table))[:, None], cells]
-    outlying = (OUTLIER_SIZE / 2 / (np.minimum(np.abs(residuals), 1e5) + OUTLIER_SIZE) ** 2) ** weight[
-        :, None
-    ]
+    outlying = (OUTLIER_SIZE / 2 / (np.abs(residuals) + OUTLIER_SIZE) ** 2) ** weight[:, None]
     densities = (1 - OUTLIER_CHANCE) * usual + OUTLIER_CHANCE * outlying
     densities[np.isnan(rows.T)] = 1
     return densities

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 # Every file starts with this. One that does not is somebody else's.
 MARK = "Written by `perfbot site`, which replaces this file."
 ASSETS = "perfbot-site"
-# Comparisons are worked out ahead, as the page judges nothing. These bound the time that takes.
+# Comparisons are worked out ahead, as the page judges nothing. These bound the time that each kind takes.
 TAG_ROWS, OTHER_ROWS = 200_000, 5_000
 FEWEST_COMPARISONS, MOST_COMPARISONS = 8, 100
 NEWEST_TAGS = 8
@@ -41,7 +41,7 @@ def write(
     since: str | None = None,
     repository_url: str | None = None,
 ) -> Path:
-    """Writes the dashboard and returns the path of its page. Only files that perfbot wrote are replaced."""
+    """Write the dashboard and return the path of its page. Only files that perfbot wrote are replaced."""
     url = data.web_address(repository, repository_url)
     site = SiteFolder(folder)
     history = BranchHistory(Query(repository.project), Branch.named(repository, branch))
@@ -58,13 +58,7 @@ def write(
         f"{old}..{new}": site.add_data(data.comparison(comparer.between(old, new)))
         for old, new in _likely_questions(list(repository.tags()), list(order), len(trend.series))
     }
-    commits_file = site.add_data(
-        {"commits": known, "comparisons": comparisons, **data.other_names(history.branch, places)}
-    )
     groups = variants.by_parameters(trend.series)
-    summaries = [
-        data.summary(group) | {"file": site.add_data(data.details(group, places))} for group in groups
-    ]
     regressions = data.regressions(itertools.chain(*groups), places, subjects)
     metrics = sorted({series.metric for series in trend.series}, key=prominence)
     by_benchmark = grouped(itertools.chain(*groups), lambda series: series.benchmark)
@@ -77,12 +71,16 @@ def write(
         "branch": trend.branch,
         "commit_count": len(order),
         "last_date": max(order.values(), default=None),
-        "commits": commits_file,
+        "commits": site.add_data(
+            {"commits": known, "comparisons": comparisons, **data.other_names(history.branch, places)}
+        ),
         "sweeps": sweeps,
         "failing": trend.failing,
         "scales": numbers.SCALES,
         "metrics": [(metric, numbers.label(metric)) for metric in metrics],
-        "groups": summaries,
+        "groups": [
+            data.summary(group) | {"file": site.add_data(data.details(group, places))} for group in groups
+        ],
         "regressions": regressions[: data.LATEST_REGRESSIONS],
         "older_regressions": len(regressions[data.LATEST_REGRESSIONS :]),
     }
@@ -97,13 +95,17 @@ def write(
 
 
 def _likely_questions(tags: list[str], commits: list[str], series: int) -> list[tuple[str, str]]:
-    """Return the pairs to compare, likeliest first. An empty name stands for the newest commit."""
-
-    def affordable(rows: int) -> int:
-        return min(max(rows // series, FEWEST_COMPARISONS), MOST_COMPARISONS) if series else 0
-
-    others = [*itertools.permutations(tags[:NEWEST_TAGS], 2), *((commit, "") for commit in commits[-2::-1])]
-    return [(tag, "") for tag in tags[: affordable(TAG_ROWS)]] + others[: affordable(OTHER_ROWS)]
+    """Return the pairs to compare. An empty name stands for the newest commit."""
+    kinds = (
+        (TAG_ROWS, [(tag, "") for tag in tags]),
+        (OTHER_ROWS, list(itertools.permutations(tags[:NEWEST_TAGS], 2))),
+        (OTHER_ROWS, [(commit, "") for commit in commits[-2::-1]]),
+    )
+    return [
+        pair
+        for rows, pairs in (kinds if series else ())
+        for pair in pairs[: min(max(rows // series, FEWEST_COMPARISONS), MOST_COMPARISONS)]
+    ]
 
 
 def _source(name: str) -> bytes:
