@@ -104,7 +104,7 @@ class BranchHistory:
         """Return the part of a series within a window, if any."""
         entry = self.courses[key].entry
         shown = self._shown[key]
-        start, stop = (_count_up_to(shown, rank) for rank in (window.first - 1, window.last))
+        start, stop = window.bounds(shown, 0)
         if start >= stop:
             return None
         # Events count the points that are not aside, and a series counts all that it shows.
@@ -129,18 +129,30 @@ class Window:
     def __init__(self, history: BranchHistory, since: str | date | None, until: str | date | None) -> None:
         self.history = history
         runs = history.runs.values()
-        # The ranks of the first and last runs within it. Totals start from `baseline`, which may lie before it.
-        self.first, baseline = timeline.ranks_at(since, history.branch, runs) if since else (0, -1)
-        self.last = timeline.ranks_at(until, history.branch, runs, is_end=True)[1] if until else len(runs)
-        reached = (run.position for run in runs if run.rank <= self.last)
-        self._last_position = max(reached, default=-1) if until else len(history.branch.commits) - 1
+        self._since = timeline.limit(since, history.branch, runs) if since else lambda _: 1
+        after_end = until and timeline.limit(until, history.branch, runs, is_end=True)
+        reached = [run for run in runs if not after_end or after_end(run) <= 0]
+        # The ranks of the first and last runs within it.
+        self.first = next((run.rank for run in runs if self._since(run) >= 0), 0)
+        self.last = max((run.rank for run in reached), default=-1)
+        self._last_position = reached[-1].position if until and reached else len(history.branch.commits) - 1
 
         self.spans = {}
         for key, course in history.courses.items():
-            first, last = (_count_up_to(course.readings, rank) - 1 for rank in (baseline, self.last))
-            if last >= 0:
-                self.spans[key] = Span(course, min(first, last), last)
+            # A total starts from the last point that is not after the start.
+            start, stop = self.bounds(course.readings, 1)
+            if stop:
+                self.spans[key] = Span(course, start - 1, stop - 1)
         self._failures = self._standing_failures()
+
+    def bounds(self, readings: Sequence[points.MeasuredPoint], least: int) -> tuple[int, int]:
+        """Return the slice of readings within it. With a `least` of 1, one right at its start is left out."""
+        start, stop = (
+            bisect.bisect(readings, rank, key=lambda reading: reading.run.rank)
+            for rank in (self.first - 1, self.last)
+        )
+        # Dates need not rise along a branch, so they cannot be bisected.
+        return next((at for at in range(start, stop) if self._since(readings[at].run) >= least), stop), stop
 
     def summary(self, key: SeriesKey) -> dict[str, Any]:
         """Return the fields of a `SeriesSummary`."""
@@ -209,8 +221,4 @@ class Window:
 
     def _has_gone_on(self, run: PlacedRun, commits: int) -> bool:
         ranks = self.history.measured[run.machine]
-        return bisect.bisect_right(ranks, self.last) - bisect.bisect_right(ranks, run.rank) >= commits
-
-
-def _count_up_to(readings: Sequence[points.MeasuredPoint], rank: int) -> int:
-    return bisect.bisect_right(readings, rank, key=lambda reading: reading.run.rank)
+        return bisect.bisect(ranks, self.last) - bisect.bisect(ranks, run.rank) >= commits

@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date
 from typing import Literal
 
@@ -129,28 +129,23 @@ def _rank(runs: list[PlacedRun]) -> None:
         run.rank = ranks.setdefault((run.commit, run.key if run.dirty else run.aside), len(ranks))
 
 
-def ranks_at(
+def limit(
     when: str | date, branch: Branch, runs: Collection[PlacedRun], *, is_end: bool = False
-) -> tuple[int, int]:
-    """Return the rank of the first run at or after a date or a commit, and that of the last at or before it."""
+) -> Callable[[PlacedRun], int]:
+    """Return a function that is negative for a run before a date or a commit, zero at it, and positive after it."""
     text = str(when)
-    moment = parse_moment(text, end_of_day=is_end)
-    commit = None if moment else branch.lookup(text)
+    if moment := parse_moment(text, end_of_day=is_end):
+        return lambda run: (run.date > moment) - (run.date < moment)
+    commit = branch.lookup(text)
     prefix = commit or text.lower()
     named = {run.commit: run.rank for run in runs if run.commit.startswith(prefix) and not run.dirty}
-    # Each run's side is negative before the limit, zero at it, and positive after it.
-    if moment:
-        sides = [((run.date > moment) - (run.date < moment), run.rank) for run in runs]
-    elif len(named) == 1 and len(prefix) >= 4 and commit not in branch.positions:
+    if len(named) == 1 and len(prefix) >= 4 and commit not in branch.positions:
         (rank,) = named.values()
-        return rank, rank
-    elif commit:
+        return lambda run: run.rank - rank
+    if commit:
         position = branch.position_of(commit)
-        sides = [(run.position - position or not (run.on_chain or run.rewrite), run.rank) for run in runs]
-    else:
-        raise PerfbotError(
-            f"{text!r} is neither a date nor a commit that is known here. "
-            "Give a tag, a commit, or a date such as 2026-01-31."
-        )
-    first = min((rank for side, rank in sides if side >= 0), default=len(runs))
-    return first, max((rank for side, rank in sides if side <= 0), default=-1)
+        return lambda run: run.position - position or not (run.on_chain or run.rewrite)
+    raise PerfbotError(
+        f"{text!r} is neither a date nor a commit that is known here. "
+        "Give a tag, a commit, or a date such as 2026-01-31."
+    )

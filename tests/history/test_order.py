@@ -179,6 +179,13 @@ def test_windows_by_tag_commit_and_date(project):
     assert history.trend(project.root, since="2030-01-01").series == ()
 
 
+def test_a_wrong_clock_does_not_move_the_start(project):
+    ids = commits(project, 20)
+    dates = [f"{2001 if day == 15 else 2026}-01-{day + 1:02}T08:00:00Z" for day in range(20)]
+    store(project, [run(ids[at], 1 + (at >= 8), committed_at=dates[at]) for at in range(20)])
+    assert [change.commit for change in only(project, since="2026-01-03").changes] == [ids[8]]
+
+
 def comparison(verdict):
     latency = MetricComparison(unit="s", verdict=verdict)
     case = CaseComparison(

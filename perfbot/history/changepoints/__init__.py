@@ -121,10 +121,10 @@ def _fit(stretches: list[Stretch]) -> Array:
     for row, stretch in enumerate(stretches):
         own, spacing = _candidates(stretch.scaled, SPACING * scale[row])
         grid[row, : len(own)], widths[row, : len(own)] = own, spacing
-    used = widths.any(0)
+    used = widths.any(0).sum()
     # Noise finer than the candidates would make every level look wrong.
     scale = np.maximum(scale, widths[:, 0] * 0.7)[:, None]
-    rows, grid, widths = rows / scale, grid[:, used] / scale, widths[:, used] / scale
+    rows, grid, widths = rows / scale, grid[:, :used] / scale, widths[:, :used] / scale
 
     def fit(shape: Array, weight: Array, jumps: Array) -> tuple[Array, Array]:
         rate = (jumps + PRIOR_JUMPS) / (lengths + PRIOR_POINTS)

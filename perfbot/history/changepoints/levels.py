@@ -25,7 +25,7 @@ def densities_of(rows: Array, levels: Array, shape: Array, weight: Array) -> Arr
 
     Each row has a `shape` of ordinary noise, tabulated on GRID, and the `weight` of one of its points.
     """
-    residuals = np.nan_to_num(rows.T)[:, :, None] - levels
+    residuals = np.nan_to_num(rows.T.copy())[..., None] - levels
     table = shape ** weight[:, None]
     cells = np.clip((residuals + EDGE) / GRID_STEP, 0, len(GRID) - 1).astype(int)
     usual = table[np.arange(len(table))[:, None], cells]
@@ -41,13 +41,13 @@ def infer(levels: Array, widths: Array, densities: Array, rates: Array) -> tuple
     The results and the prior `rates` of jumps are by row and point. The candidate `levels` and the `widths` of
     their cells are by row and level, and a width of 0 pads a row. This is the forward-backward algorithm.
     """
-    distance = np.abs(levels[:, :, None] - levels[:, None, :])
-    cell = widths[:, None, :]
+    distance = np.abs(levels[..., None] - levels[:, None])
+    cell = widths[:, None]
     jumps = cell * (1 - np.exp(-((distance / SMALL_JUMP) ** 4))) / (8 * (distance + 2))
-    wander = cell * np.exp(-0.5 * (distance / WANDER_SIZE) ** 2)
+    wander = cell * np.exp(-0.5 * np.minimum(distance / WANDER_SIZE, 8) ** 2)
     stays = WANDERS * wander / (wander.sum(2, keepdims=True) + TINY)
     stays += (1 - WANDERS) * np.eye(levels.shape[1])
-    rates = rates.T[:, :, None]
+    rates = rates.T[..., None]
 
     forward, jumped = np.zeros((2, *densities.shape))
     predicted = widths
@@ -64,9 +64,8 @@ def infer(levels: Array, widths: Array, densities: Array, rates: Array) -> tuple
 
     backward = np.ones_like(densities)
     for point in range(len(rates) - 1, 0, -1):
-        landing = (backward[point] * densities[point])[:, :, None]
-        backward[point - 1] = (stays @ landing)[:, :, 0] * (1 - rates[point]) + (jumps @ landing)[
-            :, :, 0
-        ] * rates[point]
+        landing = (backward[point] * densities[point])[..., None]
+        rate = rates[point]
+        backward[point - 1] = (stays @ landing)[..., 0] * (1 - rate) + (jumps @ landing)[..., 0] * rate
     likeliest = np.take_along_axis(levels, (forward * backward).argmax(2).T, axis=1)
     return (jumped * backward * densities).sum(2).T, likeliest
