@@ -13,14 +13,10 @@ from perfbot.history import timeline
 from perfbot.history.analysis import BranchHistory
 from perfbot.history.branch import Branch
 from perfbot.history.catalog import Query
-from perfbot.history.records import ChangePoint, Drift, Mark, Point, Series, Trend
+from perfbot.history.records import Trend
 from perfbot.records import Comparison
 
-__all__ = ["ChangePoint", "Drift", "Mark", "Point", "Series", "Trend", "recent", "trend"]
-
 log = logging.getLogger(__name__)
-
-RECENT_POINTS = 20
 
 
 def trend(
@@ -59,7 +55,7 @@ def trend(
 
 
 def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, str, str], Sequence[float]]:
-    """The default branch's last values, oldest first, by machine, case id and metric. It creates nothing.
+    """Return the default branch's values, oldest first, by machine, case id and metric. It creates nothing.
 
     Only cases that changed are looked up. History that cannot be read costs a warning, never the report.
     """
@@ -67,21 +63,20 @@ def recent(root: Path, comparisons: Sequence[Comparison]) -> Mapping[tuple[str, 
         (comparison.machine.name, case.id, name, metric.unit)
         for comparison in comparisons
         for case in comparison.cases
-        if any(metric.verdict in ("regressed", "improved") for metric in case.metrics.values())
+        if case.outcome in ("regressed", "improved")
         for name, metric in case.metrics.items()
     }
     if not changed:
         return {}
     try:
         query = Query(root)
-        names = {key: (key.machine, entry.id, key.metric) for key, entry in query.stored.items()}
-        query.wanted = {key for key, name in names.items() if (*name, key.unit) in changed}
-        judged = BranchHistory(query, Branch.default(Repository(root))).judged if query.wanted else {}
+        query.wanted = {
+            key
+            for key, entry in query.stored.items()
+            if (key.machine, entry.id, key.metric, key.unit) in changed
+        }
+        courses = BranchHistory(query, Branch.default(Repository(root))).courses
     except PerfbotError as error:
         log.warning("The report has no history. %s", error)
         return {}
-    return {
-        names[key]: [reading.point.value for reading in readings[-RECENT_POINTS:]]
-        for key, readings in judged.items()
-        if readings
-    }
+    return {(key.machine, course.entry.id, key.metric): course.values for key, course in courses.items()}

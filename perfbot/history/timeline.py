@@ -1,7 +1,8 @@
-"""Puts runs in a branch's order, leaves out those that are not its history, and cuts it to a window."""
+"""Puts runs in a branch's order, leaves out those that are not its history, and finds dates and commits in it."""
 
+import bisect
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date
 from typing import Literal
 
@@ -16,9 +17,6 @@ OPTIONAL = ("dirty", "overridden", *OPTIONAL_SOURCES, "other_branch")
 # Shorter ids of commits that git lacks could be numbers of builds, which only look like prefixes.
 SHORTEST_PREFIX = 7
 
-# Negative for a run before a limit, zero at it, and positive after it.
-Side = Callable[["PlacedRun"], int]
-
 
 class PlacedRun(StoredRun):
     """A run with its place on a branch."""
@@ -31,11 +29,16 @@ class PlacedRun(StoredRun):
     # Runs that make one point share a rank, and ranks rise along the branch.
     rank: int = 0
 
+    @property
+    def order(self) -> tuple[int, bool, str]:
+        """Sorts a commit's newest own run last. As the base of a comparison, it ran other benchmark files."""
+        return self.rank, not self.head, self.created_at
+
 
 def place(
     runs: Sequence[PlacedRun], branch: Branch, include: Collection[str]
 ) -> tuple[dict[int, PlacedRun], dict[int, str]]:
-    """By key: the runs to show, and the word of `include` that would add each of the others."""
+    """Return, by key: the runs to show in order, and the word of `include` that would add each of the others."""
     left_out: dict[int, str] = {}
     for run in runs:
         flags = {"dirty": run.dirty, "overridden": run.overridden, run.source: run.source in OPTIONAL_SOURCES}
@@ -43,7 +46,7 @@ def place(
             if applies and word not in include:
                 left_out.setdefault(run.key, word)
     wanted = [run for run in runs if run.key not in left_out]
-    _place_strays([run for run in wanted if not _place_on_chain(run, branch)], branch)
+    _place_strays(_off_chain(wanted, branch), branch)
     kept = []
     for run in wanted:
         if run.edited_benchmarks and run.head not in branch.positions:
@@ -59,10 +62,12 @@ def place(
     return {run.key: run for run in kept}, left_out
 
 
-def _place_on_chain(run: PlacedRun, branch: Branch) -> bool:
-    run.position = branch.positions.get(run.commit, -1)
-    run.on_chain = run.position >= 0
-    return run.on_chain
+def _off_chain(runs: list[PlacedRun], branch: Branch) -> list[PlacedRun]:
+    """Place the runs of the branch's own commits, and return the others."""
+    for run in runs:
+        run.position = branch.positions.get(run.commit, -1)
+        run.on_chain = run.position >= 0
+    return [run for run in runs if not run.on_chain]
 
 
 def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
@@ -78,7 +83,7 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
         run.commit = expand(run.commit, ordered)
         if len(run.commit) >= SHORTEST_PREFIX:
             run.commit = expand(run.commit, stored)
-    runs = [run for run in runs if not _place_on_chain(run, branch)]
+    runs = _off_chain(runs, branch)
 
     local = {run.commit for run in runs} & known
     default_name, default = default_tip(branch.repository)
@@ -91,7 +96,7 @@ def _place_strays(runs: list[PlacedRun], branch: Branch) -> None:
     # Every run of a commit takes one date, so that they stay together.
     for run in sorted(runs, key=lambda run: run.date):
         run.date = dates.setdefault(run.commit, run.date)
-        run.position = branch.position_at(run.date)
+        run.position = bisect.bisect_right(branch.dates, run.date) - 1
         run.rewrite = rewritten.get(run.commit)
         if run.rewrite:
             run.position = run.rewrite.position
@@ -108,7 +113,7 @@ def _may_be_unfetched(run: PlacedRun, branch: Branch, own_names: Collection[str 
     if run.source == "import" or run.position < 0:
         return True
     # Otherwise it lies past the newest commit here, or it was force-pushed away or never pushed.
-    return run.source != "local" and branch.is_older_than(run.date)
+    return run.source != "local" and branch.dates[-1] < run.date
 
 
 def _rank(runs: list[PlacedRun]) -> None:
@@ -118,58 +123,28 @@ def _rank(runs: list[PlacedRun]) -> None:
         return run.position, step, run.dirty, "" if run.on_chain else run.date, run.created_at, run.name
 
     ranks: dict[tuple[str, object], int] = {}
-    for run in sorted(runs, key=order):
+    runs.sort(key=order)
+    for run in runs:
         # Two dirty trees of one commit hold different code.
         run.rank = ranks.setdefault((run.commit, run.key if run.dirty else run.aside), len(ranks))
 
 
-class Window:
-    """Both ends are included."""
-
-    def __init__(
-        self,
-        since: str | date | None,
-        until: str | date | None,
-        branch: Branch,
-        runs: Mapping[int, PlacedRun],
-    ) -> None:
-        self._since = _limit(since, branch, runs, end_of_day=False)
-        self._until = _limit(until, branch, runs, end_of_day=True)
-        # The position of the newest commit within it.
-        reached = (run.position for run in runs.values() if self.reaches(run))
-        self.last_position = max(reached, default=-1) if until else len(branch.commits) - 1
-
-    def span(self, runs: Sequence[PlacedRun]) -> range:
-        stop = len(runs)
-        start = next((index for index, run in enumerate(runs) if self._since(run) >= 0), stop)
-        while stop > start and not self.reaches(runs[stop - 1]):
-            stop -= 1
-        return range(start, stop)
-
-    def reaches(self, run: PlacedRun) -> bool:
-        return self._until(run) <= 0
-
-    def starts_at(self, run: PlacedRun) -> bool:
-        return self._since(run) == 0
-
-
-def _limit(
-    when: str | date | None, branch: Branch, runs: Mapping[int, PlacedRun], *, end_of_day: bool
-) -> Side:
-    if not when:
-        return lambda _: 0
+def limit(
+    when: str | date, branch: Branch, runs: Collection[PlacedRun], *, is_end: bool = False
+) -> Callable[[PlacedRun], int]:
+    """Return a function that is negative for a run before a date or a commit, zero at it, and positive after it."""
     text = str(when)
-    if moment := parse_moment(text, end_of_day=end_of_day):
+    if moment := parse_moment(text, end_of_day=is_end):
         return lambda run: (run.date > moment) - (run.date < moment)
     commit = branch.lookup(text)
     prefix = commit or text.lower()
-    named = {run.commit: run.rank for run in runs.values() if run.commit.startswith(prefix) and not run.dirty}
+    named = {run.commit: run.rank for run in runs if run.commit.startswith(prefix) and not run.dirty}
     if len(named) == 1 and len(prefix) >= 4 and commit not in branch.positions:
         (rank,) = named.values()
         return lambda run: run.rank - rank
     if commit:
         position = branch.position_of(commit)
-        return lambda run: (run.position - position) or int(not run.on_chain and not run.rewrite)
+        return lambda run: run.position - position or not (run.on_chain or run.rewrite)
     raise PerfbotError(
         f"{text!r} is neither a date nor a commit that is known here. "
         "Give a tag, a commit, or a date such as 2026-01-31."

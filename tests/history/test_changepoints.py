@@ -27,6 +27,7 @@ def scored(labelled):
     [
         ([(1, 40)], []),
         ([(1, 20), (3, 1), (1, 20)], []),
+        ([(1, 20), (1.1, 2), (1, 20)], []),
         ([(1, 20), (3, 1)], []),
         ([(3, 1), (1, 20)], []),
         ([(1, 3), (1.5, 3)], [3]),
@@ -55,6 +56,12 @@ def test_creep_is_not_cut_into_steps_and_does_not_hide_one():
     creep = np.array(noisy((1, 120))) * 1.002 ** np.arange(120)
     assert places(creep) == []
     assert places(creep * np.repeat([1, 1.2], 60)) == [60]
+
+
+def test_creep_is_not_put_down_to_new_conditions():
+    creep = np.array(noisy((1, 60), noise=0.002)) * 1.004 ** np.arange(60)
+    assert places(creep, [50]) == []
+    assert places(creep * np.repeat([1, 1.2], [50, 10]), [50]) == [50]
 
 
 def test_steps_are_found_once_wherever_stretches_meet():

@@ -46,7 +46,7 @@ def test_text_names_the_commit_and_its_range(project, ids):
     )
     assert "regressed: 20% slower, 100 ms to 120 ms; here or in 2 unmeasured commits before it" in text
     assert f"({ids[9][:8]}..{ids[12][:8]})" in text
-    assert text.endswith("in 2 series.\nLeft out 1 run that `--include dirty` adds.\n")
+    assert text.endswith("in 2 series.\nRuns left out, which --include dirty adds: 1\n")
 
 
 def test_csv_has_a_row_for_each_point(project, ids):
@@ -64,8 +64,8 @@ def test_names_stay_text(project):
     fill(project, ids[:8], [1] * 4 + [2] * 4, libraries={name: "1"}, **fields)
     fill(project, ids[8:], [2], libraries={name: name}, **fields)
     trend = history.trend(project.root)
-    html = cmarkgfm.github_flavored_markdown_to_html(render(trend, "markdown"))
-    assert (html.count("<td"), html.count("<li>")) == (7, 2)
+    html = cmarkgfm.github_flavored_markdown_to_html(render(trend, "markdown").replace("<br>↳", " ↳"))
+    assert (html.count("<td"), html.count("↳")) == (7, 2)
     assert not re.search("@someone|<img|raw HTML|<h1", re.sub("<code>.*?</code>", "", html))
     assert "\x1b" not in render(trend, "text")
     assert not any(
@@ -124,6 +124,13 @@ def test_the_manuals_python_runs(project, ids):
     (example,) = [block for block in blocks("api.md", "python") if "perfbot.trend" in block]
     done = subprocess.run([sys.executable, "-c", example], cwd=project.root, capture_output=True, text=True)
     assert done.stdout == f"decode[size=1] {ids[12]} regressed\n", done.stderr
+
+
+def test_one_small_step_does_not_account_for_large_creep(project):
+    values = [value * 1.004**index for index, value in enumerate(noisy((1, 40), (1.05, 40), noise=0.001))]
+    fill(project, commits(project, 80), values)
+    text = render(history.trend(project.root), "text")
+    assert "1 regression" in text and "with no commit to blame: 1" in text
 
 
 def test_a_large_suite_shows_what_changed_and_counts_the_rest(project):

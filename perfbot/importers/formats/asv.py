@@ -4,8 +4,6 @@ import itertools
 import math
 import re
 from collections import Counter
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -16,7 +14,6 @@ from perfbot.importers.model import Batch, ImportedFile, Unreadable, describe, q
 from perfbot.importers.spreadsheet import whole_or_text
 from perfbot.records import Machine
 from perfbot.suites import asv_kind
-from perfbot.units import parse_unit
 
 NAME = "asv"
 UNITS = {"time": "s", "timeraw": "s", "peakmem": "bytes", "mem": "bytes"}
@@ -71,10 +68,10 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
     if data.version not in (1, 2):
         raise Unreadable(f"it has asv's format {data.version}, and perfbot reads 1 and 2. Upgrade perfbot.")
     folder = document.path.absolute().parent
-    folder_machine = _neighbour(folder / "machine.json").get("machine")
+    folder_machine = neighbour(folder / "machine.json").get("machine")
     name = str(data.params.get("machine") or folder_machine or folder.name)
     if folder_machine and name != folder_machine:
-        return reading.leave_out("asv files whose machine is not the one in machine.json", "")
+        return reading.leave_out("asv files whose machine is not the one in machine.json")
     rows = {benchmark: _row(data, benchmark) for benchmark in data.results}
     started = [from_milliseconds(row.started_at or data.started_at.get(key)) for key, row in rows.items()]
     cpu, system = (str(data.params[key]) if data.params.get(key) else None for key in ("cpu", "os"))
@@ -89,11 +86,9 @@ def read(document: SourceFile, reading: ImportedFile) -> None:
             name=name, cpu=cpu, cores=int(cores) if re.fullmatch("[0-9]{1,6}", cores) else None, os=system
         ),
         machine_is_named=True,
-        libraries={
-            key: str(value) for key, value in {"python": data.python, **data.requirements}.items() if value
-        },
+        libraries={"python": data.python, **data.requirements},
     )
-    described = _neighbour(folder.parent / "benchmarks.json")
+    described = neighbour(folder.parent / "benchmarks.json")
     for benchmark, row in rows.items():
         description = shaped(described.get(benchmark, {}), Description)
         _add(reading, batch, data, benchmark, row, description)
@@ -104,7 +99,7 @@ def _add(
 ) -> None:
     # benchmarks.json lacks the benchmarks that have since been removed.
     kind = asv_kind(name.rpartition(".")[2]) or "track"
-    unit = parse_unit(description.unit or UNITS.get(kind, "unit"))
+    unit = description.unit or UNITS.get(kind, "unit")
     # mem_ measures an object's size, not a peak.
     metric = "memory" if description.type == "memory" or (kind == "mem" and not description.type) else None
     axes = [_labels(axis) for axis in row.params or []]
@@ -164,15 +159,5 @@ def _literal(text: str) -> Any:
 
 
 def _statistics(samples: Any) -> dict[str, float] | None:
-    usable = isinstance(samples, list) and all(isinstance(one, (int, float)) for one in samples)
+    usable = isinstance(samples, list) and all(isinstance(one, int | float) for one in samples)
     return describe(samples) if usable else None
-
-
-def _neighbour(path: Path) -> dict[str, Any]:
-    return _cached(path, path.stat().st_mtime_ns) if path.is_file() else {}
-
-
-@lru_cache(maxsize=8)
-def _cached(path: Path, modified: int) -> dict[str, Any]:
-    """Every result file of a folder needs the same two descriptions."""
-    return neighbour(path)

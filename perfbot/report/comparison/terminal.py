@@ -33,8 +33,6 @@ def comparisons(results: Sequence[Comparison], history: History, *, show_all: bo
             section.servers,
             *section.folded,
             section.notes,
-        ]
-        blocks += [
             section.failures,
             "\n".join(filter(None, lines)),
             section.reproduce and f"To reproduce:\n{section.reproduce}",

@@ -17,30 +17,20 @@ from perfbot.history.branch import Branch
 from perfbot.history.catalog import Query
 from perfbot.history.difference import Comparer
 from perfbot.metrics import prominence
+from perfbot.report import variants
+from perfbot.report.comparison.merge import grouped
 from perfbot.report.site import data
 from perfbot.text import numbers
 
 log = logging.getLogger(__name__)
 
-STYLES = ("vendor/uPlot.min.css", "style.css")
-SCRIPTS = (
-    "vendor/uPlot.iife.min.js",
-    "common.js",
-    "chart.js",
-    "overview.js",
-    "benchmark.js",
-    "variants.js",
-    "compare.js",
-    "app.js",
-)
-LICENCE = "vendor/uPlot.LICENSE.txt"
 # Every file starts with this. One that does not is somebody else's.
 MARK = "Written by `perfbot site`, which replaces this file."
 ASSETS = "perfbot-site"
-# Comparisons are worked out ahead, as the page judges nothing. These bound the time that takes.
+# Comparisons are worked out ahead, as the page judges nothing. These bound the time that each kind takes.
+TAG_ROWS, OTHER_ROWS = 200_000, 5_000
+FEWEST_COMPARISONS, MOST_COMPARISONS = 8, 100
 NEWEST_TAGS = 8
-FEWEST_COMPARISONS, MOST_COMPARISONS = 4, 100
-COMPARED_SERIES = 20_000
 
 
 def write(
@@ -51,7 +41,7 @@ def write(
     since: str | None = None,
     repository_url: str | None = None,
 ) -> Path:
-    """Writes the dashboard and returns the path of its page. Only files that perfbot wrote are replaced."""
+    """Write the dashboard and return the path of its page. Only files that perfbot wrote are replaced."""
     url = data.web_address(repository, repository_url)
     site = SiteFolder(folder)
     history = BranchHistory(Query(repository.project), Branch.named(repository, branch))
@@ -59,12 +49,8 @@ def write(
     if not trend.series:
         log.warning("There is no history to show yet. Use `perfbot sync`, `perfbot run` or `perfbot import`.")
     shown = {point.commit for series in trend.series for point in series.points}
-    order = {
-        run.commit: run.date
-        for run in sorted(history.runs.values(), key=lambda run: run.rank)
-        if run.commit in shown
-    }
-    subjects = data.subjects(repository, order)
+    order = {run.commit: run.date for run in history.runs.values() if run.commit in shown}
+    subjects = data.subjects(repository)
     places = {commit: place for place, commit in enumerate(order)}
     known = [(commit, date, subjects.get(commit, "")) for commit, date in order.items()]
     comparer = Comparer(history)
@@ -72,39 +58,35 @@ def write(
         f"{old}..{new}": site.add_data(data.comparison(comparer.between(old, new)))
         for old, new in _likely_questions(list(repository.tags()), list(order), len(trend.series))
     }
-    commits_file = site.add_data(
-        {"commits": known, "comparisons": comparisons, **data.other_names(history.branch, places)}
-    )
-    groups = data.groups(trend.series)
-    # Points refer to commits by place, so a cached file must never meet another list of commits.
-    summaries = [
-        data.summary(group) | {"file": site.add_data(data.details(group, places), salt=commits_file)}
-        for group in groups
-    ]
+    groups = variants.by_parameters(trend.series)
     regressions = data.regressions(itertools.chain(*groups), places, subjects)
     metrics = sorted({series.metric for series in trend.series}, key=prominence)
-    by_benchmark = itertools.groupby(groups, lambda group: group[0].benchmark)
-    sweeps = [(name, site.add_data(plots)) for name, own in by_benchmark if (plots := data.sweeps(list(own)))]
+    by_benchmark = grouped(itertools.chain(*groups), lambda series: series.benchmark)
+    sweeps = [
+        (name, site.add_data(plots)) for name, own in by_benchmark.items() if (plots := data.sweeps(own))
+    ]
     overview = {
         "title": "/".join(url.split("/")[3:]) if url else repository.project.name,
         "url": url,
         "branch": trend.branch,
         "commit_count": len(order),
         "last_date": max(order.values(), default=None),
-        "commits": commits_file,
+        "commits": site.add_data(
+            {"commits": known, "comparisons": comparisons, **data.other_names(history.branch, places)}
+        ),
         "sweeps": sweeps,
         "failing": trend.failing,
         "scales": numbers.SCALES,
         "metrics": [(metric, numbers.label(metric)) for metric in metrics],
-        "groups": summaries,
+        "groups": [
+            data.summary(group) | {"file": site.add_data(data.details(group, places))} for group in groups
+        ],
         "regressions": regressions[: data.LATEST_REGRESSIONS],
         "older_regressions": len(regressions[data.LATEST_REGRESSIONS :]),
     }
     page = jinja2.Template(_source("index.html.j2").decode(), autoescape=True, trim_blocks=True).render(
         mark=MARK,
-        styles=map(site.add_asset, STYLES),
-        scripts=map(site.add_asset, SCRIPTS),
-        licence=site.add_asset(LICENCE),
+        asset=site.add_asset,
         folder=ASSETS,
         # Inside a script element, only "<" can end the data early.
         overview=msgspec.json.encode(overview).decode().replace("<", "\\u003c"),
@@ -113,14 +95,17 @@ def write(
 
 
 def _likely_questions(tags: list[str], commits: list[str], series: int) -> list[tuple[str, str]]:
-    """Return the pairs to compare, likeliest first. An empty name stands for the newest commit."""
-    newest = tags[:NEWEST_TAGS]
-    pairs = [(tag, "") for tag in newest]
-    pairs += itertools.permutations(newest, 2)
-    pairs += [(commit, "") for commit in commits[-2::-1]]
-    return (
-        pairs[: min(max(COMPARED_SERIES // series, FEWEST_COMPARISONS), MOST_COMPARISONS)] if series else []
+    """Return the pairs to compare. An empty name stands for the newest commit."""
+    kinds = (
+        (TAG_ROWS, [(tag, "") for tag in tags]),
+        (OTHER_ROWS, list(itertools.permutations(tags[:NEWEST_TAGS], 2))),
+        (OTHER_ROWS, [(commit, "") for commit in commits[-2::-1]]),
     )
+    return [
+        pair
+        for rows, pairs in (kinds if series else ())
+        for pair in pairs[: min(max(rows // series, FEWEST_COMPARISONS), MOST_COMPARISONS)]
+    ]
 
 
 def _source(name: str) -> bytes:
@@ -135,9 +120,9 @@ class SiteFolder:
         self._assets = folder / ASSETS
         self._written: set[str] = set()
         for path in (folder, self._assets):
-            if self._assets.is_symlink() or (os.path.lexists(path) and not path.is_dir()):
-                raise _in_the_way(self._assets if folder.is_dir() else folder)
-        _require_ours(self._page)
+            _require(path, path.is_dir())
+        _require(self._assets, not self._assets.is_symlink())
+        _require(self._page, _is_ours(self._page))
 
     def add_asset(self, name: str) -> str:
         """Returns the file's address from the page."""
@@ -150,10 +135,10 @@ class SiteFolder:
         _replace(self._assets / name, f"/* {MARK} */\n".encode() + content)
         self._written.add(name)
 
-    def add_data(self, value: object, salt: str = "") -> str:
+    def add_data(self, value: object) -> str:
         """Returns the name under which the page can load the value. It changes when the value does."""
-        encoded = msgspec.json.encode(value)
-        name = f"data-{hashlib.sha256(salt.encode() + encoded).hexdigest()[:16]}"
+        encoded = msgspec.json.encode(value, enc_hook=str)
+        name = f"data-{hashlib.sha256(encoded).hexdigest()[:16]}"
         self._add(f"{name}.js", b'receive("%s",%s);\n' % (name.encode(), encoded))
         return name
 
@@ -172,19 +157,15 @@ def _is_ours(path: Path) -> bool:
         return MARK.encode() in file.read(100)
 
 
-def _require_ours(path: Path) -> None:
-    if os.path.lexists(path) and not _is_ours(path):
-        raise _in_the_way(path)
-
-
-def _in_the_way(path: Path) -> PerfbotError:
-    return PerfbotError(
-        f"{path} is in the way, and perfbot did not write it. Move it, or name another folder."
-    )
+def _require(path: Path, is_fit: bool) -> None:
+    if os.path.lexists(path) and not is_fit:
+        raise PerfbotError(
+            f"{path} is in the way, and perfbot did not write it. Move it, or name another folder."
+        )
 
 
 def _replace(path: Path, content: bytes) -> None:
-    _require_ours(path)
+    _require(path, _is_ours(path))
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
