@@ -132,9 +132,7 @@ class DataBranch:
         seen = set(memory.read_text().split()) if memory.exists() else set()
         unsent = store.files.ids() - self._runs().keys()
         deleted = unsent & (seen | self.deleted)
-        runs = list(
-            _decode((str(path), path.read_bytes()) for path in map(store.files.path, unsent - deleted))
-        )
+        runs = list(_decode(_readable(map(store.files.path, unsent - deleted))))
         shared = self._shareable(runs) if runs else []
         sent = self.publish({run_path(run): msgspec.json.encode(run) for run in shared})
         with store.writing():
@@ -278,6 +276,15 @@ def receive_push(repository: Repository, name: str, commit: str, machine: str) -
         paths = apart.git("ls-tree", "--name-only", "HEAD", _run_folder(commit, machine)).split()
         files = [(path, apart.read_file("HEAD", path) or b"") for path in paths if "/push-" in path]
     Store(repository.project).add(_decode(files))
+
+
+def _readable(paths: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
+    """Yield each path with its file's bytes, and warn of each that cannot be read."""
+    for path in paths:
+        try:
+            yield str(path), path.read_bytes()
+        except OSError as error:
+            log.warning("Left out %r: %s.", str(path), error.strerror)
 
 
 def _decode(files: Iterable[tuple[str, bytes]]) -> Iterator[Run]:

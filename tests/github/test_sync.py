@@ -105,9 +105,10 @@ def test_a_broken_file_on_either_side_is_left_out_with_a_warning(clone):
     branch.fetch()
     branch.publish({"results/ab/abab/gpu/theirs.json": b"{", "results/stray.json": b""})
     Store(mine.root).files.path("ours").write_text("{")
+    Store(mine.root).files.path("unreadable").symlink_to("nowhere")
     done = invoke(mine.root, "sync")
     assert done.status == 0 and "sent 1" in done.out
-    assert "theirs.json" in done.err and "ours.json" in done.err
+    assert "theirs.json" in done.err and "ours.json" in done.err and "unreadable.json" in done.err
 
 
 def test_what_stops_a_sync_is_explained(project, origin, clone, monkeypatch):
