@@ -54,7 +54,13 @@ def rebind(holder: Any, old: Any, new: Any, variant: str) -> None:
 def tensors_in(value: Any) -> list[Any]:
     """Those that `map_tensors` reaches."""
     tensors: list[Any] = []
-    map_tensors(tensors.append, value)
+
+    def note(tensor: Any) -> Any:
+        tensors.append(tensor)
+        # Its container is built again, and one such as a PackedSequence checks what it is given.
+        return tensor
+
+    map_tensors(note, value)
     return tensors
 
 

@@ -154,6 +154,20 @@ def test_tokens_of_a_coarser_model_are_checked_by_the_first_pass(measure):
     assert 0 < outputs.compare(f"{eager}-pass", f"{coarse}-pass", None).distance < 0.5
 
 
+def test_a_model_may_return_a_packed_sequence(measure):
+    class Packed(perfbot.ModelBenchmark):
+        def model(self):
+            return torch.nn.GRU(4, 4)
+
+        def inputs(self):
+            return torch.ones(2, 3, 4)
+
+        def call(self, model, rows):
+            return model(torch.nn.utils.rnn.pack_sequence(list(rows)))[1]
+
+    assert measure(Packed, "eager").samples["latency"]
+
+
 def test_tensors_in_a_dataclass_get_the_models_dtype(measure):
     class Boxed(Linear):
         def inputs(self):
