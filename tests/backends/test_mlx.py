@@ -200,6 +200,19 @@ def test_the_users_own_mlx_module(measure):
         measure(Own, "mlx+int4", width=20)
 
 
+def test_the_first_argument_is_the_one_that_a_second_input_changes():
+    class Pair(perfbot.ModelBenchmark):
+        def model(self):
+            return nn.Bilinear(2, 3, 1)
+
+        def inputs(self):
+            return mx.ones(2), mx.ones(3)
+
+    workload = variants.find("mlx").workload(Pair())
+    workload.load()
+    assert [array.size for array in workload.arrays] == [2, 3]
+
+
 def test_what_it_cannot_honour_is_skipped_with_the_reason(measure, llama, tmp_path, monkeypatch):
     class Steered(Chat):
         def generate_options(self):

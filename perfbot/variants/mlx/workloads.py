@@ -184,7 +184,8 @@ class MlxModule(MlxWorkload):
         inputs = self.benchmark.inputs()
         inputs = tree_map(self._cast, inputs if isinstance(inputs, (Mapping, tuple, list)) else (inputs,))
         mx.eval(inputs)
-        self.arrays = lazy_results.arrays_in(inputs)
+        # In the order of the arguments, as the first is the main input.
+        self.arrays = [array for _, part in tree_flatten(inputs) for array in lazy_results.arrays_in(part)]
         arguments, keywords = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
         self.call = functools.partial(self.maybe_compiled(self.module), *arguments, **keywords)
         self.work = self.benchmark._samples()
