@@ -24,6 +24,8 @@ def test_a_pull_request_is_paired_with_its_real_merge_base(world):
     [
         ('paths = ["src"]', "src/deep/a.py", {}, True),
         ('paths = ["/src/**"]', "src/a.py", {}, True),
+        ('paths = ["src/**/"]', "src/a.py", {}, True),
+        ('paths = ["/./src"]', "src/a.py", {}, True),
         ('paths = ["src/**"]', "docs/a.py", {}, False),
         ('paths = ["src/**"]', "benchmarks/first.py", {}, True),
         ('paths = ["src/**"]', "requirements.txt", {}, True),

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import posixpath
 import re
 import shlex
 
@@ -237,7 +238,9 @@ class Planner(HostedJob):
         def pathspecs(magic: str, *paths: str) -> list[str]:
             """Git runs in the project's folder, and a path with a leading slash starts at the repository's root."""
             return [
-                f":({magic},top){path[1:]}" if path.startswith("/") else f":({magic}){path}" for path in paths
+                f":({magic},top){path[1:]}" if path.startswith("/") else f":({magic}){path}"
+                # To git, a glob that ends in a slash matches no file.
+                for path in map(posixpath.normpath, paths)
             ]
 
         measured = pathspecs("glob", *(self.options.paths or ["/**"]))
