@@ -67,6 +67,8 @@ BUILT_IN = {
 }
 # What a Server times of each request. Each has percentiles.
 REQUEST_TIMES = (LATENCY, "time_to_first_token", "per_token_latency")
+# Those of a time that a benchmark or a script gives. Built-in times are in seconds.
+TIME_UNITS = ("s", "ms", "us", "µs", "ns")
 # Times that a process pays once.
 START_UP = (FIRST_CALL, IMPORT_TIME, "setup_time", "load_time", "compile_time")
 _PLACES = {name: place for place, name in enumerate(BUILT_IN)}

@@ -322,8 +322,10 @@ def _libraries(space: Workspace, side: Side) -> dict[str, str]:
 
 
 def _context(space: Workspace, machine_name: str, count: int, last: Run | None) -> str:
-    head = f"{space.head.commit[:8]}{' with uncommitted changes' if space.head.dirty else ''}"
-    what = f"Comparing {head} with {space.base.commit[:8]}" if space.base else f"Measuring {head}"
+    head = f"{space.head.commit[:8]}{' plus uncommitted changes' if space.head.dirty else ''}"
+    what = (
+        f"Comparing {space.base.commit[:8]} (base) with {head} (head)" if space.base else f"Measuring {head}"
+    )
     if space.rival:
         what = f"Comparing {space.specs[0].id!r} with {space.rival.id!r} at {head}"
     context = f"{what} on {machine_name}: {numbers.count(count, 'case')}, budget {space.settings.budget:g} s."

@@ -130,9 +130,7 @@ class Difference:
         if is_gross or is_resized or expected.get(key) != actual.get(key):
             want, got = _show(expected), _show(actual)
             words = f" differs after {got}" if want == got else f" is {got}, not {want}"
-            self._note(
-                field, f"{words}. It must be the same, unless `check_output` is off", is_gross=is_gross
-            )
+            self._note(field, f"{words}. It must be exactly the same", is_gross=is_gross)
         elif kind == "list":
             for index, item in enumerate(expected["items"]):
                 self._match(item, actual["items"][index], (*field, f"[{index}]"))

@@ -33,7 +33,9 @@ REASONS: dict[ReasonCode, str] = {
 }
 ALONE = "So each side ran alone, one after the other, which is less precise."
 CROWDED = "Both sides do not fit on the machine at once."
-DISTURBED = "Pausing this benchmark changed its speed, probably because of background work or a shared file."
+DISTURBED = (
+    "Pausing it changed its speed, perhaps because of background work, a shared file or a busy machine."
+)
 OWN_BENCHMARK = "Head's benchmark cannot run on base, so base ran its own."
 CHANGES_INPUT = "A call changes its own input, so only first calls show its cost. Renew it in `before_call`."
 UNSTEADY = "What differs from run to run was not compared, in {}. Seed it, or leave it out of the result."

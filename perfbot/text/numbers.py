@@ -81,7 +81,7 @@ def extent(change: float, decimals: int | None = None) -> str:
 
 
 def direction(metric: MetricComparison, change: float, name: str = "") -> str:
-    if metric.unit == "s" and not metric.higher_is_better:
+    if metric.unit in metrics.TIME_UNITS and not metric.higher_is_better:
         is_a_wait = name in metrics.START_UP and name != metrics.FIRST_CALL
         up, down = ("longer", "shorter") if is_a_wait else ("slower", "faster")
     else:

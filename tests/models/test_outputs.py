@@ -168,7 +168,7 @@ def test_a_difference_says_where_how_many_how_far_and_what_is_allowed():
 def test_a_lone_whole_number_must_be_the_same():
     for wrong in (4, np.int64(4)):
         assert difference({"n": 3}, {"n": wrong}).problem == (
-            "the output['n'] is 4, not 3. It must be the same, unless `check_output` is off"
+            "the output['n'] is 4, not 3. It must be exactly the same"
         )
     assert difference(3, 3.0000001).problem is None
 

@@ -17,6 +17,7 @@ from perfbot.metrics import (
     LATENCY,
     REQUEST_TIMES,
     THROUGHPUT,
+    TIME_UNITS,
     MetricKind,
     leads,
     percentile_of,
@@ -26,7 +27,6 @@ from perfbot.stats.turns import Level, levels
 from perfbot.units import direction_keys
 
 PERCENTILES = (50, 90, 95, 99)
-TIME_UNITS = ("s", "ms", "us", "µs", "ns")
 # Of a recorded metric in one round. Beyond it, evenly spaced quantiles are stored in their place.
 MOST_RECORDED = 2000
 

@@ -97,7 +97,7 @@ def open_workspace(
                 for side in space.sides:
                     sides.donate_benchmarks(side, source, settings)
                 space.head.warnings.append(
-                    f"The benchmarks and settings are those of {donor[:8] if commit else 'the working tree'}."
+                    f"Benchmarks and settings were taken from {donor[:8] if commit else 'the working tree'}."
                 )
             if space.base:
                 _take_own_settings(space, space.base, has_donor=bool(donor))

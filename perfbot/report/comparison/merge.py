@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from perfbot import passing
 from perfbot.errors import Exit, PerfbotError
-from perfbot.metrics import BUILT_IN, START_UP, prominence
+from perfbot.metrics import BUILT_IN, START_UP, TIME_UNITS, prominence
 from perfbot.records import FAILURES, CaseComparison, Comparison, Coverage, MetricComparison
 from perfbot.text import numbers
 
@@ -196,7 +196,7 @@ def cost(metric: MetricComparison) -> float:
 
 
 def is_speed(metric: MetricComparison) -> bool:
-    return metric.unit == "s" or metric.unit.endswith("/s")
+    return metric.unit in TIME_UNITS or metric.unit.endswith("/s")
 
 
 def is_call_time(name: str, metric: MetricComparison) -> bool:

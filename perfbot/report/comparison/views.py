@@ -48,7 +48,7 @@ def comparison_tables(cases: Sequence[CaseComparison], is_brief: bool) -> list[T
                 continue
             *values, change = compared(name, metric)
             is_telling = has_changed or metric.exact or (numbers.noise(metric) or 1) < TELLING_NOISE
-            rows[TITLES.get(name, "Other timings")].append(
+            rows[TITLES.get(name, "Other metrics")].append(
                 (Code(case.id), *values, change if is_telling else "")
             )
     details = (

@@ -196,7 +196,7 @@ def prospects(case: CaseComparison, comparison: Comparison) -> tuple[str, str]:
     if case.budget_needed is not None:
         return "", f"about {numbers.duration(case.budget_needed)} more budget"
     is_hopeless = case.reason_code == "undecided" and telling(case)[1].interval
-    return "", "a quieter machine or a larger threshold" if is_hopeless else ""
+    return "", "a quieter machine or a larger --threshold" if is_hopeless else ""
 
 
 def pairs(values: Mapping[str, Any]) -> str:
