@@ -79,7 +79,9 @@ ENDINGS = {
 
 def unit_of_name(name: str) -> Unit:
     """Return the unit that a figure's name ends in, such as `blur_ms` or `tokens_per_s`. Others are plain numbers."""
-    ending = re.findall(r"(?:[a-z]+(?:_per_|/))?[a-z]*$", name.lower())[0]
+    # Whatever comes before it, `per_s` must not be read as `_s`.
+    spelt = re.sub(r"[\W_]*(?<![a-z])per[\W_]+|\s*/\s*", "/", name.lower())
+    ending = re.findall(r"(?:[a-z0-9]*/)?[a-z]*$", spelt)[0]
     if ending in ENDINGS:
         return Unit(name, ENDINGS[ending])
     rate = parse_unit(ending)
