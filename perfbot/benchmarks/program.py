@@ -29,6 +29,7 @@ class ProgramWorkload(Workload):
         super().__init__(self.call)
         if benchmark.ranks:
             raise BenchmarkError("A program starts its own processes. Give `ranks` another name.")
+        imports.verify_for_program()
         self.benchmark = benchmark
         # The controller adds their last lines to any fault, also to a timeout. Pipes would wait for a stray child.
         self.streams = [Path(os.environ["PERFBOT_WORKER"] + name) for name in PROGRAM_STREAMS]

@@ -6,6 +6,7 @@ import importlib.machinery
 import importlib.util
 import json
 import os
+import re
 import site
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -35,6 +36,13 @@ project = Path()
 
 class WrongCode(Exception):
     """The project's code came from somewhere other than the checkout."""
+
+    def __init__(self, name: str, file: str) -> None:
+        super().__init__(
+            f"`{name}` was imported from {file}, not from the commit being measured, so both sides would "
+            "run the same code. Add the folder that holds it to `paths` in the settings. If it is compiled, "
+            "set `build` too."
+        )
 
 
 def isolate(
@@ -131,11 +139,19 @@ def verify() -> None:
         if not file or name == "__main__" or name.partition(".")[0] == "perfbot":
             continue
         if file in copies or _in_checkout(file):
-            raise WrongCode(
-                f"`{name}` was imported from {file}, not from the commit being measured, so both sides would "
-                "run the same code. Add the folder that holds it to `paths` in the settings. If it is compiled, "
-                "set `build` too."
+            raise WrongCode(name, file)
+
+
+def verify_for_program() -> None:
+    """A program's imports cannot be seen. So raise WrongCode if it could only get the project as an installed copy."""
+    for metadata in _own_installs():
+        with contextlib.suppress(OSError):
+            names = re.findall(
+                r"(?m)^(?!perfbot/|_)(\w+)(?:/__init__)?\.py,", (metadata / "RECORD").read_text()
             )
+            files = [getattr(importlib.util.find_spec(name), "origin", "") for name in names]
+            if files and _installed_copies().issuperset(files):
+                raise WrongCode(names[0], files[0])
 
 
 def is_projects(module: Any) -> bool:

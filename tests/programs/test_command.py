@@ -1,7 +1,9 @@
 """A team's own script, judged on the figures that it prints."""
 
 import json
+import subprocess
 import sys
+import zipfile
 
 import psutil
 import pytest
@@ -10,6 +12,7 @@ import perfbot
 from perfbot.errors import BenchmarkError
 from perfbot.units import unit_of_name
 from tests.programs.support import follow_recipe, recorded_by
+from tests.support import wheel
 
 BENCHMARK = "import perfbot\nclass Script(perfbot.Command):\n    command = 'python script.py'\n"
 # It notes each of its runs.
@@ -185,3 +188,16 @@ def test_the_recipe_keeps_a_script(project):
     project.write({"lib.py": "COST = 2"})
     done = follow_recipe("scripts.md", project)
     assert done.returncode == 1 and done.stdout.count("blur_ms") >= 2, done.stdout + done.stderr
+
+
+def test_a_script_is_not_left_to_import_an_installed_copy_of_the_project(project, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    packages = next(tmp_path.glob("env/lib/*/site-packages"))
+    zipfile.ZipFile(wheel(tmp_path, "lib", "1.0")).extractall(packages)
+    origin = {"url": (project.root / "python").as_uri(), "dir_info": {}}
+    (packages / "lib-1.0.dist-info/direct_url.json").write_text(json.dumps(origin))
+    project.commit({"benchmarks/suite.py": BENCHMARK, "script.py": "import lib", "python/lib.py": ""})
+    arguments = ("run", "--python", tmp_path / "env/bin/python", "--budget", "1", "--format", "json")
+    assert "to `paths`" in project.perfbot(*arguments).cases["Script"]["reason"]
+    project.commit({"perfbot.toml": 'paths = ["python"]'})
+    assert project.perfbot(*arguments).cases["Script"]["outcome"] == "ok"
