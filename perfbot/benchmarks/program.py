@@ -14,6 +14,8 @@ from perfbot.errors import BenchmarkError
 from perfbot.protocol import PROGRAM_STREAMS, death
 from perfbot.runtime import imports
 
+PYTHONS = ("python", "python3")
+
 
 class Program(Benchmark):
     # A string is split as a shell would split it, but no shell runs. Parameters and options then fill the braces.
@@ -33,6 +35,7 @@ class ProgramWorkload(Workload):
         self.benchmark = benchmark
         # The controller adds their last lines to any fault, also to a timeout. Pipes would wait for a stray child.
         self.streams = [Path(os.environ["PERFBOT_WORKER"] + name) for name in PROGRAM_STREAMS]
+        self.aliases = _python_aliases()
 
     def start(self, **more: Any) -> None:
         """`more` may fill braces too."""
@@ -45,10 +48,10 @@ class ProgramWorkload(Workload):
                 f"`command` cannot be filled in ({error!r}). Give a string or a list of words, "
                 "with a parameter or an option in each pair of braces. Write {{ for a brace."
             ) from None
-        program = sys.executable if program in ("python", "python3") else program
+        program = sys.executable if program in PYTHONS else program
         # The side's own packages keep their programs in `bin`.
         folders = [f"{root}/bin" for root in sys.path if not Path(root).is_relative_to(imports.checkout)]
-        path = os.pathsep.join([*folders, os.path.dirname(sys.executable), *os.get_exec_path()])
+        path = os.pathsep.join([*folders, self.aliases, os.path.dirname(sys.executable), *os.get_exec_path()])
         # A program that hangs or is killed would otherwise keep its last words in a buffer.
         env = {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1"}
         with self.streams[0].open("wb") as stdout, self.streams[1].open("wb") as stderr:
@@ -68,3 +71,14 @@ class ProgramWorkload(Workload):
     def close(self) -> None:
         for stream in self.streams:
             stream.unlink(missing_ok=True)
+
+
+def _python_aliases() -> str:
+    """Return a folder in which `python` is this interpreter. Beside /usr/bin/python3.12, it may be another."""
+    folder = os.environ["PERFBOT_WORKER"] + ".bin"
+    os.makedirs(folder, exist_ok=True)
+    for name in PYTHONS:
+        # Through a link, Python would not find its virtual environment.
+        Path(folder, name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+        Path(folder, name).chmod(0o755)
+    return folder

@@ -201,3 +201,11 @@ def test_a_script_is_not_left_to_import_an_installed_copy_of_the_project(project
     assert "to `paths`" in project.perfbot(*arguments).cases["Script"]["reason"]
     project.commit({"perfbot.toml": 'paths = ["python"]'})
     assert project.perfbot(*arguments).cases["Script"]["outcome"] == "ok"
+
+
+def test_python_is_the_sides_interpreter_whatever_that_is_called(as_a_worker, tmp_path, monkeypatch):
+    interpreter = tmp_path / "python3.99"
+    interpreter.write_text("""#!/bin/sh\necho '{"side_ms": 1}'""")
+    interpreter.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(interpreter))
+    assert "side_ms" in recorded_by(perfbot.Command, command="env THREADS=1 python3 -V")[0]
