@@ -1,8 +1,11 @@
 """What `Command` and `Server` have in common: a program that runs in the side's checkout."""
 
+import contextlib
 import inspect
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -52,6 +55,7 @@ class ProgramWorkload(Workload):
         # The side's own packages keep their programs in `bin`.
         folders = [f"{root}/bin" for root in sys.path if not Path(root).is_relative_to(imports.checkout)]
         path = os.pathsep.join([*folders, self.aliases, os.path.dirname(sys.executable), *os.get_exec_path()])
+        self._warn_of_other_python(shutil.which(program, path=path) or "")
         # A program that hangs or is killed would otherwise keep its last words in a buffer.
         env = {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1"}
         with self.streams[0].open("wb") as stdout, self.streams[1].open("wb") as stderr:
@@ -61,6 +65,16 @@ class ProgramWorkload(Workload):
                 raise BenchmarkError(
                     f"Cannot start {program!r}: {error.strerror}. Check `command`."
                 ) from None
+
+    def _warn_of_other_python(self, file: str) -> None:
+        """A tool that this side lacks may be found in another environment, whose packages are not the side's."""
+        with contextlib.suppress(OSError), open(file, errors="replace") as script:
+            named = re.match(r"#! *(\S+)/python", script.read(500))
+            if named and not os.path.samefile(named[1], os.path.dirname(sys.executable)):
+                self.warnings.append(
+                    f"{os.path.basename(file)} runs on the Python in {named[1]}, not on this side's interpreter "
+                    "and its packages. Install it there, or start `command` with `python`."
+                )
 
     def proof(self) -> dict[str, Any]:
         return {"command": str(self.benchmark.command)}

@@ -312,7 +312,9 @@ def _reported(scheduler: Scheduler) -> tuple[list[Trial], dict[str, Trial]]:
 
 def _warnings(space: Workspace, trials: Sequence[Trial]) -> Iterator[str]:
     yield from sentences.job_warnings(trials, is_whole=space.selection == Selection())
-    if space.selection.stacks and all(side.imported.isdisjoint(side.moved_packages) for side in space.sides):
+    # A program's imports cannot be seen.
+    is_seen = space.selection.stacks and not any(spec.is_program for spec in space.specs)
+    if is_seen and all(side.imported.isdisjoint(side.moved_packages) for side in space.sides):
         yield "No case was seen to import a package that differs between the two stacks."
 
 

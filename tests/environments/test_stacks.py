@@ -137,3 +137,23 @@ def test_the_recipe_with_a_release_that_cannot_be_installed(project, wheels):
     assert "transformers 4.53.0 → 4.54.1" in compare.stdout and "transformers.py:2" in explain.stdout
     assert "transformers 4.54.0 is the cause. Against 4.53.2" in bisect.stdout
     assert "Skipped: 4.53.1.post1" in bisect.stdout
+
+
+@pytest.mark.long
+def test_a_program_warns_only_if_it_runs_on_another_python(project, tmp_path):
+    (tmp_path / "python").symlink_to(sys.executable)
+    benchmark = "import perfbot\nclass Run(perfbot.Command):\n    command = '{how}'\n"
+    benchmark += "    params = {'how': ['./side', './other']}"
+    project.write(
+        {
+            "benchmarks/run.py": benchmark,
+            "side": """#!/usr/bin/env python\nimport tinylib; print('{"a_ms": 1}')""",
+            "other": f"""#!{tmp_path}/python\nprint('{{"a_ms": 1}}')""",
+        }
+    )
+    for name in ("side", "other"):
+        (project.root / name).chmod(0o755)
+    project.commit()
+    result = perfbot.compare("HEAD", root=project.root, base_with="tinylib==1.0", head_with="tinylib==2.0")
+    warnings = {case.params["how"]: case.warnings for case in result.cases}
+    assert not result.warnings and not warnings["./side"] and "not on this side's" in warnings["./other"][0]
