@@ -61,6 +61,8 @@ def _in_words(trial: Trial, reason: Reason) -> str | None:
     match reason.code:
         case "fault" if trial.base_failure and trial.judgement.outcome == "failed":
             return f"{head}\n{trial.base_failure}"
+        case "nothing_to_count" if trial.spec.is_program:
+            return "It runs a program, whose operators cannot be counted."
         case "fault":
             return head
         case "lost":

@@ -209,3 +209,8 @@ def test_python_is_the_sides_interpreter_whatever_that_is_called(as_a_worker, tm
     interpreter.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(interpreter))
     assert "side_ms" in recorded_by(perfbot.Command, command="env THREADS=1 python3 -V")[0]
+
+
+def test_counts_say_why_they_leave_a_script_out(project, runs):
+    commit_pair(project, "", "", "# Edited")
+    assert "cannot be counted" in project.compare("--counts-only").cases["Script"]["reason"]
