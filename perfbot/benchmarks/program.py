@@ -1,8 +1,11 @@
 """What `Command` and `Server` have in common: a program that runs in the side's checkout."""
 
+import contextlib
 import inspect
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +16,8 @@ from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError
 from perfbot.protocol import PROGRAM_STREAMS, death
 from perfbot.runtime import imports
+
+PYTHONS = ("python", "python3")
 
 
 class Program(Benchmark):
@@ -29,9 +34,11 @@ class ProgramWorkload(Workload):
         super().__init__(self.call)
         if benchmark.ranks:
             raise BenchmarkError("A program starts its own processes. Give `ranks` another name.")
+        imports.verify_for_program()
         self.benchmark = benchmark
         # The controller adds their last lines to any fault, also to a timeout. Pipes would wait for a stray child.
         self.streams = [Path(os.environ["PERFBOT_WORKER"] + name) for name in PROGRAM_STREAMS]
+        self.aliases = _python_aliases()
 
     def start(self, **more: Any) -> None:
         """`more` may fill braces too."""
@@ -44,10 +51,11 @@ class ProgramWorkload(Workload):
                 f"`command` cannot be filled in ({error!r}). Give a string or a list of words, "
                 "with a parameter or an option in each pair of braces. Write {{ for a brace."
             ) from None
-        program = sys.executable if program in ("python", "python3") else program
+        program = sys.executable if program in PYTHONS else program
         # The side's own packages keep their programs in `bin`.
         folders = [f"{root}/bin" for root in sys.path if not Path(root).is_relative_to(imports.checkout)]
-        path = os.pathsep.join([*folders, os.path.dirname(sys.executable), *os.get_exec_path()])
+        path = os.pathsep.join([*folders, self.aliases, os.path.dirname(sys.executable), *os.get_exec_path()])
+        self._warn_of_other_python(shutil.which(program, path=path) or "")
         # A program that hangs or is killed would otherwise keep its last words in a buffer.
         env = {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1"}
         with self.streams[0].open("wb") as stdout, self.streams[1].open("wb") as stderr:
@@ -58,6 +66,16 @@ class ProgramWorkload(Workload):
                     f"Cannot start {program!r}: {error.strerror}. Check `command`."
                 ) from None
 
+    def _warn_of_other_python(self, file: str) -> None:
+        """A tool that this side lacks may be found in another environment, whose packages are not the side's."""
+        with contextlib.suppress(OSError), open(file, errors="replace") as script:
+            named = re.match(r"#! *(\S+)/python", script.read(500))
+            if named and not os.path.samefile(named[1], os.path.dirname(sys.executable)):
+                self.warnings.append(
+                    f"{os.path.basename(file)} runs on the Python in {named[1]}, not on this side's interpreter "
+                    "and its packages. Install it there, or start `command` with `python`."
+                )
+
     def proof(self) -> dict[str, Any]:
         return {"command": str(self.benchmark.command)}
 
@@ -67,3 +85,14 @@ class ProgramWorkload(Workload):
     def close(self) -> None:
         for stream in self.streams:
             stream.unlink(missing_ok=True)
+
+
+def _python_aliases() -> str:
+    """Return a folder in which `python` is this interpreter. Beside /usr/bin/python3.12, it may be another."""
+    folder = os.environ["PERFBOT_WORKER"] + ".bin"
+    os.makedirs(folder, exist_ok=True)
+    for name in PYTHONS:
+        # Through a link, Python would not find its virtual environment.
+        Path(folder, name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+        Path(folder, name).chmod(0o755)
+    return folder

@@ -20,6 +20,8 @@ ENDING_SECONDS = 1
 # The client's threads blur a single time by about a millisecond.
 FIRST_TOKEN = MetricKind("s", decides=True, floor=0.001)
 TOKEN_RATE = MetricKind("tokens/s", higher_is_better=True, derived=True)
+# Shorter answers would read as faster. Batching can change a text, and so its length, which the threshold allows for.
+ANSWER_LENGTH = MetricKind("tokens", higher_is_better=True, decides=True, threshold=25.0)
 
 
 class Server(Program):
@@ -63,9 +65,9 @@ class ServerWorkload(ProgramWorkload):
         start = clock.now()
         completions = self._send(self.benchmark.concurrency)
         seconds = clock.now() - start
-        recording.add(
-            THROUGHPUT, TOKEN_RATE, [sum(completion.tokens for completion in completions) / seconds]
-        )
+        tokens = sum(completion.tokens for completion in completions)
+        recording.add(THROUGHPUT, TOKEN_RATE, [tokens / seconds])
+        recording.add("tokens_per_request", ANSWER_LENGTH, [tokens / len(completions)])
         for completion in completions:
             recording.add(LATENCY, BUILT_IN[LATENCY], [completion.seconds])
             recording.add("time_to_first_token", FIRST_TOKEN, completion.arrivals[:1])

@@ -41,6 +41,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_delta({"role": "assistant", "content": ""})
         time.sleep(HABITS.get("prefill", 0))
         size = HABITS.get("chunk", 1)
+        if fault == "short":
+            body["max_tokens"] //= 2
         for _ in range(body["max_tokens"] // size):
             time.sleep(size * HABITS.get("gap", 0.001))
             self.send_delta({"content": None})

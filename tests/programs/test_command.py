@@ -1,7 +1,9 @@
 """A team's own script, judged on the figures that it prints."""
 
 import json
+import subprocess
 import sys
+import zipfile
 
 import psutil
 import pytest
@@ -10,6 +12,7 @@ import perfbot
 from perfbot.errors import BenchmarkError
 from perfbot.units import unit_of_name
 from tests.programs.support import follow_recipe, recorded_by
+from tests.support import wheel
 
 BENCHMARK = "import perfbot\nclass Script(perfbot.Command):\n    command = 'python script.py'\n"
 # It notes each of its runs.
@@ -38,6 +41,13 @@ def commit_pair(project, script, base, head, more=""):
         ("output_tokens_per_second", "tokens/s", True),
         ("default_images_per_s", "images/s", True),
         ("tokens/s", "tokens/s", True),
+        ("sha256_per_s", "sha256/s", True),
+        ("fp16_per_second", "fp16/s", True),
+        ("decode.per_s", "decode/s", True),
+        ("tokens per s", "tokens/s", True),
+        ("per_token_ms", "ms", False),
+        ("time_per_output_token_ms", "ms", False),
+        ("wrapper_s", "s", False),
         ("decode_fps", "fps", True),
         ("matmul_tflops", "tflops", True),
         ("errors_per_second", "count", None),
@@ -178,3 +188,29 @@ def test_the_recipe_keeps_a_script(project):
     project.write({"lib.py": "COST = 2"})
     done = follow_recipe("scripts.md", project)
     assert done.returncode == 1 and done.stdout.count("blur_ms") >= 2, done.stdout + done.stderr
+
+
+def test_a_script_is_not_left_to_import_an_installed_copy_of_the_project(project, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    packages = next(tmp_path.glob("env/lib/*/site-packages"))
+    zipfile.ZipFile(wheel(tmp_path, "lib", "1.0")).extractall(packages)
+    origin = {"url": (project.root / "python").as_uri(), "dir_info": {}}
+    (packages / "lib-1.0.dist-info/direct_url.json").write_text(json.dumps(origin))
+    project.commit({"benchmarks/suite.py": BENCHMARK, "script.py": "import lib", "python/lib.py": ""})
+    arguments = ("run", "--python", tmp_path / "env/bin/python", "--budget", "1", "--format", "json")
+    assert "to `paths`" in project.perfbot(*arguments).cases["Script"]["reason"]
+    project.commit({"perfbot.toml": 'paths = ["python"]'})
+    assert project.perfbot(*arguments).cases["Script"]["outcome"] == "ok"
+
+
+def test_python_is_the_sides_interpreter_whatever_that_is_called(as_a_worker, tmp_path, monkeypatch):
+    interpreter = tmp_path / "python3.99"
+    interpreter.write_text("""#!/bin/sh\necho '{"side_ms": 1}'""")
+    interpreter.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(interpreter))
+    assert "side_ms" in recorded_by(perfbot.Command, command="env THREADS=1 python3 -V")[0]
+
+
+def test_counts_say_why_they_leave_a_script_out(project, runs):
+    commit_pair(project, "", "", "# Edited")
+    assert "cannot be counted" in project.compare("--counts-only").cases["Script"]["reason"]

@@ -148,6 +148,12 @@ def test_servers_that_do_not_fit_run_one_at_a_time(project, log):
 
 
 @pytest.mark.long
+def test_a_server_that_cuts_its_answers_short_under_load_is_not_faster(project, log):
+    case = compare(project, {}, {"fault": "short"}).cases["Serve"]
+    assert case["outcome"] == case["metrics"]["tokens_per_request"]["verdict"] == "regressed"
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("head", "outcome", "words"),
     [
