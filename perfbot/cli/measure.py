@@ -12,7 +12,6 @@ from perfbot import logs
 from perfbot.cli import options
 from perfbot.cli.options import ACCEPT_OUTPUT, JUDGING, RUNNING, SELECTING, SHOW_ALL, STORING, add
 from perfbot.errors import Exit, Interrupted, PerfbotError
-from perfbot.git import project_folder
 
 if TYPE_CHECKING:
     from perfbot.records import Comparison, Run
@@ -230,6 +229,7 @@ def _show_profiles(result: Any, output_format: str) -> None:
 
 def _configured_template(output_format: str) -> Path | None:
     from perfbot import settings
+    from perfbot.git import project_folder
 
     root = project_folder()
     if output_format != "markdown" or not (name := settings.load(root).template):
@@ -242,6 +242,7 @@ def _configured_template(output_format: str) -> Path | None:
 def _show(
     result: "Run | list[Comparison]", output_format: str, show_all: bool, template: Path | None = None
 ) -> None:
+    from perfbot.git import project_folder
     from perfbot.report import render
 
     root, history = project_folder(), None
