@@ -62,6 +62,11 @@ class CaseSpec:
     broken: str | None = None
 
     @property
+    def has_fixed_calls(self) -> bool:
+        """Whether the benchmark was promised a number of calls, so that perfbot may add none of its own."""
+        return self.warmup is not None or self.iterations is not None
+
+    @property
     def family(self) -> str:
         """Shared by the variants of one benchmark with the same parameters."""
         return self.benchmark + json.dumps(self.params, ensure_ascii=False, separators=(",", ":"))

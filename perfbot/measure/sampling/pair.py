@@ -233,9 +233,7 @@ class Pair:
         takes_lock = len(processes) > 1 and not trial.settings.counts_only and not trial.spec.devices[1:]
         lock = str(trial.folder) if takes_lock else None
         is_brief = self.mode.calls is None and _first_call_is_like_the_rest(trial)
-        # The calls of a class with `warmup` or `iterations` are counted out.
-        is_free = trial.spec.is_timed and trial.spec.warmup is None and trial.spec.iterations is None
-        tries_steps = is_free and not trial.rounds and trial.is_paired and not trial.alone
+        tries_steps = not trial.rounds and trial.takes_turns and not trial.spec.has_fixed_calls
         requests = {
             process: FirstCall(self.output_path(process, "first"), is_brief, lock, tries_steps)
             for process in processes
@@ -294,13 +292,7 @@ class Pair:
 
     def _settle_heap(self, process: Process) -> None:
         """Note a side's page faults as a plain program has them, and then take the allocator's luck away."""
-        spec = self.trial.spec
-        if (
-            not self.profile.keeps_heap
-            or len(self.processes) == 1
-            or spec.iterations is not None
-            or spec.warmup is not None
-        ):
+        if not self.profile.keeps_heap or not self.trial.takes_turns or self.trial.spec.has_fixed_calls:
             return
         count = math.ceil(tuning.TURN_SECONDS / self.profile.seconds)
         # The call after the first faults in all that was returned before it.

@@ -78,9 +78,13 @@ def measure(
 
 
 def _needs_solo_latency(trial: Trial) -> bool:
-    """Whether to time each side alone too. That goes on until it agrees with the turns."""
+    """Whether to time each side alone too. That goes on until it agrees with the turns.
+
+    A server is paused only while it has no request, so turns cannot give it free time.
+    """
     is_unchecked = not any(round_.has_solo_latency for round_ in trial.rounds)
-    return trial.is_paired and not trial.alone and (is_unchecked or bool(trial.judgement.turns_mislead))
+    is_in_doubt = is_unchecked or bool(trial.judgement.turns_mislead)
+    return trial.takes_turns and is_in_doubt and not trial.spec.is_program
 
 
 def _plan(pair: Pair, length: Length, overhead: float) -> Pace:
@@ -91,9 +95,9 @@ def _plan(pair: Pair, length: Length, overhead: float) -> Pace:
     if trial.is_paired and not trial.rounds and not trial.fixed_rounds and 2 * least > pair.budget.seconds:
         # No verdict comes from one round, so the rest of this one would only cost other cases theirs.
         raise OutOfTime(least)
-    # One call in parts, or a few of a server, are as precise as most offsets, so further processes buy more.
-    seconds = overhead / (4 if (profile.steps_in_turn or spec.is_program) and profile.is_slow else 2)
-    if not trial.may_pass or not trial.rounds or not trial.is_paired or trial.alone:
+    # One call in parts is already as precise as most offsets, so further processes buy more than further calls.
+    seconds = overhead / (4 if profile.steps_in_turn and profile.is_slow else 2)
+    if not trial.may_pass or not trial.rounds or not trial.takes_turns:
         seconds = min(seconds, tuning.USUAL_TIMED_SECONDS)
     seconds = min(seconds, (length.room - overhead) / sides)
     seconds = max(seconds, _least_seconds(trial, profile, overhead))
@@ -105,8 +109,12 @@ def _plan(pair: Pair, length: Length, overhead: float) -> Pace:
 
 def _least_seconds(trial: Trial, profile: CallProfile, overhead: float) -> float:
     """Two whole calls say little of their own noise, and a few more cost far less than another expensive round."""
-    is_wanted = trial.is_paired and not trial.alone and profile.is_slow and not profile.steps_in_turn
-    return min(tuning.SLOW_CALLS * profile.seconds, overhead / 4) if is_wanted else 0.0
+    if not trial.takes_turns or not profile.is_slow or profile.steps_in_turn:
+        return 0.0
+    # A server is so slow to start that it gets few rounds, so each has to be precise.
+    if trial.spec.is_program:
+        return min(TEN * profile.seconds, overhead / 2)
+    return min(tuning.SLOW_CALLS * profile.seconds, overhead / 4)
 
 
 def _take_turns(pair: Pair, plan: Pace, *, may_end_early: bool) -> float:
@@ -223,13 +231,7 @@ def _as_round(
             graphs_differ,
             pair.interpreters.seed,
         )
-    if (
-        not trial.rounds
-        and trial.is_paired
-        and not trial.alone
-        and profile.is_slow
-        and not profile.has_background
-    ):
+    if not trial.rounds and trial.takes_turns and profile.is_slow and not profile.has_background:
         # Each side made its very first call alone. Where calls are slow, that is spared being made again.
         for process in processes:
             process.solo_latency = process.first.seconds if process.first.is_steady else None

@@ -177,6 +177,10 @@ class Trial:
         return len(self.sides) == 2
 
     @property
+    def takes_turns(self) -> bool:
+        return self.is_paired and self.spec.is_timed and not self.alone
+
+    @property
     def is_done(self) -> bool:
         return self.judgement.is_final
 
@@ -237,8 +241,7 @@ class Trial:
     @property
     def least_rounds(self) -> int:
         """The rounds that it takes before it may stop by itself."""
-        takes_turns = self.is_paired and self.spec.is_timed and not self.alone
-        return self.least_layouts if takes_turns or self.least_layouts == 1 else tuning.LEAST_ROUNDS
+        return self.least_layouts if self.takes_turns or self.least_layouts == 1 else tuning.LEAST_ROUNDS
 
     @property
     def least_layouts(self) -> int:
