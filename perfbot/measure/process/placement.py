@@ -2,14 +2,18 @@
 
 import contextlib
 import ctypes
+import mmap
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 
 ADDR_NO_RANDOMIZE = 0x0040000
 QUERY = 0xFFFFFFFF
+# A block of 2 to this power pages is as contiguous as the processor can make use of.
+HUGE_PAGE_ORDER = 9
 
 
 @contextlib.contextmanager
@@ -43,3 +47,22 @@ def fixed_addresses() -> Iterator[bool]:
         yield personality(before | ADDR_NO_RANDOMIZE) != -1
     finally:
         personality(before)
+
+
+@contextlib.contextmanager
+def holding_scattered_pages(most_bytes: float) -> Iterator[None]:
+    """Occupy the machine's small blocks of free memory, so that both sides load into large ones.
+
+    Linux hands out its smallest blocks first. The side that loaded first would get them, and run slower for good.
+    """
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, ValueError):
+            zones = (line.split()[4:] for line in Path("/proc/buddyinfo").read_text().splitlines())
+            pages = sum(
+                int(count) << order for zone in zones for order, count in enumerate(zone[:HUGE_PAGE_ORDER])
+            )
+            size = int(min(pages * mmap.PAGESIZE, most_bytes))
+            ballast = held.enter_context(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+            # The kernel may take them back as soon as anything is short of memory.
+            ballast.madvise(mmap.MADV_FREE)
+        yield

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from perfbot import tuning
+from perfbot.measure.process import placement
 from perfbot.measure.process.worker import Worker
 from perfbot.measure.sampling import compile_caches, pace
 from perfbot.measure.sampling.budget import OutOfTime
@@ -196,13 +197,25 @@ class Pair:
         compiles_together = trial.settings.counts_only or (
             bool(trial.rounds) and not any(trial.observed(side, FIRST_CALL) for side in trial.sides)
         )
-        for process in self.processes:
-            self.check_budget()
-            self._set_up(process)
-            if not compiles_together:
-                self._call_first([process])
+        with self._equal_memory():
+            for process in self.processes:
+                self.check_budget()
+                self._set_up(process)
+                if not compiles_together:
+                    self._call_first([process])
         if compiles_together:
             self._call_first(self.processes)
+
+    def _equal_memory(self) -> contextlib.AbstractContextManager[None]:
+        """It takes up to a second, which only slow calls repay, and no more memory than the two sides have used."""
+        trial = self.trial
+        on_cpu = trial.spec.devices[0] == "cpu" and all(
+            process.worker.can_be_placed for process in self.processes
+        )
+        if not (on_cpu and trial.takes_turns and self.profile.is_slow):
+            return contextlib.nullcontext()
+        peaks = (min(trial.levels(side, "peak_memory"), default=0) for side in trial.sides)
+        return placement.holding_scattered_pages(sum(peaks))
 
     def _set_up(self, process: Process) -> None:
         """Never beside the other side's set-up: two thread pools that build weights slow each other tenfold."""
