@@ -1,12 +1,15 @@
 """A Mac gives the verdicts that Linux gives. So does Python 3.14, on which `.ci/newest` runs this file."""
 
+import mmap
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 
+from perfbot.measure.process import placement
 from perfbot.runtime import processes
 from tests.measure.plain import LOOSE, library, two_commits
 
@@ -85,3 +88,19 @@ def test_workers_number_gpus_as_nvml_does(project):
     two_commits(project, "", library("assert os.environ['CUDA_DEVICE_ORDER'] == 'PCI_BUS_ID'"))
     env = {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}
     assert project.perfbot("run", "-k", "target", "--budget", "0.1", env=env).status == 0
+
+
+@pytest.mark.skipif(not Path("/proc/buddyinfo").exists(), reason="Only Linux lists its free blocks.")
+def test_scattered_pages_are_held_only_for_a_while_and_up_to_the_limit(monkeypatch):
+    def megabytes():
+        return psutil.Process().memory_info().rss / 2**20
+
+    # A gigabyte in single pages, and more in blocks that are large enough.
+    zone = f"Node 0, zone Normal {2**30 // mmap.PAGESIZE} 0 0 0 0 0 0 0 0 500 500"
+    monkeypatch.setattr(placement.Path, "read_text", lambda _: zone)
+    before = megabytes()
+    with placement.holding_scattered_pages(200 * 2**20):
+        assert megabytes() - before == pytest.approx(200, abs=40)
+    assert megabytes() - before < 40
+    with placement.holding_scattered_pages(0):
+        assert megabytes() - before < 40

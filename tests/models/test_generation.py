@@ -238,3 +238,11 @@ def test_large_random_weights_repeat_one_draw_in_every_dtype(config_only, monkey
 
     weights = head("fp32")
     assert len(weights.unique()) == 101 and weights.bfloat16().equal(head("bf16"))
+
+
+@pytest.mark.parametrize(("downloaded", "times"), [(False, {"load_time"}), (True, set())])
+def test_a_round_that_downloads_gives_no_time_that_the_other_side_would_lack(
+    chat, monkeypatch, downloaded, times
+):
+    monkeypatch.setattr(hub, "downloaded", downloaded)
+    assert chat().values.keys() & {"load_time", "setup_time"} == times
