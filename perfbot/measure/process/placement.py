@@ -12,6 +12,8 @@ import psutil
 
 ADDR_NO_RANDOMIZE = 0x0040000
 QUERY = 0xFFFFFFFF
+# Some builds of Python lack the name, though their kernel has the call.
+MADV_FREE = 8
 # A block of 2 to this power pages is as contiguous as the processor can make use of.
 HUGE_PAGE_ORDER = 9
 
@@ -64,5 +66,5 @@ def holding_scattered_pages(most_bytes: float) -> Iterator[None]:
             size = int(min(pages * mmap.PAGESIZE, most_bytes))
             ballast = held.enter_context(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
             # The kernel may take them back as soon as anything is short of memory.
-            ballast.madvise(mmap.MADV_FREE)
+            ballast.madvise(MADV_FREE)
         yield
