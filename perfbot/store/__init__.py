@@ -11,7 +11,7 @@ from perfbot.errors import PerfbotError
 from perfbot.files import locked
 from perfbot.records import Run
 from perfbot.store import index, journal
-from perfbot.store.files import RunFiles
+from perfbot.store.files import RunFile, RunFiles
 from perfbot.store.rows import MeasurementRow, StoredRun
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Store:
         self.database = self.folder / "results.db"
         self._in_memory: sqlite3.Connection | None = None
 
-    def add(self, runs: Iterable[Run]) -> list[str]:
+    def add(self, runs: Iterable[Run | RunFile]) -> list[str]:
         """Stores and indexes runs, and returns the ids of those that were not there before."""
         with self.writing():
             added = self.files.write_all(runs)

@@ -17,13 +17,13 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from perfbot import records
 from perfbot.errors import PerfbotError
 from perfbot.git import Repository, cause
 from perfbot.records import Run
 from perfbot.store import Store
+from perfbot.store.files import RunFile
 
 log = logging.getLogger(__name__)
 
@@ -120,9 +120,7 @@ class DataBranch:
             if commits is None or path.split("/")[2] in commits
         }
         self._set_aside_damaged(store, runs)
-        return len(
-            store.add(_decode(self._contents([runs[name] for name in runs.keys() - store.files.ids()])))
-        )
+        return _add(store, self._contents([runs[name] for name in runs.keys() - store.files.ids()]))
 
     def send(self, store: Store) -> int:
         """Publish the stored runs that may be shared and that the branch never had. Return how many."""
@@ -133,10 +131,10 @@ class DataBranch:
         unsent = store.files.ids() - self._runs().keys()
         deleted = unsent & (seen | self.deleted)
         runs = list(_decode(_readable(map(store.files.path, unsent - deleted))))
-        shared = self._shareable(runs) if runs else []
-        sent = self.publish({run_path(run): msgspec.json.encode(run) for run in shared})
+        shared = self._shareable(runs) if runs else {}
+        sent = self.publish(shared)
         with store.writing():
-            memory.write_text("\n".join(seen.union(self._runs(), (run.id for run in shared))))
+            memory.write_text("\n".join(seen.union(self._runs(), (Path(path).stem for path in shared))))
         if private := len(runs) - len(shared):
             log.info(
                 "Runs that stay here, as they are of uncommitted or unpushed work, or used another stack or --set: %d.",
@@ -146,8 +144,8 @@ class DataBranch:
             log.info("Runs that stay here, as they were deleted from %s: %d.", self.name, len(deleted))
         return sent
 
-    def _shareable(self, runs: Sequence[Run]) -> list[Run]:
-        """Return the imports, and the clean runs of commits that origin has, without an unpushed branch's name."""
+    def _shareable(self, runs: Sequence[tuple[Run, bytes]]) -> dict[str, bytes]:
+        """Return by path the imports, and the clean runs of origin's commits, without an unpushed branch's name."""
         listing = self.repository.git("ls-remote", "--heads", "--tags", "origin").split()
         theirs = dict(zip(listing[1::2], listing[::2], strict=True))
         tracking = (ref.replace("/heads/", "/remotes/origin/", 1) for ref in theirs if "/heads/" in ref)
@@ -159,15 +157,16 @@ class DataBranch:
         )
         commits = {*theirs.values(), *reachable.split()}
         # The base of a comparison ran head's benchmarks, uncommitted ones included.
-        dirty = {(run.base, run.commit) for run in runs if run.dirty}
-        shared = []
-        for run in runs:
+        dirty = {(run.base, run.commit) for run, _ in runs if run.dirty}
+        shared = {}
+        for run, data in runs:
             is_clean = not (run.dirty or run.overrides or run.stacks) and (run.commit, run.head) not in dirty
             if run.source == "import":
-                shared.append(run)
+                shared[run_path(run)] = data
             elif is_clean and commits.issuperset(filter(None, (run.commit, run.base, run.head))):
-                is_known = run.source != "local" or not run.branch or f"refs/heads/{run.branch}" in theirs
-                shared.append(run if is_known else replace(run, branch=None))
+                if run.source == "local" and run.branch and f"refs/heads/{run.branch}" not in theirs:
+                    data = msgspec.json.encode(msgspec.json.decode(data) | {"branch": None})
+                shared[run_path(run)] = data
         return shared
 
     def publish(self, files: Mapping[str, bytes]) -> int:
@@ -253,7 +252,7 @@ class DataBranch:
             for path in batch:
                 # Git puts a line of header before each file, and a newline after it.
                 reply.readline()
-                yield path, reply.read(sizes[path] + 1)
+                yield path, reply.read(sizes[path] + 1)[: sizes[path]]
 
 
 def sync(repository: Repository, name: str) -> tuple[int, int]:
@@ -275,7 +274,11 @@ def receive_push(repository: Repository, name: str, commit: str, machine: str) -
         apart = Repository(Path(folder))
         paths = apart.git("ls-tree", "--name-only", "HEAD", _run_folder(commit, machine)).split()
         files = [(path, apart.read_file("HEAD", path) or b"") for path in paths if "/push-" in path]
-    Store(repository.project).add(_decode(files))
+    _add(Store(repository.project), files)
+
+
+def _add(store: Store, files: Iterable[tuple[str, bytes]]) -> int:
+    return len(store.add(RunFile(run.id, data) for run, data in _decode(files)))
 
 
 def _readable(paths: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
@@ -287,14 +290,14 @@ def _readable(paths: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
             log.warning("Left out %r: %s.", str(path), error.strerror)
 
 
-def _decode(files: Iterable[tuple[str, bytes]]) -> Iterator[Run]:
-    """Yield the runs in these paths and contents, with a warning for each that is broken."""
+def _decode(files: Iterable[tuple[str, bytes]]) -> Iterator[tuple[Run, bytes]]:
+    """Yield the run in each file, with its bytes, and warn of each that is broken."""
     for path, data in files:
         try:
             run = records.from_json(data, Run, repr(path))
             if not path.endswith(f"/{run.id}.json"):
                 raise PerfbotError(f"{path!r} holds the run {run.id}. Rename the file.")
-            yield run
+            yield run, data
         except PerfbotError as error:
             log.warning("Left out a file. %s", error)
 

@@ -5,6 +5,7 @@ import secrets
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,6 +18,13 @@ FLUSHED_SINGLY = 256
 
 def new_run_id() -> str:
     return f"{timestamp().replace('-', '').replace(':', '')}-{secrets.token_hex(6)}"
+
+
+class RunFile(NamedTuple):
+    """A run as someone else wrote it. Writing it anew would drop the fields that a later release has added."""
+
+    id: str
+    data: bytes
 
 
 class RunFiles:
@@ -33,7 +41,7 @@ class RunFiles:
     def read(self, run_id: str) -> Run:
         return records.read(self.path(run_id), Run)
 
-    def write_all(self, runs: Iterable[Run]) -> list[str]:
+    def write_all(self, runs: Iterable[Run | RunFile]) -> list[str]:
         """Writes each file whole or not at all, and returns the ids that were not taken.
 
         No run appears until all are on disk. The caller holds the store's lock.
@@ -50,7 +58,7 @@ class RunFiles:
                     continue
                 written[run.id] = None
                 with open(f"{drafts}/{name}", "wb") as file:
-                    file.write(msgspec.json.encode(run))
+                    file.write(run.data if isinstance(run, RunFile) else msgspec.json.encode(run))
                     if len(written) <= FLUSHED_SINGLY:
                         file.flush()
                         os.fsync(file.fileno())

@@ -1,5 +1,6 @@
 """`perfbot sync` and the data branch, against a bare repository."""
 
+import json
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -67,6 +68,17 @@ def test_sync_leaves_the_users_work_alone_and_a_second_one_does_nothing(origin, 
     assert origin.git("rev-parse", "perfbot-data") == tip
     assert (mine.git("status", "--porcelain", "--branch"), mine.git("branch")) == before
     assert f"/{mine.git('rev-parse', 'HEAD')}/mine/run-" in origin.git("ls-tree", "-r", "--name-only", tip)
+
+
+@pytest.mark.parametrize("branch", [None, "not-pushed"])
+def test_fields_of_a_later_release_survive_both_ways(clone, branch):
+    writer, reader = clone("writer", runs=1), clone("reader")
+    [file] = (writer.root / ".perfbot/runs").iterdir()
+    record = json.loads(file.read_text()) | {"source": "local", "branch": branch, "from_the_future": [1]}
+    file.write_text(json.dumps(record))
+    for copy in (writer, reader):
+        sync(Repository(copy.root), "perfbot-data")
+    assert json.loads((reader.root / ".perfbot/runs" / file.name).read_text()) == record | {"branch": None}
 
 
 def scribble(store):
