@@ -92,11 +92,21 @@ def changed_files(repository: Repository) -> list[str]:
         for entry in _entries(repository.git(*LFS_IS_OPTIONAL, "status", *options))
         if entry[:2] != "??" or not (LITTER.search(entry[3:]) or _is_our_output(repository.root / entry[3:]))
     ]
+    changed += _edits_that_git_ignores(repository)
     if (repository.root / ".gitmodules").exists() and repository.lookup("HEAD"):
         for path in _submodules(repository, "HEAD"):
             if (repository.root / path / ".git").exists():
                 changed += [f"{path}/{name}" for name in changed_files(Repository(repository.root / path))]
     return changed
+
+
+def _edits_that_git_ignores(repository: Repository) -> list[str]:
+    """Return those in files that are marked assume-unchanged or skip-worktree. They run like any other."""
+    listing = repository.git("ls-files", "-z", "-v", "--stage")
+    marked = re.findall(r"(?:^|\0)[hsS] 100\d+ (\w+) 0\t([^\0\n]+)(?=\0)", listing)
+    blobs = {name: blob for blob, name in marked if (repository.root / name).is_file()}
+    now = repository.git("hash-object", "--stdin-paths", stdin=os.fsencode("\n".join(blobs))).split()
+    return [name for name, blob in zip(blobs, now, strict=True) if blob != blobs[name]]
 
 
 def files_in(folder: Path | str) -> Iterator[os.DirEntry[str]]:
