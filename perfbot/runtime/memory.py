@@ -70,16 +70,19 @@ def _macos_peak() -> int:
 
 def _linux_peak() -> int:
     own, *children = family = _family(os.getpid())
-    peak = _sizes(own, "status")["VmHWM"]
+    status = {pid: _sizes(pid, "status") for pid in family}
     if not children:
-        return peak
+        return status[own]["VmHWM"]
     pages = {pid: _sizes(pid, "smaps_rollup") for pid in family}
     # Both fall short of what the children add: one by the pages that they share among themselves, the other by
-    # those that this process shares with strangers.
-    private = sum(pages[pid]["Private_Clean"] + pages[pid]["Private_Dirty"] for pid in children)
-    proportional = sum(sizes["Pss"] for sizes in pages.values()) - pages[own]["Rss"]
-    freed = sum(status["VmHWM"] - status["VmRSS"] for status in (_sizes(pid, "status") for pid in children))
-    return peak + max(private, proportional) + freed
+    # those that this process shares with its interpreter.
+    private = sum(pages[pid]["Private_Dirty"] for pid in children)
+    proportional = sum(sizes["Pss_Anon"] + sizes["Pss_Shmem"] for sizes in pages.values())
+    proportional -= status[own]["RssAnon"] + status[own]["RssShmem"]
+    # Libraries and mapped weights count whole, or their share would depend on what the other side has touched.
+    files = max(sizes["RssFile"] for sizes in status.values()) - status[own]["RssFile"]
+    freed = sum(status[pid]["VmHWM"] - status[pid]["VmRSS"] for pid in children)
+    return status[own]["VmHWM"] + max(private, proportional) + files + freed
 
 
 def _family(pid: int) -> list[int]:

@@ -1,5 +1,7 @@
 """Memory, energy and devices. The meters and the GPUs are fakes."""
 
+import mmap
+import os
 import subprocess
 import sys
 import types
@@ -46,6 +48,20 @@ def test_living_children_are_added():
 def test_a_reset_forgets_earlier_peaks():
     child = "subprocess.run([sys.executable, '-c', 'bytes([1]) * 100 * 2**20'])"
     assert in_new_process(f"b'x' * 100 * 2**20\n{child}\ntracker.reset_peak()") < 10
+
+
+@linux
+def test_a_childs_mapped_weights_count_whole_while_a_stranger_maps_them_too(tmp_path):
+    with (tmp_path / "weights").open("w+b") as file:
+        file.write(b"x" * 100 * MB)
+        os.fsync(file)
+        child = f"import mmap; file = open({file.name!r}); weights = mmap.mmap(file.fileno(), 0, prot=1)"
+        command = [sys.executable, "-c", f"{child}; weights.find(b'y'); print(flush=True); input()"]
+        code = f"child = subprocess.Popen({command}, stdin=-1, stdout=-1)\nchild.stdout.readline()"
+        alone = in_new_process(code)
+        with mmap.mmap(file.fileno(), 0) as weights:
+            weights.find(b"y")
+            assert 90 < alone == pytest.approx(in_new_process(code), abs=5)
 
 
 @linux
