@@ -20,6 +20,8 @@ from perfbot.suites import Suite
 FaultKind = Literal["error", "crowded", "timeout", "unavailable"]
 # A program's standard output and error go to files, whose paths are the worker's marker with these endings.
 PROGRAM_STREAMS = (".stdout", ".stderr")
+# In a worker's environment: 1 if `--base-python` or `--head-python` gave its side another interpreter.
+OWN_PYTHON = "PERFBOT_OWN_PYTHON"
 
 
 @dataclass(frozen=True, kw_only=True)

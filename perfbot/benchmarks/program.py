@@ -14,7 +14,7 @@ from typing import Any
 from perfbot.benchmarks.base import Benchmark
 from perfbot.benchmarks.workload import Workload
 from perfbot.errors import BenchmarkError
-from perfbot.protocol import PROGRAM_STREAMS, death
+from perfbot.protocol import OWN_PYTHON, PROGRAM_STREAMS, death
 from perfbot.runtime import imports
 
 PYTHONS = ("python", "python3")
@@ -55,7 +55,7 @@ class ProgramWorkload(Workload):
         # The side's own packages keep their programs in `bin`.
         folders = [f"{root}/bin" for root in sys.path if not Path(root).is_relative_to(imports.checkout)]
         path = os.pathsep.join([*folders, self.aliases, os.path.dirname(sys.executable), *os.get_exec_path()])
-        self._warn_of_other_python(shutil.which(program, path=path) or "")
+        self._check_interpreter(shutil.which(program, path=path) or "")
         # A program that hangs or is killed would otherwise keep its last words in a buffer.
         env = {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1"}
         with self.streams[0].open("wb") as stdout, self.streams[1].open("wb") as stderr:
@@ -66,15 +66,18 @@ class ProgramWorkload(Workload):
                     f"Cannot start {program!r}: {error.strerror}. Check `command`."
                 ) from None
 
-    def _warn_of_other_python(self, file: str) -> None:
+    def _check_interpreter(self, file: str) -> None:
         """A tool that this side lacks may be found in another environment, whose packages are not the side's."""
         with contextlib.suppress(OSError), open(file, errors="replace") as script:
             named = re.match(r"#! *(\S+)/python", script.read(500))
             if named and not os.path.samefile(named[1], os.path.dirname(sys.executable)):
-                self.warnings.append(
+                problem = (
                     f"{os.path.basename(file)} runs on the Python in {named[1]}, not on this side's interpreter "
                     "and its packages. Install it there, or start `command` with `python`."
                 )
+                if os.environ.get(OWN_PYTHON) == "1":
+                    raise BenchmarkError(problem)
+                self.warnings.append(problem)
 
     def proof(self) -> dict[str, Any]:
         return {"command": str(self.benchmark.command)}

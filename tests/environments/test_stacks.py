@@ -140,7 +140,7 @@ def test_the_recipe_with_a_release_that_cannot_be_installed(project, wheels):
 
 
 @pytest.mark.long
-def test_a_program_warns_only_if_it_runs_on_another_python(project, tmp_path):
+def test_a_program_on_another_python_is_noticed(project, tmp_path):
     (tmp_path / "python").symlink_to(sys.executable)
     benchmark = "import perfbot\nclass Run(perfbot.Command):\n    command = '{how}'\n"
     benchmark += "    params = {'how': ['./side', './other']}"
@@ -157,3 +157,10 @@ def test_a_program_warns_only_if_it_runs_on_another_python(project, tmp_path):
     result = perfbot.compare("HEAD", root=project.root, base_with="tinylib==1.0", head_with="tinylib==2.0")
     warnings = {case.params["how"]: case.warnings for case in result.cases}
     assert not result.warnings and not warnings["./side"] and "not on this side's" in warnings["./other"][0]
+
+    # There, both sides would run the same packages, and pass whatever the chosen interpreter has.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "new"], check=True)
+    result = perfbot.compare(
+        "HEAD", root=project.root, head_python=tmp_path / "new/bin/python", keyword="other"
+    )
+    assert result.cases[0].outcome == "failed" and "not on this side's" in result.cases[0].reason

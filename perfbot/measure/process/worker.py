@@ -22,6 +22,7 @@ from perfbot.errors import PerfbotError
 from perfbot.measure.process import output, placement
 from perfbot.measure.process.scratch import MARKER, Scratch, end_marked, signal_groups
 from perfbot.protocol import (
+    OWN_PYTHON,
     PROGRAM_STREAMS,
     Answer,
     Channel,
@@ -97,6 +98,8 @@ class SideCode:
     hidden: Sequence[str] = ()
     # From the checkout's root to the project, where `paths` start.
     prefix: Path = Path()
+    # The user chose its interpreter, so whatever runs on another is not this side.
+    has_own_python: bool = False
 
 
 class WorkerProcess(Worker):
@@ -124,6 +127,7 @@ class WorkerProcess(Worker):
         env = {**NO_TELEMETRY, **secrets.child_environment(), MARKER: self.marker, "PWD": str(project)}
         # CUDA then numbers GPUs as NVML does, which names the machine and the locks.
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        env[OWN_PYTHON] = str(int(code.has_own_python))
         env.update(scratch.own_folders(code.checkout))
         # Containers often set it, and every round would then compile all that it imports again.
         env.pop("PYTHONDONTWRITEBYTECODE", None)

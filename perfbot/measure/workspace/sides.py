@@ -102,10 +102,18 @@ class Side(Struct, eq=False, dict=True):
     def start_worker(self, python: str, scratch: Scratch, hash_seed: int, layout: int = 0) -> Worker:
         is_usual = python == self.usual_python
         overlays, hidden = (self.overlays, sorted(self.hidden_modules)) if is_usual else ((), [])
+        own = self.python if is_usual else python
         code = SideCode(
-            self.name, self.checkout, self.user_root, self.import_roots, overlays, hidden, self.prefix
+            self.name,
+            self.checkout,
+            self.user_root,
+            self.import_roots,
+            overlays,
+            hidden,
+            self.prefix,
+            own != python,
         )
-        return WorkerProcess(code, self.python if is_usual else python, scratch, hash_seed, layout)
+        return WorkerProcess(code, own, scratch, hash_seed, layout)
 
 
 def check_out(
