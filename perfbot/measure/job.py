@@ -311,7 +311,7 @@ def _reported(scheduler: Scheduler) -> tuple[list[Trial], dict[str, Trial]]:
 
 
 def _warnings(space: Workspace, trials: Sequence[Trial]) -> Iterator[str]:
-    yield from sentences.job_warnings(trials, is_whole=space.selection == Selection())
+    yield from sentences.job_warnings(trials, is_whole=space.selection == Selection() and not space.rival)
     # A program's imports cannot be seen.
     is_seen = space.selection.stacks and not any(spec.is_program for spec in space.specs)
     if is_seen and all(side.imported.isdisjoint(side.moved_packages) for side in space.sides):

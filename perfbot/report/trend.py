@@ -134,7 +134,9 @@ def concern(series: SeriesSummary) -> str:
     if not latest:
         return ""
     if latest.failed_at:
-        return f"{FAULTS[latest.state]} at {latest.failed_at[:SHORT_ID]}"
+        # A failure's reason is in the table of failing cases.
+        why = f": {escape.clip(latest.reason, 200)}" if latest.state == "skipped" and latest.reason else ""
+        return f"{FAULTS[latest.state]} at {latest.failed_at[:SHORT_ID]}{why}"
     if latest.state == "stopped":
         return f"stopped: its machine has gone on without it since {latest.commit[:SHORT_ID]}"
     if latest.jumped_from is not None:

@@ -55,10 +55,10 @@ def add(name: str, kind: MetricKind, values: list[float]) -> None:
 def _check_text(text: str) -> None:
     if not (isinstance(text, str) and text.isprintable() and WORDS.fullmatch(text)):
         raise BenchmarkError(
-            f"perfbot.record got {text!r:.80}. A name or unit is 1 to 80 characters of text."
+            f"A metric's name or unit is 1 to 80 characters of text, which {text!r:.80} is not. Rename it."
         )
     if secrets.mask(text) != text:
-        raise BenchmarkError("perfbot.record got a secret in a name or unit, which is stored. Rename it.")
+        raise BenchmarkError("A metric's name or unit holds a secret, and would be stored. Rename it.")
 
 
 def _describe(name: str, unit: str, better: str) -> None:

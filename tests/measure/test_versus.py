@@ -32,10 +32,11 @@ OTHERS = """
 
 
 def test_two_cases_are_paired_and_their_outputs_compared(project):
-    project.commit({"benchmarks/wait.py": WAIT})
+    project.commit({"benchmarks/wait.py": WAIT, "perfbot.toml": "[limits.Wait]\nlatency = 100"})
     project.write({"benchmarks/others.py": OTHERS})
     done = project.perfbot("versus", "Wait[ms=20]", "quick", "--threshold", 50)
     assert done.status == 0 and done.out.endswith("faster than Wait[ms=20]\n")
+    assert "limits were not checked" not in done.out
     (wrong,) = perfbot.versus("quick", "wrong", root=project.root).cases
     assert wrong.outcome == "wrong_output" and "differs from quick" in wrong.reason
     (failed,) = perfbot.versus("broken", "quick", root=project.root).cases

@@ -65,6 +65,15 @@ def test_report_draws_the_stored_history(project, monkeypatch):
     assert "▁▁█" in perfbot("report", "a.json", "--format", "markdown").stdout
 
 
+def test_trend_says_why_a_case_is_now_skipped(project, monkeypatch):
+    cases = [result("a", 1.0), result("a", outcome="skipped", reason="needs CUDA")]
+    Store(project.root).add(
+        run(one, id=f"run{n}", commit=project.commit(message=str(n))) for n, one in enumerate(cases)
+    )
+    monkeypatch.chdir(project.root)
+    assert ": needs CUDA" in perfbot("trend").stdout
+
+
 def test_sql_in_every_format(project, monkeypatch):
     Store(project.root).add([run(result("=a|b", 0.25))])
     monkeypatch.chdir(project.root)
