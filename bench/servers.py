@@ -7,6 +7,7 @@ The first needs `pip install "transformers[serving]"`, and the second the extra 
 import argparse
 
 from bench.verdicts import compare
+from perfbot.metrics import REQUEST_TIMES
 
 BENCHMARK = """
 import perfbot
@@ -65,7 +66,7 @@ SERVERS = {
 
 def describe(case: dict) -> str:
     lines = [f"  {case['id']}: {case['outcome']} after {case['rounds']} rounds. {case['reason'] or ''}"]
-    for name in ("latency", "time_to_first_token", "per_token_latency", "throughput", "load_time"):
+    for name in (*REQUEST_TIMES, "throughput", "load_time", "peak_memory"):
         if metric := case["metrics"].get(name):
             ends = "{:+.1%} to {:+.1%}".format(*metric["interval"]) if metric["interval"] else "no interval"
             lines.append(

@@ -44,7 +44,7 @@ class ServerWorkload(ProgramWorkload):
     requests_sent = 0
 
     def load(self) -> None:
-        """It lasts until the first text, as some servers load their model only for the first request."""
+        """A server that loads its model only for the first request shows that in `first_call`."""
         benchmark = self.benchmark
         whole_number("new_tokens", benchmark.new_tokens)
         self.clients = ThreadPoolExecutor(whole_number("concurrency", benchmark.concurrency))
@@ -54,14 +54,13 @@ class ServerWorkload(ProgramWorkload):
             raise BenchmarkError("`command` must tell the server where to listen. Add `{port}` to it.")
         self.start(port=self.port)
         self._results([self.clients.submit(self._wait_until_ready)])
-        [self.first] = self._send(1)
-        self.untimed_seconds += self.first.seconds - self.first.arrivals[0]
-        # That request has warmed it up, and only a case's first round needs the texts.
-        self.brief_call = lambda: None
 
-    def checked_call(self) -> list[str]:
-        """Batching can change a text, so these requests go one at a time."""
-        return [completion.text for completion in (self.first, *self._send(1))]
+    def checked_call(self) -> str:
+        """Batching can change a text, so this request goes by itself."""
+        return self._send(1)[0].text
+
+    def output(self, result: None) -> str:
+        return self.checked_call()
 
     def call(self) -> None:
         start = clock.now()

@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         prompt = body["messages"][0]["content"]
         running.append(prompt)
         note(body=body, at_once=len(running))
-        fault = HABITS.get("fault") if int(prompt.partition(".")[0]) > 3 else None
+        fault = HABITS.get("fault") if int(prompt.partition(".")[0]) > 2 else None
         if fault == "status" or time.monotonic() < READY_AT:
             return self.send_error(500, "No room in the cache")
         self.send_response(200)
@@ -41,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_delta({"role": "assistant", "content": ""})
         time.sleep(HABITS.get("prefill", 0))
         size = HABITS.get("chunk", 1)
-        if fault == "short":
+        if fault == "short" and len(running) > 1:
             body["max_tokens"] //= 2
         for _ in range(body["max_tokens"] // size):
             time.sleep(size * HABITS.get("gap", 0.001))

@@ -92,7 +92,7 @@ def test_requests_are_greedy_streams_with_prompts_that_differ_from_their_start(s
     assert [len(values[name]) for name in ("latency", "throughput")] == [3, 1]
     assert max(note["at_once"] for note in requests) == 3
     prompts = sorted(note["body"].pop("messages")[0]["content"] for note in requests)
-    assert prompts == ["1. Hi", "2. Hi", "3. Hi", "4. Hi"]
+    assert prompts == ["1. Hi", "2. Hi", "3. Hi"]
     fields = {"model": "tiny", "max_tokens": 8, "temperature": 0, "stream": True, "ignore_eos": True}
     assert requests[0]["body"] == {**fields, "stream_options": {"include_usage": True}}
 
@@ -137,6 +137,15 @@ def test_slower_tokens_are_found_shown_and_stored(project, log):
     assert "| throughput |" in open_rows and "| peak memory |" in open_rows and "explain" not in open_rows
     stored = {row["metric"] for row in project.sql("select metric from results")}
     assert stored >= {"time_to_first_token.p99", "per_token_latency.p50", "latency.p90", "throughput"}
+
+
+@pytest.mark.long
+def test_a_slower_start_is_found_and_then_timed_one_side_at_a_time(project, log):
+    case = compare(project, {"loading": 0.5}, {"loading": 1.5}).cases["Serve"]
+    assert case["outcome"] == case["metrics"]["load_time"]["verdict"] == "regressed"
+    starts = [index for index, note in enumerate(log()) if "child" in note]
+    # Requests come between the two starts of each round but the first.
+    assert starts[:2] == [0, 1] and starts[3] > starts[2] + 1
 
 
 @pytest.mark.long

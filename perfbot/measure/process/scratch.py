@@ -46,7 +46,8 @@ class Scratch:
         self.guardian = subprocess.Popen(
             [sys.executable, "-m", "perfbot.measure.process.guardian", self.path],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            # Its closing tells at once that the guardian has ended.
+            stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd="/",
             start_new_session=True,

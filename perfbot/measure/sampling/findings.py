@@ -59,8 +59,7 @@ def _matters(trial: Trial, name: str, kind: MetricKind, levels: Levels) -> bool:
     """Every round measures the costs beside the repeated call, but those are reported only where they are large."""
     level = levels.get(name, 0)
     if name == FIRST_CALL:
-        # A program's first call is its only run, or the requests whose texts are checked.
-        later = None if trial.spec.is_program else levels.get(LATENCY)
+        later = levels.get(LATENCY) if trial.spec.is_timed else None
         return later is not None and level >= max(tuning.DISTINCT_FIRST_CALL * later, later + kind.floor)
     if name == "peak_load_memory":
         return level >= levels.get("peak_memory", 0) + kind.floor

@@ -156,8 +156,9 @@ def plan(spec: CaseSpec, profile: CallProfile, seconds: float = 0.0, least_calls
         samples = max(size for size in fits if calls % size == 0)
         return Pace(calls // samples, samples, 1)
     if profile.is_slow:
-        # It takes two calls, or one in parts, for a round to know its own noise.
-        return Pace(max(round(seconds / profile.seconds), least, 1 if profile.steps_in_turn else 2), 1, 1)
+        # It takes two calls, or one in parts, for a round to know its own noise. Three are no more precise than two.
+        step = 1 if profile.steps_in_turn else 2
+        return Pace(max(step * round(seconds / profile.seconds / step), least, step), 1, 1)
     calls = max(math.ceil(max(seconds, tuning.LEAST_TIMED_SECONDS) / profile.seconds), least)
     batch = max(math.ceil(tuning.SAMPLE_SECONDS / profile.seconds), round(calls / tuning.MOST_SAMPLES))
     samples = max(1, round(profile.turn_seconds / (batch * profile.seconds)))

@@ -128,6 +128,12 @@ class Pair:
         # Spent on what a further round would not repeat, or would share with other cases.
         self.unrepeated_seconds = 0.0
 
+    @property
+    def can_be_placed(self) -> bool:
+        """Whether all the work is on the CPU, in the workers themselves."""
+        is_on_cpu = self.trial.spec.devices[0] == "cpu"
+        return is_on_cpu and all(process.worker.can_be_placed for process in self.processes)
+
     @contextlib.contextmanager
     def unrepeated(self) -> Iterator[None]:
         start = self.budget.spent
@@ -184,7 +190,10 @@ class Pair:
         return str(self.trial.output_path(self.mode.output_name or process.side, moment))
 
     def start(self, sides: Sequence[SideName]) -> None:
-        """Set up each side and make its first call, one side after the other, as those times are metrics."""
+        """Set up each side and make its first call, one side after the other, as those times are metrics.
+
+        Two thread pools that build weights would also slow each other tenfold. Most of a server's start is imports.
+        """
         trial = self.trial
         if trial.needs_whole_machine or (trial.alone and not self.interpreters.forks):
             self.interpreters.kill()
@@ -197,11 +206,12 @@ class Pair:
         compiles_together = trial.settings.counts_only or (
             bool(trial.rounds) and not any(trial.observed(side, FIRST_CALL) for side in trial.sides)
         )
+        apart = [[process] for process in self.processes]
         with self._equal_memory():
-            for process in self.processes:
+            for group in [self.processes] if trial.starts_servers_together else apart:
                 self.check_budget()
-                self._set_up(process)
-                if not compiles_together:
+                self._set_up(group)
+                for process in () if compiles_together else group:
                     self._call_first([process])
         if compiles_together:
             self._call_first(self.processes)
@@ -209,29 +219,30 @@ class Pair:
     def _equal_memory(self) -> contextlib.AbstractContextManager[None]:
         """It takes up to a second, which only slow calls repay, and no more memory than the two sides have used."""
         trial = self.trial
-        on_cpu = trial.spec.devices[0] == "cpu" and all(
-            process.worker.can_be_placed for process in self.processes
-        )
-        if not (on_cpu and trial.takes_turns and self.profile.is_slow):
+        if not (self.can_be_placed and trial.takes_turns and self.profile.is_slow):
             return contextlib.nullcontext()
         peaks = (min(trial.levels(side, "peak_memory"), default=0) for side in trial.sides)
         return placement.holding_scattered_pages(sum(peaks))
 
-    def _set_up(self, process: Process) -> None:
-        """Never beside the other side's set-up: two thread pools that build weights slow each other tenfold."""
+    def _set_up(self, processes: Sequence[Process]) -> None:
         trial, interpreters = self.trial, self.interpreters
-        spec = trial.spec_of(process.side)
-        env = compile_caches.environment(trial.folder, process.side)
         layout = interpreters.seed + len(trial.rounds) + 1
         is_repeat = interpreters.is_repeat(trial)
-        self.ask(process, Open(spec.id, env, trial.timeout, interpreters.forks, spec.keys, layout, is_repeat))
-        realign = str(trial.output_path(process.side, "first")) if self.mode.realigns else None
         measures_energy = not trial.rounds or trial.asks_for("energy")
-        reply = self.ask(
-            process, SetUp(realign, trial.settings.counts_only, generates_code(trial), measures_energy)
-        )
-        self._check_room(process, reply.memory_share)
-        process.values.update(reply.values)
+        requests = {}
+        for process in processes:
+            spec = trial.spec_of(process.side)
+            env = compile_caches.environment(trial.folder, process.side)
+            self.ask(
+                process, Open(spec.id, env, trial.timeout, interpreters.forks, spec.keys, layout, is_repeat)
+            )
+            realign = str(trial.output_path(process.side, "first")) if self.mode.realigns else None
+            requests[process] = SetUp(
+                realign, trial.settings.counts_only, generates_code(trial), measures_energy
+            )
+        for process, reply in self.ask_together(requests).items():
+            self._check_room(process, reply.memory_share)
+            process.values.update(reply.values)
 
     def _check_room(self, process: Process, memory_share: float) -> None:
         """Asked before compiling too, which would be wasted. A Mac would swap, and raise no error of its own."""

@@ -111,9 +111,6 @@ def _least_seconds(trial: Trial, profile: CallProfile, overhead: float) -> float
     """Two whole calls say little of their own noise, and a few more cost far less than another expensive round."""
     if not trial.takes_turns or not profile.is_slow or profile.steps_in_turn:
         return 0.0
-    # A server is so slow to start that it gets few rounds, so each has to be precise.
-    if trial.spec.is_program:
-        return min(TEN * profile.seconds, overhead / 2)
     return min(tuning.SLOW_CALLS * profile.seconds, overhead / 4)
 
 
@@ -122,10 +119,7 @@ def _take_turns(pair: Pair, plan: Pace, *, may_end_early: bool) -> float:
     processes, profile, clock = pair.processes, pair.profile, pair.budget.clock
     start = clock.now()
     planned = len(processes) * plan.calls * profile.seconds
-    on_cpu = pair.trial.spec.devices[0] == "cpu" and all(
-        process.worker.can_be_placed for process in processes
-    )
-    is_lone_thread = on_cpu and not profile.has_helpers
+    is_lone_thread = pair.can_be_placed and not profile.has_helpers
     # Code may size itself by the cores that it can use, so it is held to one only where a plain loop would tell.
     stays = is_lone_thread and pair.trial.spec.iterations is None
     steps = profile.steps_in_turn if len(processes) == 2 and plan.samples * plan.batch == 1 else 0
@@ -153,7 +147,7 @@ def _take_turns(pair: Pair, plan: Pace, *, may_end_early: bool) -> float:
             patience = patience - (clock.now() - asked_at) if is_calm else 0
         return Turn(reply.samples, reply.lost, crowding), reply.is_paused
 
-    with placement.one_core(on_cpu and len(processes) == 2) as core:
+    with placement.one_core(pair.can_be_placed and len(processes) == 2) as core:
         while not _has_enough(pair, plan, (clock.now() - start) / (planned + 0.1) if may_end_early else None):
             pair.check_budget()
             reads_peak = (len(processes[0].turns) + 1) % max(1, plan.turns // 4) == 0

@@ -218,6 +218,13 @@ class Trial:
         return bool(self.alone) and not isinstance(self.alone, NoRoom)
 
     @property
+    def starts_servers_together(self) -> bool:
+        """Sharing the machine can halve a change in `load_time`, so this ends once half of one has shown."""
+        load = self.judgement.findings.get("load_time")
+        is_load_wanted = self.asks_for("load_time") or (load and abs(load.worsening) >= load.margin / 2)
+        return self.spec.is_program and self.takes_turns and not is_load_wanted
+
+    @property
     def layouts(self) -> int:
         return len({round_.layout for round_ in self.rounds})
 
