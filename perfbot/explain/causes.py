@@ -34,15 +34,19 @@ NO_BUDGET = "The budget left no time to profile it."
 
 
 def with_causes(
-    cases: Sequence[CaseComparison], trials: Sequence[Trial], space: Workspace
+    cases: Sequence[CaseComparison], trials: Sequence[Trial], space: Workspace, interpreters: Interpreters
 ) -> list[CaseComparison]:
-    """Slowdowns come first, and of each kind eager and the largest. A fault here costs a case only its causes."""
+    """Slowdowns come first, and of each kind eager and the largest. A fault here costs a case only its causes.
+
+    `interpreters` are those of the last round. Where they can be forked again, no framework is imported anew.
+    """
     by_id = {case.id: case for case in cases}
     timed = {trial.spec.id: trial for trial in trials if trial.spec.is_timed and not trial.spec.is_program}
     changed = [case for case in cases if _change(case) and case.id in timed]
     changed.sort(key=lambda case: (case.outcome == "improved", case.variant != "eager", -_change(case)))
     measuring = space.budget.spent
     budget = Budget(max(space.budget.left, 0) + OVERTIME_SHARE * space.budget.seconds, timeout=0)
+    interpreters.budget = budget
     sources = {side.name: Sources(side) for side in space.sides}
     seconds = min(max(PROFILING_SECONDS[0], 0.05 * measuring / max(1, len(changed))), PROFILING_SECONDS[1])
     eager: dict[str, CaseComparison] = {}
@@ -59,15 +63,14 @@ def with_causes(
         try:
             if not why and not (shared and least_seconds > EXPENSIVE_SECONDS):
                 collector = Collector(sources, space.head.moved_modules)
-                causes = _profile(
-                    trial, collector, Interpreters(space.start_worker, budget, [trial], seed=1), seconds
-                )
+                causes = _profile(trial, collector, interpreters, seconds)
         except OutOfTime:
             why = stopped = NO_BUDGET
         except KeyboardInterrupt:
             log.warning("Interrupted while looking for causes. Every verdict stands.")
             why = stopped = "Profiling was interrupted."
         except Exception as error:
+            interpreters.kill()
             log.warning(f"Could not profile {case.id!r}, whose verdict stands: {error!r}")
             why = "It failed under the profiler."
         # A compiler merges an edited function into the one around it, which is all that a profile then shows.
@@ -86,13 +89,13 @@ def _profile(
     def causes() -> tuple[Cause, ...]:
         return Ranking(*collector.profiles.values(), is_faster=trial.judgement.outcome == "improved").causes()
 
-    with interpreters:
-        for sides in groups(trial):
-            with open_pair(trial, interpreters, sides, Mode()) as pair:
-                collector.add_functions(pair, seconds)
-                # On a CPU, operators only add detail to an edited function, and slow calls make that expensive.
-                if not (pair.profile.is_slow and trial.spec.devices[0] == "cpu" and is_explained(causes())):
-                    collector.add_operators(pair, seconds)
+    interpreters.trials = [trial]
+    for sides in groups(trial):
+        with open_pair(trial, interpreters, sides, Mode()) as pair:
+            collector.add_functions(pair, seconds)
+            # On a CPU, operators only add detail to an edited function, and slow calls make that expensive.
+            if not (pair.profile.is_slow and trial.spec.devices[0] == "cpu" and is_explained(causes())):
+                collector.add_operators(pair, seconds)
     return causes()
 
 

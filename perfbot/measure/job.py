@@ -20,6 +20,7 @@ from perfbot.measure.process import locks
 from perfbot.measure.process.worker import Fault
 from perfbot.measure.progress import LONG_SECONDS, Progress
 from perfbot.measure.sampling import compile_caches
+from perfbot.measure.sampling.interpreters import Interpreters
 from perfbot.measure.sampling.scheduler import Scheduler
 from perfbot.measure.sampling.trial import Trial
 from perfbot.measure.workspace import base_options, versus
@@ -36,7 +37,7 @@ from perfbot.text import numbers
 log = logging.getLogger(__name__)
 
 # Returns the cases with the causes of their regressions.
-Explainer = Callable[[Sequence[CaseComparison], Sequence[Trial], Workspace], list[CaseComparison]]
+Explainer = Callable[[Sequence[CaseComparison], Sequence[Trial], Workspace, Interpreters], list[CaseComparison]]
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,9 @@ class Job:
                     f"A budget of {settings.budget:g} s cannot cover the least number of rounds for every case. "
                     f"About {least_budget:g} s would: pass --budget {least_budget:g}."
                 )
-            if explainer and not head_run.interrupted:
-                cases = explainer(cases, trials, space)
+            with scheduler.interpreters as interpreters:
+                if explainer and not head_run.interrupted:
+                    cases = explainer(cases, trials, space, interpreters)
             conditions = {name: getattr(head_run, name) for name in Conditions.__struct_fields__}
             conditions["warnings"] = tuple(dict.fromkeys(base_run.warnings + head_run.warnings))
             return Comparison(
@@ -248,7 +250,7 @@ class Job:
         is_interrupted = False
         try:
             with progress:
-                scheduler.run()
+                scheduler.run(keeps_interpreters=bool(space.base))
         except KeyboardInterrupt:
             is_interrupted = True
             log.warning("Interrupted. Keeping what has been measured.")

@@ -45,7 +45,6 @@ class Interpreters:
         self.budget = budget
         self.trials = trials
         self.seed = seed
-        self.timeout = max((max(trial.timeout, trial.settings.timeout) for trial in trials), default=0)
         self.workers: dict[SideName, Worker] = {}
         # What each side's worker has imported, and the values that it measured meanwhile.
         self.loaded: dict[SideName, tuple[Launch, str]] = {}
@@ -76,8 +75,9 @@ class Interpreters:
                 planned = [other.spec_of(side).id for other in (self.trials if self.forks else [trial])]
                 loads[side] = Load(spec.file, trial.overrides, planned, spec.suite)
                 self.workers[side].send(loads[side])
+        timeout = max(trial.settings.timeout, *(other.timeout for other in self.trials))
         for side, load in loads.items():
-            reply = self.budget.receive(self.workers[side], load, self.timeout)
+            reply = self.budget.receive(self.workers[side], load, timeout)
             self.forks &= reply.forks
             self.values[side] = reply.values
             self.start_seconds = self.budget.elapsed - start

@@ -54,7 +54,8 @@ class Scheduler:
         # The latest. Only one file's are alive at a time.
         self.interpreters = Interpreters(start_worker, budget, [], 0)
 
-    def run(self) -> None:
+    def run(self, *, keeps_interpreters: bool = False) -> None:
+        """With `keeps_interpreters`, the caller gets the last `interpreters` to use, and has to kill them."""
         try:
             while self._begin_cases() | self._continue_cases():
                 pass
@@ -63,7 +64,8 @@ class Scheduler:
                 self._put(replace(trial, stopped_by="interruption"))
             raise
         finally:
-            self.interpreters.kill()
+            if not keeps_interpreters:
+                self.interpreters.kill()
         for trial in self._open():
             self._stop(trial)
 
