@@ -158,6 +158,8 @@ class FirstCalled(Reply):
     # It was no start-up: it followed compiling, or its time was spread over its steps. Nothing runs in the background.
     is_steady: bool = False
     has_helpers: bool = False
+    # The seconds of each stretch of a call that ends with a layer of its model, if a turn can end there.
+    layers: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
@@ -304,7 +306,7 @@ class FirstCall(Request[FirstCalled]):
     is_brief: bool = False
     # Sides that compile at once take this folder's lock when they have: two thread pools would slow each other tenfold.
     lock: str | None = None
-    # On a GPU, one more call may be made to learn whether turns can end at its steps.
+    # One more call may be made, to learn where in a call its turns can end.
     tries_steps: bool = False
 
 
@@ -322,6 +324,8 @@ class TakeTurn(Request[TurnTaken]):
     steps: int = 0
     # From now on the allocator keeps freed memory for later calls.
     keeps_heap: bool = False
+    # Each layer of the model ends a step too.
+    at_layers: bool = False
 
 
 @dataclass(frozen=True)

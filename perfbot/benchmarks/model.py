@@ -214,6 +214,15 @@ class TorchWorkload(Workload):
     def change_inputs(self, change: Callable[[Any], Any]) -> None:
         """Of each tensor that the benchmark gives the module."""
 
+    def layers(self) -> list[Any]:
+        """There are none if it compiles, as they would be traced. A GPU would stall, and a backward pass has none."""
+        import torch
+
+        if self.compilations() or self.device.is_asynchronous or torch.is_grad_enabled() or self.trains:
+            return []
+        blocks = (block for block in self.module.modules() if any(True for _ in block.children()))
+        return [block for block in blocks if not isinstance(block, torch.jit.ScriptModule)]
+
     def compilations(self) -> int:
         """A model, or a variant of the user's, may compile by itself."""
         return dynamo.graphs() + sum(variant.compilations() for variant in self.variants)

@@ -70,6 +70,10 @@ class Workload:
         """What to check of a call's result."""
         return result
 
+    def layers(self) -> Sequence[Any]:
+        """The parts of the model after which a turn may end. Each has a `forward` that can be replaced."""
+        return ()
+
     def compilations(self) -> int:
         """How many times code has been compiled so far. Timing starts once this stops rising."""
         return 0

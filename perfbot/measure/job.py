@@ -37,7 +37,9 @@ from perfbot.text import numbers
 log = logging.getLogger(__name__)
 
 # Returns the cases with the causes of their regressions.
-Explainer = Callable[[Sequence[CaseComparison], Sequence[Trial], Workspace, Interpreters], list[CaseComparison]]
+Explainer = Callable[
+    [Sequence[CaseComparison], Sequence[Trial], Workspace, Interpreters], list[CaseComparison]
+]
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ from perfbot.worker import faults, heap, libraries, second_input
 from perfbot.worker.cases import Case
 from perfbot.worker.first_calls import MOST_WAITING, FirstCalls
 from perfbot.worker.fresh_weights import FreshWeights
+from perfbot.worker.layers import Layers
 from perfbot.worker.turns import Exchange, TurnMeter
 
 
@@ -167,8 +168,12 @@ class Session:
             if may_pause := watch.waited < MOST_WAITING * waiting_seconds:
                 seconds, is_steady = waiting_seconds, True
 
+        steps = len(watch.step_ends)
+        layers = self._time_layers(watch) if tries_steps and self.meter.exchange and workload.layers() else ()
         memory_share = workload.device.memory_share()
         self._prepare_for_turns(seconds)
+        # A pause would count in a time that the code records.
+        may_pause &= bool(self.meter.exchange) and not self.recorded
         return FirstCalled(
             seconds,
             values,
@@ -176,12 +181,24 @@ class Session:
             workload.work[0] if workload.work else 1,
             memory_share,
             changed_input,
-            # A pause would count in a time that the code records.
-            steps=len(watch.step_ends) if may_pause and self.meter.exchange and not self.recorded else 0,
+            steps=steps if may_pause else 0,
+            layers=layers if may_pause else (),
             can_count=isinstance(workload, TorchWorkload) if self.case.variant else "torch" in sys.modules,
             is_steady=is_steady and not has_background(),
             has_helpers=self.had_helpers,
         )
+
+    @functools.cached_property
+    def layers(self) -> Layers:
+        return Layers(self.workload.layers())
+
+    def _time_layers(self, watch: FirstCalls) -> list[float]:
+        """In a call of its own, as the first may compile the model or change it. A few of its steps will do."""
+        del watch.step_ends[:]
+        with self.layers.marking():
+            self._time(self.workload.brief_call or self.call)
+        self.result = None
+        return [end - start for start, end in itertools.pairwise(watch.step_ends)]
 
     def _adapt_to_first_call(self) -> None:
         """Only a call shows whether it trains, which device it uses, and whether it marks its steps."""
@@ -221,7 +238,7 @@ class Session:
 
     def take_turn(self, turn: TakeTurn) -> TurnTaken:
         self.meter.prepare(turn)
-        reply = self._call_in_parts() if turn.steps else self._whole_calls(turn.samples, turn.batch)
+        reply = self._call_in_parts(turn) if turn.steps else self._whole_calls(turn.samples, turn.batch)
         self.calls += turn.samples * turn.batch
         # The first call may have taken another path, such as filling a cache.
         if not self.has_taken_turn:
@@ -252,15 +269,16 @@ class Session:
         self.energy.end_turn(samples * batch, seconds)
         return reply
 
-    def _call_in_parts(self) -> TurnTaken:
+    def _call_in_parts(self, turn: TakeTurn) -> TurnTaken:
         """The meter replies for each part but the last."""
         self._before_call()
         self.steps.pause = functools.partial(self.meter.pause, self.workload.device)
-        self.meter.start()
-        self.result = None
-        self.result = self.call()
-        self.steps.pause = None
-        return self.meter.end_part(self.workload.device)
+        with self.layers.marking() if turn.at_layers else contextlib.nullcontext():
+            self.meter.start()
+            self.result = None
+            self.result = self.call()
+            self.steps.pause = None
+            return self.meter.end_part(self.workload.device)
 
     def count(self, request: Count) -> Counted:
         if not self.conclusion:

@@ -60,10 +60,8 @@ class TurnMeter:
 
     def pause(self, device: Device) -> None:
         """At the end of a step: if the turn is over, replies, and returns when the next one comes."""
-        if steps.has_background():
-            return
         self.steps_left -= 1
-        if self.steps_left:
+        if self.steps_left > 0 or steps.has_background():
             return
         assert self.exchange
         part = self.end_part(device)

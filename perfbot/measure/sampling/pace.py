@@ -10,6 +10,8 @@ from perfbot.protocol import CaseSpec
 
 # Calls come in tens, to see a cost on every tenth call. As many empty a queue that a background thread had filled.
 TEN = 10
+# A call is split only into so many parts or more, which can show its noise.
+LEAST_PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class CallProfile:
     has_background: bool = False
     # The ends of steps in a call at which the sides can swap.
     steps: int = 0
+    # How many of a model's layers make each turn of a call, if the sides can swap at those.
+    layers: Sequence[int] = ()
     # How many times as fast one side is as the other, where that is far.
     lopsided: float | None = None
     # The allocator is made to keep its memory.
@@ -37,10 +41,14 @@ class CallProfile:
         return self.seconds > tuning.SLOW_CALL_SECONDS
 
     @property
-    def steps_in_turn(self) -> int:
-        """0 if turns are whole calls. A call is split only into four parts or more, which can show its noise."""
+    def steps_in_turn(self) -> Sequence[int]:
+        """For one turn of a call after another, and then over again. It is empty if turns are whole calls."""
+        if self.has_background:
+            return ()
+        if self.layers:
+            return self.layers
         count = math.ceil(self.steps * tuning.STEP_TURN_SECONDS / self.seconds)
-        return count if 4 * count <= self.steps and not self.has_background else 0
+        return [count] if 0 < LEAST_PARTS * count <= self.steps else ()
 
     @property
     def calls_to_see_a_leak(self) -> int:
@@ -85,6 +93,20 @@ def as_seen(profile: CallProfile, seconds: Sequence[float], page_faults: Iterabl
         lopsided=ratio if profile.lopsided or ratio > tuning.LOPSIDED else None,
         keeps_heap=profile.keeps_heap or is_short or faulting > tuning.PAGE_FAULT_SHARE * profile.seconds,
     )
+
+
+def layers_in_turns(sides: Sequence[Sequence[float]]) -> list[int]:
+    """Return how many layers make each turn, from each side's seconds for each. Layers differ, as an encoder's do."""
+    if len(set(map(len, sides))) > 1:
+        return []
+    counts, seconds = [0], 0.0
+    for layer in zip(*sides, strict=True):
+        counts[-1] += 1
+        # The faster side's, as the other's may hold a stall.
+        seconds += min(layer)
+        if seconds >= tuning.STEP_TURN_SECONDS:
+            counts, seconds = [*counts, 0], 0.0
+    return counts[:-1] if len(counts) >= LEAST_PARTS else []
 
 
 def untimed_batch(call_seconds: float) -> int:

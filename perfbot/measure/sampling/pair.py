@@ -346,8 +346,9 @@ class Pair:
             profile = pace.as_seen(profile, warm, [process.page_faults for process in self.processes])
         # Parts can be paired only where both sides have the same.
         steps = {first.steps for first in firsts}
-        is_slower = profile.seconds > tuning.DISTINCT_FIRST_CALL * known.seconds
-        self.profile = replace(profile, steps=steps.pop() if len(steps) == 1 else 0) if is_slower else known
+        layers = pace.layers_in_turns([first.layers for first in firsts])
+        profile = replace(profile, steps=steps.pop() if len(steps) == 1 else 0, layers=layers)
+        self.profile = profile if profile.seconds > tuning.DISTINCT_FIRST_CALL * known.seconds else known
 
 
 def _first_call_is_like_the_rest(trial: Trial) -> bool:

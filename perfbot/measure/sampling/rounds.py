@@ -96,7 +96,7 @@ def _plan(pair: Pair, length: Length, overhead: float) -> Pace:
         # No verdict comes from one round, so the rest of this one would only cost other cases theirs.
         raise OutOfTime(least)
     # One call in parts is already as precise as most offsets, so further processes buy more than further calls.
-    seconds = overhead / (4 if profile.steps_in_turn and profile.is_slow else 2)
+    seconds = overhead / (4 if profile.steps_in_turn else 2)
     if not trial.may_pass or not trial.rounds or not trial.takes_turns:
         seconds = min(seconds, tuning.USUAL_TIMED_SECONDS)
     seconds = min(seconds, (length.room - overhead) / sides)
@@ -122,7 +122,7 @@ def _take_turns(pair: Pair, plan: Pace, *, may_end_early: bool) -> float:
     is_lone_thread = pair.can_be_placed and not profile.has_helpers
     # Code may size itself by the cores that it can use, so it is held to one only where a plain loop would tell.
     stays = is_lone_thread and pair.trial.spec.iterations is None
-    steps = profile.steps_in_turn if len(processes) == 2 and plan.samples * plan.batch == 1 else 0
+    steps = profile.steps_in_turn if len(processes) == 2 and plan.samples * plan.batch == 1 else ()
     # The seconds left for waiting until the machine is calm.
     patience = 1.5 * planned
 
@@ -151,13 +151,16 @@ def _take_turns(pair: Pair, plan: Pace, *, may_end_early: bool) -> float:
         while not _has_enough(pair, plan, (clock.now() - start) / (planned + 0.1) if may_end_early else None):
             pair.check_budget()
             reads_peak = (len(processes[0].turns) + 1) % max(1, plan.turns // 4) == 0
-            request = TakeTurn(plan.samples, plan.batch, core, stays, reads_peak, steps)
+            request = TakeTurn(
+                plan.samples, plan.batch, core, stays, reads_peak, at_layers=bool(profile.layers)
+            )
             parts: dict[Process, list[Turn]] = {process: [] for process in processes}
             # Never twice in a row: a side that finds its own data in the caches is faster, which is pure noise.
             waiting = list(processes)
             while waiting:
                 process = waiting.pop(0)
-                part, is_paused = take(process, request)
+                count = steps[len(parts[process]) % len(steps)] if steps else 0
+                part, is_paused = take(process, replace(request, steps=count))
                 parts[process].append(part)
                 if is_paused:
                     waiting.append(process)
