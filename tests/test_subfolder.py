@@ -18,6 +18,7 @@ BENCHMARK = """
 """
 
 
+@pytest.mark.long
 def test_it_runs_in_its_folder_with_its_settings_and_each_sides_siblings(project):
     project.commit(
         {

@@ -89,6 +89,7 @@ def test_an_array_that_is_not_returned_is_never_computed():
     assert bytes_computed_in_a_turn(lambda make: make().size) < ELEMENTS
 
 
+@pytest.mark.long
 def test_cases_run_whatever_their_file_did_with_mlx_before_a_fork(project):
     """MLX computes on a thread, which a fork would lose: the child would then wait for ever."""
     body = """

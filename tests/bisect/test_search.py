@@ -75,6 +75,7 @@ def test_64_commits_take_six_steps_and_a_confirmation():
 @pytest.mark.parametrize(
     ("noise", "runs", "least_right"), [(0.01, 100, 0.99), (0.02, 60, 0.95), (0.05, 30, 0.85)]
 )
+@pytest.mark.long
 def test_noise_costs_answers_but_never_gives_a_wrong_commit(noise, runs, least_right):
     right = 0
     for seed in range(runs):

@@ -38,6 +38,7 @@ def pinned(project, base, head):
     project.commit({"pins/all.txt": f"-f ../wheels\n{head}"})
 
 
+@pytest.mark.long
 def test_a_moved_pin_is_measured_named_and_explained(project, cache):
     pinned(project, "tinylib==1.0", "tinylib==2.0")
     project.write({"perfbot.toml": 'requirements = "requirements.txt"'})
@@ -70,6 +71,7 @@ def test_a_failed_install_names_its_side_and_error(project, side):
     assert "No matching distribution found for tinylib==9" in case["reason"]
 
 
+@pytest.mark.long
 def test_an_interpreter_without_pip_and_a_companion_that_the_pin_breaks(project, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     installed = next((tmp_path / "bare").glob("lib/*/site-packages"))
@@ -143,6 +145,7 @@ def test_a_change_that_cannot_be_installed_is_not_called_unchanged(project):
     assert "both sides ran on the same packages" in case["reason"]
 
 
+@pytest.mark.long
 def test_a_worker_gets_the_projects_version_and_not_a_dropped_package(project):
     settings = '[project]\nname = "my-app"\ndynamic = ["version"]\ndependencies = [{}]\n'
     settings += '[tool.setuptools_scm]\nversion_file = "_version.py"'

@@ -31,6 +31,7 @@ def wheels(tmp_path, monkeypatch):
     return tmp_path / "wheels"
 
 
+@pytest.mark.long
 def test_a_requirement_overrides_the_pin_and_the_runs_stay_apart(project):
     files = {"requirements.txt": "tinylib==1.0", "perfbot.toml": "affected = true"}
     project.commit({"benchmarks/use.py": BENCHMARK.format("tinylib"), **files})

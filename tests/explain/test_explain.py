@@ -43,6 +43,7 @@ def places(case):
     return [(cause["name"], cause["file"], cause["line"]) for cause in case["causes"]]
 
 
+@pytest.mark.long
 def test_the_callee_is_blamed_and_the_profile_holds_it(project):
     change(project, APP, SLOWER_INNER)
     result = explain(project)
@@ -60,6 +61,7 @@ def test_the_callee_is_blamed_and_the_profile_holds_it(project):
     assert project.git("status", "--porcelain") == ""
 
 
+@pytest.mark.long
 def test_a_helper_called_more_is_named_with_its_caller(project):
     change(project, APP, APP.replace("range(1)", "range(8)"))
     helper, caller = explain(project).cases["case"]["causes"]
@@ -72,6 +74,7 @@ def test_a_helper_called_more_is_named_with_its_caller(project):
     assert (caller["name"], caller["line"], caller["touched"]) == ("outer", 13, True)
 
 
+@pytest.mark.long
 def test_a_caller_is_named_although_the_edit_lies_elsewhere(project):
     app = APP.replace("range(1)", "range(Config.repeats)") + "\n\nclass Config:\n    repeats = 1\n"
     change(project, app, app.replace("repeats = 1", "repeats = 8"))

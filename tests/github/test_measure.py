@@ -35,6 +35,7 @@ def measure_and_report(world):
     return measured
 
 
+@pytest.mark.long
 def test_a_backfill_measures_commits_from_before_the_first_benchmark(world):
     fast = world.push({"benchmarks/first.py": None, "library.py": "DELAY = 0.002"})
     slow = world.push({"library.py": "DELAY = 0.02"})
@@ -146,6 +147,7 @@ def test_a_forks_code_never_sees_a_token(world, tmp_path, monkeypatch):
     assert "the-runners-own" not in environments
 
 
+@pytest.mark.long
 def test_a_pull_request_is_judged_by_the_trace_that_the_push_of_its_base_stored(world, tmp_path):
     loads = tmp_path / "loads"
     benchmark = f"import perfbot\n@perfbot.benchmark(iterations=1)\ndef case():\n    open({str(loads)!r}, 'w').close()"

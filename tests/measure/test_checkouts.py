@@ -38,6 +38,7 @@ def nested(project):
 
 
 @pytest.mark.parametrize("kind", ["path", "import hook"])
+@pytest.mark.long
 def test_an_editable_install_does_not_measure_the_same_code_twice(nested, kind):
     python, packages = environment(nested.root / "env")
     (packages / "finder.py").write_text(FINDER.format(file=str(nested.root / "python/lib/__init__.py")))

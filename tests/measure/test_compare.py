@@ -32,6 +32,7 @@ def test_a_slowdown_is_reported_stored_and_rendered(project, tmp_path):
     assert "slower" in project.perfbot("report", saved, "--format", "markdown").out.splitlines()[0]
 
 
+@pytest.mark.long
 def test_a_speed_up_is_an_improvement(project):
     two_commits(project, sleeper(0.012), sleeper(0.001))
     result = project.compare(*LOOSE, "-k", "target")
@@ -70,6 +71,7 @@ def test_only_one_side_runs_at_a_time_and_they_take_turns(project, tmp_path):
     assert "".join(log.read_text().split()[::2]).count("basehead") >= 8
 
 
+@pytest.mark.long
 def test_a_rise_in_memory_is_a_regression(project):
     two_commits(
         project, library("time.sleep(0.002)"), library("time.sleep(0.002)", top="held = b'x' * 10**8")
@@ -80,6 +82,7 @@ def test_a_rise_in_memory_is_a_regression(project):
     assert memory["head"] - memory["base"] == pytest.approx(1e8, rel=0.1)
 
 
+@pytest.mark.long
 def test_new_and_removed_benchmarks_are_told_apart(project):
     project.commit({"benchmarks/bench.py": BENCHMARKS, "lib.py": sleeper(0)})
     renamed = BENCHMARKS.replace("def target", "def fresh").replace("lib.work", "lib.novel")
@@ -105,6 +108,7 @@ def test_head_cannot_hide_a_removal(project, how):
     assert project.compare("--subset", "quick", "-k", "Dropped").cases["Dropped"]["outcome"] == "removed"
 
 
+@pytest.mark.long
 def test_an_edited_benchmark_is_not_taken_for_changed_code(project):
     benchmark = "import perfbot, time\n@perfbot.benchmark()\ndef nap(): time.sleep({})"
     project.commit({"benchmarks/nap.py": benchmark.format(0.001)})
@@ -115,6 +119,7 @@ def test_an_edited_benchmark_is_not_taken_for_changed_code(project):
 
 
 @pytest.mark.parametrize("where", ["settings", "class"])
+@pytest.mark.long
 def test_head_cannot_loosen_its_own_threshold(project, where):
     benchmark = "import perfbot, lib\nclass Target(perfbot.Benchmark):\n  {}\n  def run(self): lib.work()"
     project.commit({"benchmarks/bench.py": benchmark.format("pass"), "lib.py": sleeper(0.002)})
@@ -126,6 +131,7 @@ def test_head_cannot_loosen_its_own_threshold(project, where):
     assert "Base's value decides" in result.json["warnings"][0]
 
 
+@pytest.mark.long
 def test_a_changed_tree_never_passes_for_its_commit(project):
     commit = project.commit({"benchmarks/bench.py": BENCHMARKS, "lib.py": sleeper(0.001)})
     project.write({"lib.py": "from untracked import work", "untracked.py": sleeper(0.01)})

@@ -119,6 +119,7 @@ def test_a_program_that_collects_before_it_freezes_keeps_no_garbage(project):
     assert run(project, source, "--budget", "1").status == 0
 
 
+@pytest.mark.long
 def test_each_side_has_a_temporary_folder_of_its_own_with_room_for_a_socket(project, tmp_path):
     top = """
         import multiprocessing.connection, tempfile

@@ -92,6 +92,7 @@ def test_the_smallest_change_is_one_that_the_same_budget_then_catches(offset):
     assert outcomes.count("regressed") >= 8
 
 
+@pytest.mark.long
 def test_the_command_measures_a_commit_against_itself_and_stores_nothing(project):
     project.commit({"benchmarks/bench.py": BENCHMARKS, "lib.py": sleeper(0.001)})
     result = project.perfbot("doctor", "--budget", "0.001", "-k", "target", "--format", "json")

@@ -23,6 +23,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.long
 def test_a_fault_on_head_costs_only_its_case(project, fault):
     body, cause = FAULTS[fault]
     _, head = two_commits(project, sleeper(0), library(body))
@@ -42,6 +43,7 @@ def test_a_case_that_fails_on_both_sides_says_so(project):
     assert (case["outcome"], case["side"]) == ("failed", "both")
 
 
+@pytest.mark.long
 def test_a_file_that_cannot_be_imported_is_a_failure(project):
     other = "import perfbot\n@perfbot.benchmark()\ndef other(): pass"
     project.commit({"benchmarks/bench.py": BENCHMARKS, "benchmarks/other.py": other, "lib.py": sleeper(0)})
@@ -159,6 +161,7 @@ def unruly(project, tmp_path):
     return lambda: [pid for pid in map(int, (tmp_path / "pids").read_text().split()) if is_running(pid)]
 
 
+@pytest.mark.long
 def test_prints_threads_and_children_corrupt_nothing_and_do_not_survive(project, unruly):
     result = project.compare(*LOOSE)
     assert result.cases["Unruly"]["outcome"] == "unchanged"
@@ -201,6 +204,7 @@ def test_ctrl_c_again_and_again_leaves_no_stopped_child(project, unruly, tmp_pat
     wait_until(lambda: not unruly(), 30)
 
 
+@pytest.mark.long
 def test_a_store_that_cannot_be_written_costs_no_verdict(project):
     two_commits(project, sleeper(0.001), sleeper(0.02))
     (project.root / ".perfbot").write_text("in the way")

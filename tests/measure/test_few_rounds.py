@@ -70,6 +70,7 @@ def test_the_last_rounds_go_to_a_likely_slowdown():
     assert world.results["same"].rounds < world.results["slower"].rounds
 
 
+@pytest.mark.long
 def test_a_change_right_at_the_threshold_is_seldom_called_unchanged():
     world = World(
         {str(n): Case(call=0.002, noise=0.05, offset=0.001, change=0.02) for n in range(300)}, budget=200

@@ -34,6 +34,7 @@ SETTINGS = """
 """
 
 
+@pytest.mark.long
 def test_recorded_metrics_decide_and_bases_limits_hold(project):
     project.commit(
         {

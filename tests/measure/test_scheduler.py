@@ -20,6 +20,7 @@ def test_each_case_gets_its_verdict_and_only_the_rounds_that_it_needs():
         assert low < change < high
 
 
+@pytest.mark.long
 def test_identical_code_with_large_process_offsets_raises_no_alarm():
     outcomes = [compare(Case(call=0.4, offset=0.05), seed=seed, budget=60).outcome for seed in range(40)]
     assert set(outcomes) <= {"unchanged", "inconclusive"}

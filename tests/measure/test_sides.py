@@ -66,6 +66,7 @@ def test_a_donor_gives_its_benchmarks_and_what_the_side_lacks(project):
     assert found == {"bench.py": f"{BENCHMARK}#", "core.py": "old", "new.py": ""}
 
 
+@pytest.mark.long
 def test_each_side_has_its_own_build_home_and_children(project, tmp_path):
     """Every way to the other side's value, or to the working tree's, fails an assertion."""
     (tmp_path / "home/.cache/lib").mkdir(parents=True)

@@ -36,6 +36,7 @@ def test_list_expands_grids_even_before_the_first_commit(project):
     assert "Typo lacks a `run` method" in project.perfbot("list").err
 
 
+@pytest.mark.long
 def test_filters_overrides_and_shards(project):
     project.commit({"benchmarks/grid.py": GRID})
     assert listed(project, "-k", "split") == ["split[size=0]", "split[size=1]"]

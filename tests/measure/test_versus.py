@@ -31,6 +31,7 @@ OTHERS = """
 """
 
 
+@pytest.mark.long
 def test_two_cases_are_paired_and_their_outputs_compared(project):
     project.commit({"benchmarks/wait.py": WAIT, "perfbot.toml": "[limits.Wait]\nlatency = 100"})
     project.write({"benchmarks/others.py": OTHERS})

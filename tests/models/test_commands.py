@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import ROOT, Project
 
+pytestmark = pytest.mark.long
+
 BENCHMARKS = """
     import torch
     import perfbot
@@ -58,7 +60,6 @@ NETS = """
 """
 
 
-@pytest.mark.long
 def test_a_users_modules_at_two_commits(project):
     project.commit({"benchmarks/nets_bench.py": BENCHMARKS, "nets.py": NETS.replace("HEAD", "False")})
     project.commit({"nets.py": NETS.replace("HEAD", "True")})
@@ -148,7 +149,6 @@ def test_a_model_that_cannot_be_downloaded_gives_the_next_step(troubled):
     assert "Check `model_id`" in reason and len(reason) < 400
 
 
-@pytest.mark.long
 def test_the_shipped_matrix_runs_a_subset_from_a_config(project, saved):
     config = (saved["llama"] / "config.json").read_text()
     project.commit(

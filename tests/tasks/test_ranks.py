@@ -10,6 +10,8 @@ from perfbot.worker.cases import Case
 from perfbot.worker.ranks.aggregate import merge
 from tests.support import Project
 
+pytestmark = pytest.mark.long
+
 HEADER = """
     import os, threading, time
     import torch
@@ -123,7 +125,6 @@ def test_ranks_are_measured_together(run):
     assert [process for process in left if process.info["status"] != psutil.STATUS_ZOMBIE] == []
 
 
-@pytest.mark.long
 def test_each_rank_runs_its_own_sides_code_and_is_checked(project, tmp_path):
     benchmark = """
     # With a thread running, ranks are fresh interpreters rather than forks, as they always are on macOS.
