@@ -9,12 +9,13 @@ from typing import Any
 
 from perfbot import secrets
 from perfbot.benchmarks.program import Program, ProgramWorkload
+from perfbot.errors import BenchmarkError
 from perfbot.metrics import BUILT_IN, COMMAND_TIME, MetricKind, leads
 from perfbot.runtime import clock, recording
 from perfbot.units import unit_of_name
 
-# Of an object, or of a list of objects. Logs are full of other brackets.
-JSON_START = re.compile(r'(\[\s*)?\{\s*"')
+# Of an object, or of a list of objects. Logs are full of other brackets. An inner one is met only in broken JSON.
+JSON_START = re.compile(r'(?P<inner>":\s*|},\s*)?(\[\s*)?\{\s*"')
 
 
 class Command(Program):
@@ -62,11 +63,21 @@ class CommandWorkload(ProgramWorkload):
 
 
 def _last_json(output: str) -> Any:
-    document, position = None, 0
+    document, position, problem = None, 0, None
     while match := JSON_START.search(output, position):
         position = match.end()
-        with contextlib.suppress(ValueError):
+        if match["inner"]:
+            continue
+        try:
             document, position = json.JSONDecoder().raw_decode(output, match.start())
+            problem = None
+        except json.JSONDecodeError as error:
+            # In the middle of a line, it is more likely part of a log.
+            problem = error if output[match.start() - 1 : match.start()] in "\n" else problem
+    if problem:
+        raise BenchmarkError(
+            f"The JSON that it printed last is not valid ({problem}). Correct it, or write `read`."
+        )
     return document
 
 
@@ -78,5 +89,9 @@ def _numbers(value: Any, path: str = "") -> Iterator[tuple[str, float]]:
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from _numbers(item, f"{path}.{index}" if isinstance(item, dict) else path)
+    elif isinstance(value, str) and unit_of_name(path[1:]).higher_is_better is not None:
+        # A shell script often quotes its numbers.
+        with contextlib.suppress(ValueError):
+            yield from _numbers(float(value), path)
     elif type(value) in (int, float) and math.isfinite(value):
         yield path[1:], value

@@ -69,7 +69,8 @@ def test_a_names_ending_gives_its_unit(name, unit, higher_is_better):
             {"blur.mean_ms": [1.5], "blur.all_ms": [1, 2]},
         ),
         ('[{"a_s": 1}, {"a_s": 2, "loss": NaN}]', {"0.a_s": [1], "1.a_s": [2]}),
-        ('{"latency": 3}\n{"broken', {"latency": [3]}),
+        ('{"broken\n{"latency": 3}\nSent {"cut...', {"latency": [3]}),
+        ('{"a_ms": "1.5", "b_ms": "n/a", "version": "1.2"}', {"a_ms": [1.5]}),
         ("", {}),
     ],
 )
@@ -77,6 +78,19 @@ def test_the_numbers_of_the_last_json_are_its_metrics(as_a_worker, printed, valu
     recorded, kinds = recorded_by(perfbot.Command, command=["printf", "%s", "{printed}"], printed=printed)
     assert recorded.pop("command_time") and recorded == values
     assert all(kinds[name].decides for name in values)
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        '{"a_ms": 1, "rate": {"b_per_s": 2},}',
+        '{"threads": 2}\n{"a_s": .5, "runs": [{"b_s": 1},\n{"b_s": 2}], "more": {"c_s": 1}}',
+        '{"a_ms": 1}\n{"a_ms',
+    ],
+)
+def test_no_other_json_stands_in_for_one_that_is_broken(as_a_worker, printed):
+    with pytest.raises(BenchmarkError, match="not valid .*line [12] column"):
+        recorded_by(perfbot.Command, command=["printf", "%s", "{printed}"], printed=printed)
 
 
 def test_a_figure_leads_only_if_the_rule_of_passing_knows_it_to(as_a_worker):
