@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import operator
 import os
 import re
 import resource
@@ -16,6 +17,8 @@ RUSAGE_VERSION, RUSAGE_FIELDS, INTERVAL_MAX_FOOTPRINT = 4, 37, 35
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 # glibc raises its threshold by itself whenever a larger block is freed, up to this.
 LARGEST_HEAP_BLOCK = 32 * 2**20
+# In smaps, an entry that has an inode.
+MAPPING = re.compile(r"^\w+-\w+ \S+ \w+ (\S+ [1-9]\d*) .*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.M | re.S)
 
 
 class MemoryTracker:
@@ -76,13 +79,20 @@ def _linux_peak() -> int:
     pages = {pid: _sizes(pid, "smaps_rollup") for pid in family}
     # Both fall short of what the children add: one by the pages that they share among themselves, the other by
     # those that this process shares with its interpreter.
-    private = sum(pages[pid]["Private_Dirty"] for pid in children)
-    proportional = sum(sizes["Pss_Anon"] + sizes["Pss_Shmem"] for sizes in pages.values())
-    proportional -= status[own]["RssAnon"] + status[own]["RssShmem"]
+    private = sum(min(pages[pid]["Private_Dirty"], status[pid]["RssAnon"]) for pid in children)
+    proportional = sum(sizes["Pss_Anon"] for sizes in pages.values()) - status[own]["RssAnon"]
     # Libraries and mapped weights count whole, or their share would depend on what the other side has touched.
-    files = max(sizes["RssFile"] for sizes in status.values()) - status[own]["RssFile"]
+    files = functools.reduce(operator.or_, map(_mapped_files, children)) - _mapped_files(own)
     freed = sum(status[pid]["VmHWM"] - status[pid]["VmRSS"] for pid in children)
-    return status[own]["VmHWM"] + max(private, proportional) + files + freed
+    return status[own]["VmHWM"] + max(private, proportional) + files.total() + freed
+
+
+def _mapped_files(pid: int) -> Counter[str]:
+    """Return the resident bytes by device and inode, less the pages that the process has made its own."""
+    sizes: Counter[str] = Counter()
+    for file, resident, written in MAPPING.findall(_read(pid, "smaps")):
+        sizes[file] += (int(resident) - int(written)) * 1024
+    return sizes
 
 
 def _family(pid: int) -> list[int]:
@@ -98,9 +108,14 @@ def _family(pid: int) -> list[int]:
 
 
 def _sizes(pid: int, file: str) -> Counter[str]:
-    """In bytes. A process that has ended has none."""
+    """In bytes."""
+    lines = re.findall(r"^(\w+):\s+(\d+) kB", _read(pid, file), re.M)
+    return Counter({name: int(size) * 1024 for name, size in lines})
+
+
+def _read(pid: int, file: str) -> str:
+    """A process that has ended has nothing."""
     try:
-        text = Path(f"/proc/{pid}/{file}").read_text(errors="replace")
+        return Path(f"/proc/{pid}/{file}").read_text(errors="replace")
     except OSError:
-        text = ""
-    return Counter({name: int(size) * 1024 for name, size in re.findall(r"^(\w+):\s+(\d+) kB", text, re.M)})
+        return ""

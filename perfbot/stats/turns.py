@@ -15,6 +15,8 @@ Floats = NDArray[np.float64]
 LEAST_TURNS_TO_TRIM = 4
 # In robust standard deviations, how far a pair of turns may lie from its like.
 OUTLIER = 3
+# A cost that moves about in a call must add up to this part of one, over all calls so far. Stalls rarely do.
+LEAST_MOVING_COST = 0.1
 # The interquartile mean's standard error over the plain mean's, under normal noise.
 INTERQUARTILE_MEAN_ERROR = 1.1
 
@@ -131,7 +133,7 @@ def _from_parts(sides: Sequence[Sequence[Turn]], earlier: Sequence[Sequence[floa
     """Return each side's level from calls that were taken in parts.
 
     No part is trimmed away, since a change may lie in one alone, such as the prompt's. What tells it from a stall is
-    that it comes at the same place in each call, of this round and of earlier ones.
+    that it comes at the same place in each call, of this round and of earlier ones, or else in nearly every call.
     """
     flat = [[part for turn in side for part in turn.parts] for side in sides]
     calls = len(sides[0])
@@ -145,7 +147,8 @@ def _from_parts(sides: Sequence[Sequence[Turn]], earlier: Sequence[Sequence[floa
     limit = _limit((ratios - usual).ravel(), trust.ravel())
     known = np.array([*seen, *(call for call in earlier if len(call) == seen.shape[1])])
     anchors = np.median(np.vstack([known, np.zeros(seen.shape[1])]), axis=0) if len(known) > 1 else seen[0]
-    kept = np.clip(seen, anchors - limit, anchors + limit)
+    within = np.clip(known, anchors - limit, anchors + limit)
+    kept = within[:calls]
     # A stall only ever adds time, so of each pair the side that it spared gives the level.
     first = np.minimum(logs[0], logs[1] - usual - kept)
     level = np.exp(np.average(first, axis=0, weights=trust))
@@ -155,11 +158,22 @@ def _from_parts(sides: Sequence[Sequence[Turn]], earlier: Sequence[Sequence[floa
     means = (trust * np.exp(logs) + (1 - trust) * expected).sum(axis=2).mean(axis=1)
     variances = kept.var(axis=0, ddof=1) / calls if calls > 1 else (kept[0] - anchors * (len(known) > 2)) ** 2
     noise = np.sqrt(shares**2 @ variances) / trust.mean()
+    # By side and call, the part of its time that was clipped away.
+    clipped = np.maximum(np.exp([-known, known]) - np.exp([-within, within]), 0) @ shares
+    if _comes_in_most_calls(gaps := np.log1p(clipped[1]) - np.log1p(clipped[0])):
+        typical *= 1 + np.median(clipped[:, :calls], axis=1)
+        noise = np.hypot(noise, gaps.std(ddof=1) / np.sqrt(calls))
     freedom = max(1, int(max(1, calls - 1) * trust.mean() / (shares @ shares)))
     return [
         Level(float(typical[side]), float(means[side]), float(noise), freedom, (sign * seen).tolist())
         for side, sign in enumerate((-1, 1))
     ]
+
+
+def _comes_in_most_calls(gaps: Floats) -> bool:
+    """Whether one side's stalls are its own: a flush or a collection that moves about, but that few calls escape."""
+    least = max(np.quantile(sign * gaps, 1 / 4, method="lower") for sign in (-1, 1))
+    return bool(least * len(gaps) > LEAST_MOVING_COST)
 
 
 def _limit(deviations: Floats, weights: Floats) -> float:

@@ -5,6 +5,7 @@ import functools
 import gc
 import itertools
 import sys
+from array import array
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -194,9 +195,13 @@ class Session:
 
     def _time_layers(self, watch: FirstCalls) -> list[float]:
         """In a call of its own, as the first may compile the model or change it. A few of its steps will do."""
-        del watch.step_ends[:]
-        with self.layers.marking():
-            self._time(self.workload.brief_call or self.call)
+        watch.step_ends = array("d", [clock.now()])
+        try:
+            with self.layers.marking():
+                self._time(self.workload.brief_call or self.call)
+        except Exception:
+            # It may copy or inspect its own layers. A fault of its own will come again in a plain call.
+            return []
         self.result = None
         return [end - start for start, end in itertools.pairwise(watch.step_ends)]
 

@@ -6,11 +6,11 @@ from perfbot.measure.workspace import checkout
 
 @pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
 def test_an_edit_that_git_is_told_to_ignore_is_measured(project, tmp_path, mark):
-    names = ("a é.py", "b.py", "kept.py")
+    names = ('"a é.py', "b.py", "kept.py")
     project.commit(dict.fromkeys(names, "1"))
     project.git("update-index", mark, *names)
     project.write(dict.fromkeys(names[:2], "2"))
-    assert checkout.changed_files(Repository(project.root)) == ["a é.py", "b.py"]
+    assert checkout.changed_files(Repository(project.root)) == ['"a é.py', "b.py"]
     checkout.snapshot(Repository(project.root), tmp_path / "copy")
     assert [(tmp_path / "copy" / name).read_text() for name in names] == ["2", "2", "1"]
 

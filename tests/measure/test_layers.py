@@ -5,6 +5,7 @@ from time import monotonic_ns
 
 import pytest
 
+from perfbot.measure.sampling import pace
 from perfbot.runtime import clock
 from perfbot.worker.layers import Layers
 from tests.measure.plain import LOOSE, two_commits
@@ -59,6 +60,51 @@ def test_the_sides_swap_between_equally_many_layers(project, tmp_path, blocks, l
     # With the other side's turns on its clock, it would be five times as slow.
     assert 2.3 < 1 + case["metrics"]["latency"]["change"] < 3.7
     assert ("bhbhbhbh" in order.read_text()) == swaps
+
+
+COUNTING = """
+import copy, torch
+
+class Net(torch.nn.Module):
+    calls = 0
+
+    def forward(self, value):
+        self.calls += 1
+        return value * self.calls
+"""
+COPYING = """
+    def __init__(self):
+        super().__init__()
+        self.block = torch.nn.Sequential(torch.nn.Identity())
+
+    def forward(self, value):
+        value = copy.deepcopy(self.block)(value)
+        self.calls += 1
+        return value * self.calls
+"""
+STALE = """
+    def __init__(self):
+        super().__init__()
+        self.block = torch.nn.Identity()
+
+    def forward(self, value):
+        return self.block(value)
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("more", [STALE, COPYING], ids=["stale", "copying"])
+def test_later_outputs_are_checked_if_only_head_has_layers(project, more):
+    two_commits(project, COUNTING, COUNTING + more, BENCHMARK)
+    (case,) = project.compare(*LOOSE).cases.values()
+    assert (case["outcome"] == "wrong_output") == (more == STALE)
+    assert case["outcome"] != "failed" and not case["warnings"]
+
+
+def test_a_long_prompt_does_not_make_the_turns_of_later_tokens_short():
+    prompt, token = [0.03] * 10, [0.00021] * 10
+    assert pace.layers_in_turns([prompt + token * 2] * 2) == [1] * 10 + [96]
+    assert pace.layers_in_turns([prompt, prompt + token]) == pace.layers_in_turns([token] * 2) == []
 
 
 def test_clocks_leave_out_pauses_and_everything_is_put_back(monkeypatch):

@@ -62,6 +62,15 @@ def test_a_change_in_one_part_alone_counts_in_full(calls):
     assert in_parts(times)[0] == pytest.approx(9 / 40, abs=0.03)
 
 
+@pytest.mark.parametrize("calls", [2, 4, 10])
+@pytest.mark.parametrize(("side", "change"), [(1, 0.5), (0, -1 / 3)])
+def test_a_cost_that_every_call_has_at_another_place_counts_in_full(calls, side, change):
+    times = noisy(calls)
+    for call in range(calls):
+        times[side, call, 3 * call] += 16
+    assert in_parts(times)[0] == pytest.approx(change, abs=0.03)
+
+
 def test_a_stall_is_in_the_mean_alone_and_a_crowded_part_in_neither():
     times, crowding = noisy(2), np.zeros((2, 2, 32))
     times[1, 0, 7] *= 17

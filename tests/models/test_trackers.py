@@ -65,6 +65,19 @@ def test_a_childs_mapped_weights_count_whole_while_a_stranger_maps_them_too(tmp_
 
 
 @linux
+@pytest.mark.parametrize(("names", "megabytes"), [("aa", 100), ("ab", 200)])
+def test_each_mapped_file_counts_once_even_if_it_was_just_written(tmp_path, names, megabytes):
+    child = "import mmap, sys; file = open(sys.argv[1]); weights = mmap.mmap(file.fileno(), 0, prot=1)"
+    child += "; weights.find(b'y'); print(flush=True); input()"
+    code = "pool = []"
+    for name in names:
+        (tmp_path / name).write_bytes(b"x" * 100 * MB)
+        command = [sys.executable, "-c", child, str(tmp_path / name)]
+        code += f"\npool.append(subprocess.Popen({command}, stdin=-1, stdout=-1)); pool[-1].stdout.readline()"
+    assert megabytes < in_new_process(code) < megabytes + 50
+
+
+@linux
 def test_pages_that_children_share_count_once():
     code = "import os\ntable = b'x' * 100 * 2**20\nends = os.pipe()\n"
     code += "for _ in 'abc':\n    if not os.fork(): os.close(ends[1]); os.read(ends[0], 1); os._exit(0)"

@@ -89,7 +89,7 @@ def test_the_numbers_of_the_last_json_are_its_metrics(as_a_worker, printed, valu
     ],
 )
 def test_no_other_json_stands_in_for_one_that_is_broken(as_a_worker, printed):
-    with pytest.raises(BenchmarkError, match="not valid .*line [12] column"):
+    with pytest.raises(BenchmarkError, match=r"not valid .*line [12] column"):
         recorded_by(perfbot.Command, command=["printf", "%s", "{printed}"], printed=printed)
 
 

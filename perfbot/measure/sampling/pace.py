@@ -42,7 +42,7 @@ class CallProfile:
 
     @property
     def steps_in_turn(self) -> Sequence[int]:
-        """For one turn of a call after another, and then over again. It is empty if turns are whole calls."""
+        """For one turn of a call after another, and the last for all the rest. It is empty if turns are whole calls."""
         if self.has_background:
             return ()
         if self.layers:
@@ -99,14 +99,19 @@ def layers_in_turns(sides: Sequence[Sequence[float]]) -> list[int]:
     """Return how many layers make each turn, from each side's seconds for each. Layers differ, as an encoder's do."""
     if len(set(map(len, sides))) > 1:
         return []
+    # The faster side's, as the other's may hold a stall.
+    layers = list(map(min, zip(*sides, strict=True)))
     counts, seconds = [0], 0.0
-    for layer in zip(*sides, strict=True):
+    for layer in layers:
         counts[-1] += 1
-        # The faster side's, as the other's may hold a stall.
-        seconds += min(layer)
+        seconds += layer
         if seconds >= tuning.STEP_TURN_SECONDS:
             counts, seconds = [*counts, 0], 0.0
-    return counts[:-1] if len(counts) >= LEAST_PARTS else []
+    if len(counts) < LEAST_PARTS:
+        return []
+    # A generation was cut short, and goes on at the pace of its last token.
+    pace = statistics.fmean(layers[-len(layers) // 3 :])
+    return [*counts[:-1], math.ceil(tuning.STEP_TURN_SECONDS / pace)]
 
 
 def untimed_batch(call_seconds: float) -> int:

@@ -302,6 +302,11 @@ class Pair:
             return
         if not spec.is_timed:
             return
+        if self.mode.writes_outputs and not spec.has_fixed_calls:
+            # One side may have called more, to compile or to time its layers. Last outputs compare only after as many.
+            most = max(process.first.calls for process in self.processes)
+            for process in self.processes:
+                self.call(process, most - process.first.calls)
         # Where each side runs alone, the second may be far too slow for the first one's pace.
         if not trial.rounds and first_seconds > tuning.DISTINCT_FIRST_CALL * self.profile.seconds:
             with self.unrepeated():

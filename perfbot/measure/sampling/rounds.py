@@ -159,7 +159,7 @@ def _take_turns(pair: Pair, plan: Pace, *, may_end_early: bool) -> float:
             waiting = list(processes)
             while waiting:
                 process = waiting.pop(0)
-                count = steps[len(parts[process]) % len(steps)] if steps else 0
+                count = steps[min(len(parts[process]), len(steps) - 1)] if steps else 0
                 part, is_paused = take(process, replace(request, steps=count))
                 parts[process].append(part)
                 if is_paused:

@@ -60,6 +60,7 @@ class Scheduler:
             while self._begin_cases() | self._continue_cases():
                 pass
         except KeyboardInterrupt:
+            keeps_interpreters = False
             for trial in self._open():
                 self._put(replace(trial, stopped_by="interruption"))
             raise

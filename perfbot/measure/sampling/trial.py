@@ -219,10 +219,12 @@ class Trial:
 
     @property
     def starts_servers_together(self) -> bool:
-        """Sharing the machine can halve a change in `load_time`, so this ends once half of one has shown."""
+        """Sharing the machine can halve a change in `load_time`, so this ends once a round shows half of one."""
         load = self.judgement.findings.get("load_time")
-        is_load_wanted = self.asks_for("load_time") or (load and abs(load.worsening) >= load.margin / 2)
-        return self.spec.is_program and self.takes_turns and not is_load_wanted
+        has_differed = (
+            load and load.estimate and max(map(abs, load.estimate.round_changes)) >= load.margin / 2
+        )
+        return self.spec.is_program and self.takes_turns and not (has_differed or self.asks_for("load_time"))
 
     @property
     def layouts(self) -> int:

@@ -105,7 +105,9 @@ def _edits_that_git_ignores(repository: Repository) -> list[str]:
     listing = repository.git("ls-files", "-z", "-v", "--stage")
     marked = re.findall(r"(?:^|\0)[hsS] 100\d+ (\w+) 0\t([^\0\n]+)(?=\0)", listing)
     blobs = {name: blob for blob, name in marked if (repository.root / name).is_file()}
-    now = repository.git("hash-object", "--stdin-paths", stdin=os.fsencode("\n".join(blobs))).split()
+    # git would unquote a line that starts with a quote.
+    paths = "\n".join(f"./{name}" for name in blobs)
+    now = repository.git("hash-object", "--stdin-paths", stdin=os.fsencode(paths)).split()
     return [name for name, blob in zip(blobs, now, strict=True) if blob != blobs[name]]
 
 
