@@ -211,6 +211,8 @@ def _estimated(finding: Finding, estimate: Estimate, floor: float, alpha: float)
     worse = _suspicion(estimate, margin, -1 if finding.kind.higher_is_better else 1, is_noisy=is_noisy)
     if not estimate.has_enough_rounds:
         return _without_verdict(finding, worse)
+    if worse == "suspected" and is_noisy and not finding.kind.leads and _is_within_error(estimate, margin):
+        worse = None
     if _verdict(finding, interval := estimate.interval(tuning.CLEARING_ALPHA)) == "unchanged":
         return replace(finding, interval=interval, verdict="unchanged")
     interval, strict = estimate.interval(), estimate.interval(alpha)
@@ -221,6 +223,12 @@ def _estimated(finding: Finding, estimate: Estimate, floor: float, alpha: float)
     return replace(
         finding, interval=interval, verdict=verdict, worse=worse if verdict == "inconclusive" else None
     )
+
+
+def _is_within_error(estimate: Estimate, margin: float) -> bool:
+    """Whether a change is under about one standard error. Equal code is past a small margin half of the time then."""
+    change = max(abs(estimate.change), abs(statistics.median(estimate.round_changes)))
+    return change < min(estimate.half_width / 3, margin + tuning.BEYOND_NOISE)
 
 
 def _without_verdict(finding: Finding, worse: Suspicion | None) -> Finding:

@@ -86,8 +86,11 @@ class Process:
 
 
 def groups(trial: Trial) -> list[Sequence[SideName]]:
-    """Return the sides that are open at once, in order. The side that starts first is a little slower, so they swap."""
-    order = trial.sides[::-1] if len(trial.rounds) % 2 else trial.sides
+    """Return the sides that are open at once, in order. Which side starts first changes its load time.
+
+    They swap as in ABBA. Swapping in every round would fall in step with new interpreters, which come in even rounds.
+    """
+    order = trial.sides[::-1] if len(trial.rounds) % 4 in (1, 2) else trial.sides
     return [[side] for side in order] if trial.alone else [order]
 
 
