@@ -11,7 +11,7 @@ from tests.measure.simulation import Case, SimulatedClock, World, compare, on_he
 
 
 def test_each_case_gets_its_verdict_and_only_the_rounds_that_it_needs():
-    changes = {"slower": 0.5, "a little": 0.04, "same": 0, "faster": -0.2, "close": 0.016}
+    changes = {"slower": 0.5, "a little": 0.04, "same": 0, "faster": -0.2, "close": 0.018}
     world = World({name: Case(change=change) for name, change in changes.items()})
     assert list(world.outcomes.values()) == ["regressed", "regressed", "unchanged", "improved", "unchanged"]
     assert world.results["slower"].rounds == 4 < world.results["close"].rounds
